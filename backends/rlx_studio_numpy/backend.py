@@ -1,0 +1,119 @@
+"""Runs a Program launch by launch, in float32, rounding to each buffer's format as it stores."""
+
+import time
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter, LaunchTimes, Source
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.printer import format_graph
+from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Weight
+from rlx_studio_numpy.interpreter import interpret
+
+_ADAPTER = Adapter("numpy", "NumPy", "CPU", Target(software=True, binding_bytes=1 << 62))
+
+_Weights = dict[tuple[Weight, DType], Array]
+
+
+class NumpyBackend:
+    def render(self, program: Program) -> tuple[Source, ...]:
+        bodies = (launch.kernel.body for launch in program.launches)
+        return tuple(Source(format_graph(body), (1, 1, 1), "numpy") for body in bodies)
+
+    def adapters(self) -> list[Adapter]:
+        return [_ADAPTER]
+
+    def open(self, adapter: str | None = None) -> "NumpyDevice":
+        if adapter is not None:
+            raise StudioError(f"the numpy backend has no adapters to choose {adapter!r} from")
+        return NumpyDevice()
+
+    def install_adapter(self) -> str:
+        return "The numpy backend needs no adapter."
+
+    def evaluate(
+        self, graph: Graph, arrays: Mapping[str, Array], position: int
+    ) -> dict[str, Array]:
+        return interpret(graph, arrays, position)
+
+
+class NumpyDevice:
+    adapter = _ADAPTER
+
+    def __init__(self) -> None:
+        self._weights: _Weights = {}
+
+    def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Array]:
+        return dict(contents)
+
+    def load(self, program: Program, state: object) -> "NumpyExecutable":
+        kept, self._weights = self._weights, {}
+        for buffer in program.buffers:
+            if buffer.weight:
+                key = (buffer.weight, buffer.type.dtype)
+                held = kept[key] if key in kept else _stored(buffer.weight.load(), buffer)
+                self._weights[key] = held
+        return NumpyExecutable(program, self._weights, cast(dict[str, Array], state))
+
+
+class NumpyExecutable:
+    def __init__(self, program: Program, weights: _Weights, state: dict[str, Array]) -> None:
+        self._program = program
+        self._weights = weights
+        self._state = state
+        self._inputs: Mapping[str, Array] = {}
+        self._position = 0
+        self._seconds: list[float] = []
+
+    def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
+        self._inputs, self._position, self._seconds = inputs, position, []
+        computed: dict[int, Array] = {}
+        for index, launch in enumerate(self._program.launches):
+            start = time.perf_counter()
+            self._launch(launch, computed)
+            self._seconds.append(time.perf_counter() - start)
+            for used in launch.buffers:
+                if (live := self._program.buffers[used].live) and live[1] == index:
+                    del computed[used]
+        outputs = self._program.outputs
+        return {name: computed[buffer].reshape(type.shape) for name, buffer, type in outputs}
+
+    def time_device(self) -> None:
+        return None
+
+    def time_launches(self) -> LaunchTimes:
+        self.run(self._inputs, self._position)
+        return LaunchTimes(tuple(self._seconds), timer_cost=0.0)
+
+    def _launch(self, launch: Launch, computed: dict[int, Array]) -> None:
+        names = (binding.name for binding in launch.kernel.bindings)
+        bound = dict(zip(names, launch.buffers, strict=True))
+        arrays = {}
+        for name, index in bound.items():
+            buffer = self._program.buffers[index]
+            if buffer.weight:
+                arrays[name] = self._weights[buffer.weight, buffer.type.dtype]
+            elif buffer.kind is BufferKind.INPUT:
+                arrays[name] = self._inputs[buffer.name]
+            elif buffer.kind is BufferKind.STATE:
+                arrays[name] = self._state[buffer.name]
+            elif index in computed:
+                arrays[name] = computed[index]
+        results = interpret(launch.kernel.body, arrays, self._position, np.float32)
+        for name, result in results.items():
+            buffer = self._program.buffers[bound[name]]
+            if buffer.kind is BufferKind.STATE:
+                self._state[buffer.name] = _stored(result, buffer)
+            else:
+                computed[bound[name]] = _stored(result, buffer)
+
+
+def _stored(values: Array, buffer: Buffer) -> Array:
+    dtype = buffer.type.dtype
+    return np.asarray(values, dtype.numpy).astype(dtype.computed.numpy, copy=False)

@@ -1,0 +1,1 @@
+"""Rules find sites; one driver decides which of them fire."""

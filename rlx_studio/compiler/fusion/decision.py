@@ -1,0 +1,32 @@
+"""What became of each place where a class could apply. Every view of fusion reads these."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from rlx_studio.ir.graph import join_scope
+
+
+class Status(StrEnum):
+    FIRED = "fired"
+    OFF = "off"
+    DECLINED = "declined"
+    BLOCKED = "blocked"
+    SUPERSEDED = "superseded"
+
+
+class Decision(NamedTuple):
+    class_id: str
+    status: Status
+    scope: str
+    role: str
+    """The anchor's role, with `#2` and so on where a scope has several such sites of the class."""
+    reason: str
+    members: tuple[str, ...]
+    """The titles of the nodes that the site covers."""
+    origin: tuple[int, ...]
+    """The HIR nodes that those came from."""
+
+    @property
+    def site(self) -> str:
+        """With the class, the key under which a profile switches this site alone."""
+        return join_scope(self.scope, self.role)

@@ -1,0 +1,24 @@
+"""Errors whose message is written for the user, and shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StudioError(Exception):
+    """Bad input, or something that this machine lacks. The command line exits with 2."""
+
+
+class CheckError(StudioError):
+    """The input was fine, but a check that the user asked for failed. Exit status 1."""
+
+
+class NoAdapterError(StudioError):
+    """A backend has nothing to run on. The message says how to get an adapter."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> StudioError:
+    """The error for a name that is not among `known`, suggesting the nearest that is."""
+    spellings = {option.lower(): option for option in known}
+    if nearest := get_close_matches(name.lower(), spellings, n=1, cutoff=0.5):
+        return StudioError(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?")
+    return StudioError(f"unknown {kind} {name!r}; choose from {', '.join(spellings.values())}")

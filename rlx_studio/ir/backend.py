@@ -1,0 +1,102 @@
+"""What a backend must offer, and how backends are found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from typing import NamedTuple, Protocol, cast
+
+from rlx_studio.errors import unknown
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Array
+
+ENTRY_POINT_GROUP = "rlx_studio.backends"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    backend: str
+    name: str
+    api: str
+    target: Target
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.api}{', software' if self.target.software else ''})"
+
+
+class Source(NamedTuple):
+    """One launch as its backend runs it."""
+
+    text: str
+    grid: tuple[int, int, int]
+    template: str
+
+
+class LaunchTimes(NamedTuple):
+    seconds: tuple[float, ...]
+    """One for each launch, the timer's cost included."""
+    timer_cost: float
+    """What timing one launch adds to it, calibrated apart from any model."""
+
+
+class Executable(Protocol):
+    """A program that is ready on a device."""
+
+    def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
+        """One step, with its outputs read back."""
+
+    def time_device(self) -> float | None:
+        """Repeat the last step; its seconds on the device, or None if there is no such clock."""
+
+    def time_launches(self) -> LaunchTimes | None:
+        """Repeat the last step with each launch timed, or None if that cannot be done here."""
+
+
+class Device(Protocol):
+    adapter: Adapter
+
+    def allocate_state(self, contents: Mapping[str, Array]) -> object:
+        """State buffers by name, to be shared by the programs that are loaded with them."""
+
+    def load(self, program: Program, state: object) -> Executable: ...
+
+
+class Backend(Protocol):
+    def render(self, program: Program) -> tuple[Source, ...]:
+        """The source of each launch. Needs no device."""
+
+    def adapters(self) -> list[Adapter]:
+        """What it can run on here, best first."""
+
+    def open(self, adapter: str | None = None) -> Device:
+        """The adapter with that index or part of a name, or the best. Raises `NoAdapterError`."""
+
+    def install_adapter(self) -> str:
+        """Fetch an adapter that needs no hardware, and say what was put where."""
+
+
+class Reference(Protocol):
+    """The backend that every other is judged against."""
+
+    def evaluate(
+        self, graph: Graph, arrays: Mapping[str, Array], position: int
+    ) -> dict[str, Array]:
+        """Any graph's outputs in float64, unfused, from its inputs and state by name."""
+
+
+def backend_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+@cache
+def find_backend(name: str) -> Backend:
+    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        backend: Backend = entry.load()()
+        return backend
+    raise unknown("backend", name, backend_names())
+
+
+def reference() -> Reference:
+    return cast(Reference, find_backend("numpy"))

@@ -1,0 +1,67 @@
+"""The scalar functions that a pointwise op can apply, each defined in NumPy."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rlx_studio.ir.types import Array, DType
+
+
+class Function(NamedTuple):
+    arity: int
+    evaluate: Callable[..., Array]
+    takes: tuple[DType, ...] = (DType.F32,)
+    gives: DType | None = None
+    """The result's type, where it is not that of the operands."""
+    commutes: bool = False
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def _gelu(x: Array) -> Array:
+    erfc = np.vectorize(math.erfc, otypes=[x.dtype])
+    return np.asarray(0.5 * x * erfc(-x / math.sqrt(2)))
+
+
+def _gelu_approx(x: Array) -> Array:
+    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+_NUMBERS = (DType.F32, DType.I32)
+_ANY = (*_NUMBERS, DType.BOOL)
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(2, np.add, _NUMBERS, commutes=True),
+    "sub": Function(2, np.subtract, _NUMBERS),
+    "mul": Function(2, np.multiply, _NUMBERS, commutes=True),
+    "div": Function(2, np.divide),
+    "max": Function(2, np.maximum, _NUMBERS, commutes=True),
+    "min": Function(2, np.minimum, _NUMBERS, commutes=True),
+    "pow": Function(2, np.power),
+    "neg": Function(1, np.negative, _NUMBERS),
+    "abs": Function(1, np.abs, _NUMBERS),
+    "exp": Function(1, np.exp),
+    "log": Function(1, np.log),
+    "sqrt": Function(1, np.sqrt),
+    "rsqrt": Function(1, lambda x: 1 / np.sqrt(x)),
+    "sin": Function(1, np.sin),
+    "cos": Function(1, np.cos),
+    "tan": Function(1, np.tan),
+    "atan": Function(1, np.arctan),
+    "round": Function(1, np.rint),
+    "tanh": Function(1, np.tanh),
+    "sigmoid": Function(1, _sigmoid),
+    "relu": Function(1, lambda x: np.maximum(x, 0)),
+    "silu": Function(1, lambda x: x * _sigmoid(x)),
+    "gelu": Function(1, _gelu),
+    "gelu_approx": Function(1, _gelu_approx),
+    "le": Function(2, np.less_equal, _NUMBERS, DType.BOOL),
+    "where": Function(3, np.where, _ANY),
+    "copy": Function(1, np.copy, _ANY),
+    "to_i32": Function(1, lambda x: x.astype(np.int32), _ANY, DType.I32),
+    "to_f32": Function(1, lambda x: x.astype(np.float64), _ANY, DType.F32),
+}

@@ -1,0 +1,134 @@
+"""A kernel before it is printed: stages, each an anchor with load and store expressions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.index import Index, Variable
+from rlx_studio.ir.primitives import ReduceKind
+from rlx_studio.ir.types import DType, Type
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """One scalar, as a function of a stage's variables. A shared part is the same object."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expression):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class StepPosition(Expression):
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate(Expression):
+    index: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    binding: int
+    address: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expression):
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Expression):
+    """What the anchor worked out: its nth product or reduction."""
+
+    number: int
+
+
+class Store(NamedTuple):
+    binding: int
+    address: Index
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class MapStage:
+    """No anchor: a thread owns an element."""
+
+    element: Variable
+    stores: tuple[Store, ...]
+
+
+class Reduction(NamedTuple):
+    kind: ReduceKind
+    term: Expression
+    """May use the results of earlier reductions."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowStage:
+    """Reductions in turn over one row, which a team of threads owns."""
+
+    row: Variable
+    column: Variable
+    reductions: tuple[Reduction, ...]
+    stores: tuple[Store, ...]
+    row_stores: tuple[Store, ...]
+    """Made once for the row rather than for each of its elements."""
+
+
+@dataclass(frozen=True, eq=False)
+class MatMulStage:
+    """`Σ left(batch, m, k) * right(batch, n, k)` for each of `rights`; a workgroup owns a tile."""
+
+    batch: Variable
+    m: Variable
+    n: Variable
+    k: Variable
+    left: Expression
+    rights: tuple[Expression, ...]
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionStage:
+    """`softmax(score(q · k)) · v`; a team of threads owns one query of one head."""
+
+    batch: Variable
+    head: Variable
+    query: Variable
+    key: Variable
+    depth: Variable
+    width: Variable
+    q: Expression
+    k: Expression
+    v: Expression
+    score: Expression
+    position: Expression | None
+    """If causal, the first query's position: the keys after a query's own can be skipped."""
+    stores: tuple[Store, ...]
+
+
+Stage = MapStage | RowStage | MatMulStage | AttentionStage
+
+
+class Binding(NamedTuple):
+    name: str
+    type: Type
+    written: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    body: Graph
+    """What it computes. An input is named after its binding, and so is an output."""
+    bindings: tuple[Binding, ...]
+    branches: tuple[Stage, ...]
+    """Independent stages, side by side in one launch."""

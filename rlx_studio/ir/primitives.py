@@ -1,0 +1,213 @@
+"""The few ops that everything else is made of. Each carries its meaning, in NumPy."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from rlx_studio.ir.functions import FUNCTIONS
+from rlx_studio.ir.graph import Op
+from rlx_studio.ir.types import Array, Dims, DType, ShapeError, Type, broadcast, resized
+
+ReduceKind = Literal["sum", "mean", "max"]
+
+
+@dataclass(frozen=True)
+class Primitive(Op):
+    @abstractmethod
+    def evaluate(self, *operands: Array) -> Array: ...
+
+    def require(self, holds: bool, operands: tuple[Type, ...], needs: str) -> None:
+        if not holds:
+            raise ShapeError(f"{self.label} needs {needs}, but got {', '.join(map(str, operands))}")
+
+
+@dataclass(frozen=True)
+class Pointwise(Primitive):
+    """One of `FUNCTIONS`, over operands that broadcast as in NumPy."""
+
+    function: str
+
+    @property
+    def label(self) -> str:
+        return self.function
+
+    def infer(self, *operands: Type) -> Type:
+        function = FUNCTIONS[self.function]
+        self.require(len(operands) == function.arity, operands, f"{function.arity} operand(s)")
+        dtypes = [operand.dtype for operand in operands]
+        if self.function == "where":
+            self.require(dtypes.pop(0) is DType.BOOL, operands, "a bool condition")
+        alike = len(set(dtypes)) == 1 and dtypes[0] in function.takes
+        self.require(alike, operands, f"operands of one type ({' or '.join(function.takes)})")
+        shape = broadcast(*(operand.shape for operand in operands))
+        return Type(shape, function.gives or dtypes[0])
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(FUNCTIONS[self.function].evaluate(*operands))
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Reduces the last axis to length 1."""
+
+    kind: ReduceKind
+
+    @property
+    def label(self) -> str:
+        return f"row_{self.kind}"
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        self.require(bool(x.shape) and x.dtype is DType.F32, operands, "rows of floats")
+        return Type((*x.shape[:-1], 1))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(getattr(operands[0], self.kind)(axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """`[..., M, K]` by `[..., N, K]` gives `[..., M, N]`, so weights are `[out, in]`."""
+
+    @property
+    def label(self) -> str:
+        return "matmul"
+
+    def infer(self, *operands: Type) -> Type:
+        a, b = operands
+        fits = min(len(a.shape), len(b.shape)) >= 2 and a.shape[-1] == b.shape[-1]
+        self.require(fits and a.dtype is b.dtype is DType.F32, operands, "f32 [M,K] and [N,K]")
+        return Type((*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] @ operands[1].swapaxes(-1, -2))
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """Looks up a table's rows: `[V, ...]` by ids `[...]`."""
+
+    def infer(self, *operands: Type) -> Type:
+        table, ids = operands
+        self.require(bool(table.shape) and ids.dtype is DType.I32, operands, "a table and i32 ids")
+        return Type(ids.shape + table.shape[1:], table.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.take(operands[0], operands[1], axis=0)
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    axis: int
+
+    def infer(self, *operands: Type) -> Type:
+        rests = {(resized(x.shape, self.axis, 0), x.dtype) for x in operands}
+        fits = len(rests) == 1 and all(0 <= self.axis < len(x.shape) for x in operands)
+        self.require(fits, operands, f"operands that differ only along axis {self.axis}")
+        length = sum(x.shape[self.axis] for x in operands)
+        return Type(resized(operands[0].shape, self.axis, length), operands[0].dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis)
+
+
+@dataclass(frozen=True)
+class RowWrite(Primitive):
+    """The next version of a table `[B, capacity, W]`, with rows `[B, S, W]` at a position."""
+
+    def infer(self, *operands: Type) -> Type:
+        table, rows, _ = operands
+        fits = len(table.shape) == len(rows.shape) == 3 and table.shape[::2] == rows.shape[::2]
+        self.require(fits and rows.shape[1] <= table.shape[1], operands, "rows that fit the table")
+        return table
+
+    def evaluate(self, *operands: Array) -> Array:
+        table, rows, position = operands
+        written = table.copy()
+        written[:, int(position) : int(position) + rows.shape[1]] = rows
+        return written
+
+
+@dataclass(frozen=True)
+class View(Primitive):
+    """Addresses its first operand differently, and computes nothing."""
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    shape: Dims
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        count = math.prod(self.shape)
+        fits = x.size == count and all(length > 0 for length in self.shape)
+        self.require(fits, operands, f"the {count} elements of {list(self.shape)}")
+        return Type(self.shape, x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    order: Dims
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        fits = sorted(self.order) == list(range(len(x.shape)))
+        self.require(fits, operands, f"an operand with the axes {list(self.order)}")
+        return Type(tuple(x.shape[axis] for axis in self.order), x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Expand(View):
+    shape: Dims
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        fits = broadcast(x.shape, self.shape) == self.shape
+        self.require(fits, operands, f"an operand that broadcasts to {list(self.shape)}")
+        return Type(self.shape, x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.broadcast_to(operands[0], self.shape)
+
+
+@dataclass(frozen=True)
+class Narrow(View):
+    axis: int
+    start: int
+    length: int
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        end = self.start + self.length
+        fits = 0 <= self.axis < len(x.shape) and 0 <= self.start < end <= x.shape[self.axis]
+        self.require(fits, operands, f"the span {self.start}:{end} on axis {self.axis}")
+        return Type(resized(x.shape, self.axis, self.length), x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        span = slice(self.start, self.start + self.length)
+        return operands[0][(slice(None),) * self.axis + (span,)]
+
+
+@dataclass(frozen=True)
+class RowRead(View):
+    """`count` rows of a table, from a position on."""
+
+    count: int
+
+    def infer(self, *operands: Type) -> Type:
+        table, _ = operands
+        self.require(table.shape[:1] >= (self.count,), operands, f"{self.count} rows or more")
+        return Type((self.count, *table.shape[1:]), table.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        table, position = operands
+        return table[int(position) : int(position) + self.count]

@@ -1,0 +1,64 @@
+"""A compiled model: buffers and an ordered list of launches. Backends see nothing else."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from rlx_studio.ir.kernel import Kernel
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Type
+from rlx_studio.ir.weights import Weight
+
+
+class BufferKind(StrEnum):
+    INPUT = "input"
+    WEIGHT = "weight"
+    STATE = "state"
+    TEMPORARY = "temporary"
+    OUTPUT = "output"
+
+
+class Buffer(NamedTuple):
+    name: str
+    kind: BufferKind
+    type: Type
+    weight: Weight | None = None
+    slot: int | None = None
+    """For a temporary, the allocation that it shares with others whose lives do not overlap."""
+    live: tuple[int, int] | None = None
+    """For a temporary, the launch that writes it and the last one that reads it."""
+
+
+class Launch(NamedTuple):
+    name: str
+    """What it computes. The same launch of every layer has the same name."""
+    scope: str
+    kernel: Kernel
+    buffers: tuple[int, ...]
+    """For each of the kernel's bindings, an index into the program's buffers."""
+    classes: tuple[str, ...]
+    """The fusion classes that shaped it."""
+    nodes: tuple[int, ...]
+    """Its members in the fused graph. A view that several launches read is in each of them."""
+    origin: tuple[int, ...]
+    """The HIR nodes that those came from."""
+
+
+class Output(NamedTuple):
+    name: str
+    buffer: int
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    target: Target
+    buffers: tuple[Buffer, ...]
+    launches: tuple[Launch, ...]
+    outputs: tuple[Output, ...]
+    slots: tuple[int, ...]
+    """The size in bytes of each allocation that temporaries share."""
+
+    def nbytes(self, kind: BufferKind) -> int:
+        """The total size of one kind of buffer, before any sharing."""
+        return sum(buffer.type.nbytes for buffer in self.buffers if buffer.kind is kind)

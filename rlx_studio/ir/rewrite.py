@@ -1,0 +1,60 @@
+"""Making one graph from another, node by node, with scopes and origins kept."""
+
+from collections.abc import Callable, Sequence
+
+from rlx_studio.ir.blocks import Block
+from rlx_studio.ir.composites import Composite, Defined, definition
+from rlx_studio.ir.graph import Graph, Node, join_scope
+
+
+class Rewriter:
+    """The new graph so far. Every node given to it has operands that are ids in the new graph."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def keep(self, node: Node) -> int:
+        self.nodes.append(Node(len(self.nodes), *node[1:]))
+        return len(self.nodes) - 1
+
+    def splice(self, fragment: Graph, operands: Sequence[int], place: Callable[[Node], int]) -> int:
+        """Pass `place` each node of a fragment whose first nodes stand for `operands`."""
+        ids = list(operands)
+        for part in fragment.nodes[len(ids) :]:
+            ids.append(place(part._replace(inputs=tuple(ids[x] for x in part.inputs))))
+        return ids[fragment.outputs[0]]
+
+
+def rewrite(graph: Graph, visit: Callable[[Rewriter, Node, Sequence[int]], int | None]) -> Graph:
+    """Rebuild a graph. `visit` returns each node's new id, or None to drop it.
+
+    It is given the node, with its old id and its new operands, and the new ids of earlier nodes.
+    """
+    new, ids = Rewriter(), list[int]()
+    for node in graph.nodes:
+        moved = Node(node.id, node.op, tuple([ids[x] for x in node.inputs]), *node[3:])
+        placed = visit(new, moved, ids)
+        ids.append(-1 if placed is None else placed)
+    outputs = tuple(ids[output] for output in graph.outputs)
+    return Graph(graph.name, tuple(new.nodes), outputs, graph.output_names)
+
+
+def lower(graph: Graph, whole: Callable[[Node], bool] = lambda _: False) -> Graph:
+    """Expand every block, and every composite that `whole` does not keep."""
+
+    def expand(new: Rewriter, node: Node) -> int:
+        op = node.op
+        if not isinstance(op, Defined) or (isinstance(op, Composite) and whole(node)):
+            return new.keep(node)
+
+        def place(part: Node) -> int:
+            if part.name and isinstance(op, Block):
+                scope, name = join_scope(node.scope, node.role), part.name
+            else:
+                scope, name = node.scope, node.role
+            return expand(new, Node(*part[:4], scope, name, node.origin, node.classes))
+
+        operands = tuple(new.nodes[x].type for x in node.inputs)
+        return new.splice(definition(op, operands), node.inputs, place)
+
+    return rewrite(graph, lambda new, node, _: expand(new, node))

@@ -1,0 +1,18 @@
+"""What a device can do, as a value: rules and templates read this, never a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are what WebGPU guarantees everywhere."""
+
+    software: bool = False
+    """A CPU behind the API, where barriers are slow and threads few."""
+    subgroups: bool = False
+    f16: bool = False
+    storage_buffers: int = 8
+    binding_bytes: int = 128 << 20
+    workgroup_bytes: int = 16 << 10
+    workgroup_threads: int = 256
+    workgroups_per_dimension: int = 65535

@@ -1,0 +1,1 @@
+"""Compiling, running and measuring a model: all that the command line and the TUI share."""

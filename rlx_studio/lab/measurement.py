@@ -1,0 +1,55 @@
+"""What a measurement found. Times are in milliseconds."""
+
+from dataclasses import dataclass
+
+from rlx_studio.ir.backend import Adapter
+
+
+@dataclass(frozen=True)
+class Change:
+    """This step's time less the baseline's, from interleaved runs, with its 99% interval."""
+
+    baseline_ms: float
+    delta_ms: float
+    low_ms: float
+    high_ms: float
+
+    @property
+    def measurable(self) -> bool:
+        return self.low_ms > 0 or self.high_ms < 0
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far the outputs are from those of the unfused graph in float64."""
+
+    error: float
+    """The largest difference, as a fraction of its output's largest value."""
+    bound: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.bound
+
+
+@dataclass(frozen=True)
+class Measurement:
+    adapter: Adapter
+    step_ms: float
+    """The wall time of a step, its outputs read back, with no timestamps in it."""
+    gpu_ms: float | None
+    """The step on the device's own clock, where it has one."""
+    launch_ms: tuple[float, ...] | None
+    """For each launch, from a run of its own, less `timer_ms`. None without timestamps."""
+    timer_ms: float
+    provisional: bool
+    """True for the quick first figure, taken before the clocks have risen."""
+    change: Change | None = None
+    accuracy: Accuracy | None = None
+
+    @property
+    def unexplained_ms(self) -> float | None:
+        """The part of the step on the device that the launches' times do not add up to."""
+        if self.launch_ms is None:
+            return None
+        return (self.step_ms if self.gpu_ms is None else self.gpu_ms) - sum(self.launch_ms)
