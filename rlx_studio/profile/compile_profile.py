@@ -1,0 +1,190 @@
+"""CompileProfile: upstream's 12 keys and Studio's class switches, as one immutable value."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Self
+
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.files import bundled, read_text, write_whole
+from rlx_studio.profile.fields import FIELDS, FusionPolicy, Settings, Value, find_field, plain_key
+from rlx_studio.profile.reader import read_profile
+from rlx_studio.profile.registry import find_built_class, find_class
+from rlx_studio.profile.switches import PHASES, Switch, Switches, in_order, is_on, switched
+
+PRESETS = (
+    "llama32_prefill",
+    "llama32_decode",
+    "qwen35_prefill",
+    "qwen35_decode",
+    "qwen3_prefill",
+    "qwen3_decode",
+    "gemma_prefill",
+    "gemma_decode",
+    "encoder",
+    "flux2",
+    "sam_encoder",
+    "sam2",
+    "sam2_memory_attention",
+    "sam3",
+    "llada2_diffusion",
+)
+_DEFAULT = "default"
+
+
+@dataclass(frozen=True)
+class CompileProfile(Settings):
+    switches: tuple[tuple[Switch, bool], ...] = ()
+    """The classes that are switched away from what would hold anyway. See `with_class`."""
+    _text: str = field(default="", compare=False, repr=False)
+    """The file that this came from, whose comments and foreign tables an export keeps."""
+
+    def get(self, key: str) -> Value:
+        """One of the 12 settings, by a key such as `fusion.skip`."""
+        value: Value = attrgetter(find_field(key).key)(self)
+        return value
+
+    def with_setting(self, key: str, value: bool | str) -> Self:
+        found = find_field(key)
+        changed: Self = _replaced(self, found.key, found.parse(value))
+        return changed
+
+    def fusion_policy(self) -> FusionPolicy:
+        return self.fusion.policy
+
+    def is_on(self, class_id: str, phase: str | None = None, site: str | None = None) -> bool:
+        """A site's switch beats its phase's, which beats the class's, which beats the default.
+
+        This is the switch alone: `fusion.skip` and prerequisites are the compiler's to apply.
+        """
+        return is_on(self._switches, class_id, phase, site)
+
+    def with_class(
+        self, name: str, on: bool, *, phase: str | None = None, site: str | None = None
+    ) -> Self:
+        """Switch a class everywhere, or only in one phase, at one site, or both."""
+        if phase is not None and phase not in PHASES:
+            raise unknown("phase", phase, PHASES)
+        switch = Switch(find_built_class(name).id, phase and str(phase), site or None)
+        return replace(self, switches=in_order(switched(self._switches, switch, bool(on))))
+
+    @cached_property
+    def _switches(self) -> Switches:
+        return dict(self.switches)
+
+    @classmethod
+    def from_toml_str(cls, text: str) -> Self:
+        text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
+        settings, switches = read_profile(text)
+        differing = {
+            switch: on
+            for switch, on in switches.items()
+            if switch.phase or switch.site or on != find_class(switch.class_id).default
+        }
+        profile = cls(switches=in_order(differing), _text=text)
+        for key, value in settings.items():
+            profile = profile.with_setting(key, value)
+        return profile
+
+    @classmethod
+    def from_toml_path(cls, path: str | Path) -> Self:
+        text = read_text(Path(path))
+        try:
+            return cls.from_toml_str(text)
+        except StudioError as error:
+            raise StudioError(f"{path}: {error}") from error
+
+    def to_toml_str(self) -> str:
+        from rlx_studio.profile.writer import write_profile
+
+        settings = {entry.key: self.get(entry.key) for entry in FIELDS}
+        return write_profile(settings, self._switches, self._text)
+
+    def save(self, path: str | Path) -> None:
+        write_whole(Path(path), self.to_toml_str())
+
+    @classmethod
+    def preset(cls, name: str) -> Self:
+        """One of `PRESETS`, or `default`."""
+        if plain_key(name) == _DEFAULT:
+            return cls()
+        if plain_key(name) not in PRESETS:
+            raise unknown("preset", name, (_DEFAULT, *PRESETS))
+        path = bundled("profiles") / f"{plain_key(name)}.rlx.toml"
+        return replace(cls.from_toml_path(path), _text="")
+
+    @classmethod
+    def llama32_prefill(cls) -> Self:
+        return cls.preset("llama32_prefill")
+
+    @classmethod
+    def llama32_decode(cls) -> Self:
+        return cls.preset("llama32_decode")
+
+    @classmethod
+    def qwen35_prefill(cls) -> Self:
+        return cls.preset("qwen35_prefill")
+
+    @classmethod
+    def qwen35_decode(cls) -> Self:
+        return cls.preset("qwen35_decode")
+
+    @classmethod
+    def qwen3_prefill(cls) -> Self:
+        return cls.preset("qwen3_prefill")
+
+    @classmethod
+    def qwen3_decode(cls) -> Self:
+        return cls.preset("qwen3_decode")
+
+    @classmethod
+    def gemma_prefill(cls) -> Self:
+        return cls.preset("gemma_prefill")
+
+    @classmethod
+    def gemma_decode(cls) -> Self:
+        return cls.preset("gemma_decode")
+
+    @classmethod
+    def encoder(cls) -> Self:
+        return cls.preset("encoder")
+
+    @classmethod
+    def flux2(cls) -> Self:
+        return cls.preset("flux2")
+
+    @classmethod
+    def sam_encoder(cls) -> Self:
+        return cls.preset("sam_encoder")
+
+    @classmethod
+    def sam2(cls) -> Self:
+        return cls.preset("sam2")
+
+    @classmethod
+    def sam2_memory_attention(cls) -> Self:
+        return cls.preset("sam2_memory_attention")
+
+    @classmethod
+    def sam3(cls) -> Self:
+        return cls.preset("sam3")
+
+    @classmethod
+    def llada2_diffusion(cls) -> Self:
+        return cls.preset("llada2_diffusion")
+
+
+def load_profile(source: str | Path) -> CompileProfile:
+    """A preset by name, or a file. A file that is named like a preset is reached as `./name`."""
+    if isinstance(source, str):
+        bare_word = plain_key(source).isidentifier() and not Path(source).is_file()
+        if bare_word or source in (_DEFAULT, *PRESETS):
+            return CompileProfile.preset(source)
+    return CompileProfile.from_toml_path(source)
+
+
+def _replaced(section: Any, key: str, value: Value) -> Any:
+    name, _, rest = key.partition(".")
+    member = _replaced(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: member})

@@ -1,0 +1,192 @@
+"""Upstream's 12 profile keys, declared once. Files, `--set`, help and forms all read `FIELDS`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from rlx_studio.errors import StudioError, unknown
+
+Value = bool | StrEnum
+_V = TypeVar("_V", bound=Value)
+
+
+class FusionPolicy(StrEnum):
+    DIRECT = "direct"
+    FUSABLE = "fusable"
+
+
+class FusionTarget(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    METAL = "metal"
+    MLX = "mlx"
+    CUDA = "cuda"
+    ROCM = "rocm"
+    WGPU = "wgpu"
+    TPU = "tpu"
+
+
+class ComputePrecision(StrEnum):
+    F32 = "f32"
+    F16 = "f16"
+    BF16 = "bf16"
+
+
+class MixedPrecision(StrEnum):
+    NONE = "none"
+    AUTO = "auto"
+
+
+def _setting(default: _V, *, effect: str, upstream: str) -> _V:
+    return field(default=default, metadata={"effect": effect, "upstream": upstream})
+
+
+@dataclass(frozen=True)
+class FusionSettings:
+    policy: FusionPolicy = _setting(
+        FusionPolicy.DIRECT,
+        effect="direct: blocks emit norms, RoPE and attention whole. fusable: they emit"
+        " primitives for the rules to find. The MIR differs; the kernels usually do not.",
+        upstream="Affects three block types that its stock flows never emit.",
+    )
+    target: FusionTarget = _setting(
+        FusionTarget.AUTO,
+        effect="Whose rules to follow, never which device to run on; auto means wgpu. An"
+        " elementwise chain holds up to 32 ops, but cpu keeps chains apart. tpu has no AddNorm;"
+        " cuda, rocm and tpu have no GemvGateUpGlu.",
+        upstream="auto follows the device, and a real backend's own op list decides the passes.",
+    )
+    assert_clean: bool = _setting(
+        False,
+        effect="The compile fails if any site is declined.",
+        upstream="Panics on any miss, and counts a matmul without a bias as one.",
+    )
+    skip: bool = _setting(
+        False,
+        effect="Turns off every class that joins, places or recognises ops.",
+        upstream="Ops that the direct policy emitted whole stay whole.",
+    )
+
+
+@dataclass(frozen=True)
+class PassSettings:
+    dce: bool = _setting(
+        True,
+        effect="Removes the nodes that no output needs.",
+        upstream="Controls an extra sweep only; fusion ends with one regardless.",
+    )
+    constant_folding: bool = _setting(
+        True,
+        effect="Ops on weights and constants alone are computed once, on the host.",
+        upstream="Folds constants, but never weights.",
+    )
+    verbose: bool = _setting(
+        False,
+        effect="Each pass reports what it did.",
+        upstream="Has no effect in 0.2.2.",
+    )
+
+
+@dataclass(frozen=True)
+class PrecisionSettings:
+    compute: ComputePrecision = _setting(
+        ComputePrecision.F32,
+        effect="Matrix weights are stored in this format and widened as they load. Sums stay f32.",
+        upstream="Reads bf16 as f16, and no backend acts on either in 0.2.2.",
+    )
+    mixed: MixedPrecision = _setting(
+        MixedPrecision.NONE,
+        effect="auto: the tensors between kernels are stored as f16.",
+        upstream="Also computes every interior op in f16, so it rounds differently.",
+    )
+
+
+def _unfuse_regions() -> bool:
+    return _setting(
+        False,
+        effect="Keeps the ops of elementwise chains apart, on every device.",
+        upstream="The same; later releases keep them apart by default, except on TPU.",
+    )
+
+
+@dataclass(frozen=True)
+class MetalSettings:
+    skip_fusion: bool = _setting(
+        False,
+        effect="Acts as fusion.skip when fusion.target is metal, or is auto on a Metal adapter.",
+        upstream="Has no effect.",
+    )
+    unfuse_regions: bool = _unfuse_regions()
+
+
+@dataclass(frozen=True)
+class CpuSettings:
+    unfuse_regions: bool = _unfuse_regions()
+
+
+@dataclass(frozen=True)
+class BackendSettings:
+    metal: MetalSettings = MetalSettings()
+    cpu: CpuSettings = CpuSettings()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All of a profile that upstream reads."""
+
+    fusion: FusionSettings = FusionSettings()
+    passes: PassSettings = PassSettings()
+    precision: PrecisionSettings = PrecisionSettings()
+    backend: BackendSettings = BackendSettings()
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str
+    """Its dotted path, both in a file and on a profile."""
+    choices: tuple[Value, ...]
+    default: Value
+    effect: str
+    """What it does in Studio."""
+    upstream: str
+    """How upstream RLX differs."""
+
+    def parse(self, given: object) -> Value:
+        """The choice that `given` is or spells, in any letter case."""
+        choices = {spell(choice): choice for choice in self.choices}
+        if spell(given) not in choices:
+            *others, last = choices
+            raise StudioError(f"{self.key} must be {', '.join(others)} or {last}, not {given!r}")
+        return choices[spell(given)]
+
+
+def spell(value: object) -> str:
+    """A value as `--set` takes it."""
+    return str(value).strip().lower()
+
+
+def _declared(section: Any, prefix: str = "") -> Iterator[Field]:
+    for member in fields(section):
+        key, default = prefix + member.name, getattr(section, member.name)
+        if is_dataclass(default):
+            yield from _declared(default, f"{key}.")
+        else:
+            choices = (False, True) if isinstance(default, bool) else tuple(type(default))
+            yield Field(key, choices, default, **member.metadata)
+
+
+FIELDS = tuple(_declared(Settings()))
+
+_BY_KEY = {entry.key: entry for entry in FIELDS}
+
+
+def plain_key(key: str) -> str:
+    """A key as upstream spells it: `Constant-Folding` can only mean `constant_folding`."""
+    return key.strip().lower().replace("-", "_")
+
+
+def find_field(key: str) -> Field:
+    if found := _BY_KEY.get(plain_key(key)):
+        return found
+    raise unknown("profile key", key, _BY_KEY)

@@ -1,0 +1,116 @@
+"""The meaning of a profile's TOML.
+
+Upstream ignores a key that it does not know. Here a key is either understood, plainly another
+tool's, or an error.
+"""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import tomli
+
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.profile.fields import FIELDS, Value, find_field, plain_key
+from rlx_studio.profile.registry import find_built_class
+from rlx_studio.profile.switches import PHASES, Switch
+
+FORMAT = 1
+
+_Table = dict[str, Any]
+
+_UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
+_MISSPELLING = 0.75
+"""How alike two names must be for one to count as a slip for the other."""
+
+
+class Contents(NamedTuple):
+    settings: dict[str, Value]
+    switches: dict[Switch, bool]
+
+
+def read_profile(text: str) -> Contents:
+    try:
+        document = _plain(tomli.loads(text), "")
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise StudioError(f"broken TOML: {error}") from error
+    studio = _plain(document.pop("studio", {}), "studio")
+    _check_format(studio.pop("format", FORMAT))
+    switches: dict[Switch, bool] = {}
+    for switch, on in _switches(studio, "studio"):
+        if switches.setdefault(switch, on) != on:
+            raise StudioError(f"{switch} is switched both on and off")
+    return Contents(dict(_settings(document, "")), switches)
+
+
+def _check_format(version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise StudioError(f"studio.format must be a positive integer, not {version!r}")
+    if version > FORMAT:
+        raise StudioError(
+            f"studio.format is {version}, but this release reads up to format {FORMAT};"
+            " upgrade rlx-studio to open it"
+        )
+
+
+def _settings(table: _Table, path: str) -> Iterator[tuple[str, Value]]:
+    for name, value in table.items():
+        key = f"{path}.{name}" if path else name
+        if key in _UPSTREAM_TABLES:
+            yield from _settings(_plain(value, key), key)
+        elif not _is_foreign(name, value, path):
+            found = find_field(key)
+            yield found.key, found.parse(value)
+
+
+def _is_foreign(name: str, value: object, path: str) -> bool:
+    """Other tools may add tables anywhere, and keys at the top, under names unlike ours."""
+    if isinstance(value, dict):
+        tables = (table.rpartition(".") for table in ("studio", *_UPSTREAM_TABLES))
+        siblings = [table for parent, _, table in tables if parent == path]
+        if get_close_matches(name, siblings, cutoff=_MISSPELLING):
+            raise unknown("table", name, siblings)
+        return all(entry.key != f"{path}.{name}" for entry in FIELDS)
+    ours = [spelling for entry in FIELDS for spelling in (entry.key, entry.key.split(".")[-1])]
+    return not path and not get_close_matches(name, ours, cutoff=_MISSPELLING)
+
+
+def _switches(table: _Table, path: str, phase: str | None = None) -> Iterator[tuple[Switch, bool]]:
+    """`[studio]` holds `classes` and `sites`, and each of its `phases` holds the same two."""
+    known = ("classes", "sites") if phase else ("classes", "sites", "phases", "format")
+    for name in table.keys() - known:
+        raise unknown(f"[{path}] key", name, known)
+    for name, on in _table(table.get("classes", {}), f"{path}.classes").items():
+        yield Switch(find_built_class(name).id, phase), _boolean(on, f"{path}.classes.{name}")
+    for name, sites in _table(table.get("sites", {}), f"{path}.sites").items():
+        for site, on in _table(sites, f"{path}.sites.{name}").items():
+            switch = Switch(find_built_class(name).id, phase, site or None)
+            yield switch, _boolean(on, f"{path}.sites.{name}.{site}")
+    for name, inner in _plain(table.get("phases", {}), f"{path}.phases").items():
+        if name not in PHASES:
+            raise unknown("phase", name, PHASES)
+        inner_path = f"{path}.phases.{name}"
+        yield from _switches(_plain(inner, inner_path), inner_path, name)
+
+
+def _boolean(value: object, key: str) -> bool:
+    if not isinstance(value, bool):
+        raise StudioError(f"{key} must be true or false, not {value!r}")
+    return value
+
+
+def _table(value: object, key: str) -> _Table:
+    if not isinstance(value, dict):
+        raise StudioError(f"{key} must be a table, not {value!r}")
+    return value
+
+
+def _plain(value: object, key: str) -> _Table:
+    """A table with its keys spelt as upstream spells them."""
+    spellings: dict[str, str] = {}
+    table = _table(value, key)
+    for name in table:
+        if (first := spellings.setdefault(plain_key(name), name)) != name:
+            where = f" in [{key}]" if key else ""
+            raise StudioError(f"{first!r} and {name!r}{where} are the same key; keep one")
+    return {plain: table[name] for plain, name in spellings.items()}

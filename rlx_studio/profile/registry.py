@@ -1,0 +1,78 @@
+"""The names and meanings of the fusion classes. The rules behind them are the compiler's."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import tomli
+
+from rlx_studio.errors import StudioError, unknown
+
+ALIAS_ORIGIN = "axonml"
+"""Every alias is a FusionPattern that means the same as a ClassId."""
+
+
+@dataclass(frozen=True)
+class FusionClass:
+    name: str
+    id: str
+    origin: Literal["logos", "axonml", "studio"]
+    group: str
+    kind: Literal["fused", "primitive", "placement", "numerics", "schedule"]
+    meaning: str
+    needs: tuple[str, ...] = ()
+    """The ids of the classes that must be on for this one to fire."""
+    lossy: bool = False
+    """Whether it changes values by more than rounding."""
+    default: bool = False
+    support: Literal["native", "substitute", "none"] = "none"
+    aliases: tuple[str, ...] = ()
+    """Other names for the same switch."""
+
+    @property
+    def built(self) -> bool:
+        return self.support != "none"
+
+
+def _read_classes() -> tuple[FusionClass, ...]:
+    tables = tomli.loads(Path(__file__).with_name("classes.toml").read_text(encoding="utf-8"))
+    return tuple(
+        FusionClass(
+            id=class_id,
+            needs=tuple(table.pop("needs", ())),
+            aliases=tuple(table.pop("aliases", ())),
+            **table,
+        )
+        for class_id, table in tables.items()
+    )
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+CLASSES = _read_classes()
+BUILT_CLASSES = tuple(entry for entry in CLASSES if entry.built)
+
+_BY_NAME = {name: entry for entry in CLASSES for name in (entry.name, *entry.aliases)}
+_BY_LETTERS = {_letters(name): entry for name, entry in _BY_NAME.items()}
+
+
+@cache
+def find_class(name: str) -> FusionClass:
+    """The class with that name, id or alias, in any letter case."""
+    if found := _BY_LETTERS.get(_letters(name)):
+        return found
+    raise unknown("fusion class", name, _BY_NAME)
+
+
+def find_built_class(name: str) -> FusionClass:
+    """As `find_class`, but refusing a class whose switch would do nothing."""
+    found = find_class(name)
+    if not found.built:
+        raise StudioError(
+            f"fusion class {found.name} is not built, so it cannot be switched;"
+            " `rlx-studio classes` lists those that can"
+        )
+    return found

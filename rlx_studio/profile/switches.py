@@ -1,0 +1,51 @@
+"""Where a class is switched: everywhere, in one phase, at one site, or at a site in a phase."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rlx_studio.profile.registry import find_class
+
+PHASES = ("prefill", "decode")
+
+
+class Switch(NamedTuple):
+    class_id: str
+    phase: str | None = None
+    site: str | None = None
+
+    def __str__(self) -> str:
+        phase = f" in {self.phase}" if self.phase else ""
+        site = f" at {self.site}" if self.site else ""
+        return find_class(self.class_id).name + site + phase
+
+
+Switches = Mapping[Switch, bool]
+
+
+def in_order(switches: Switches) -> tuple[tuple[Switch, bool], ...]:
+    """One order for the same switches, however they were arrived at."""
+    return tuple(sorted(switches.items(), key=lambda item: [part or "" for part in item[0]]))
+
+
+def is_on(switches: Switches, name: str, phase: str | None, site: str | None) -> bool:
+    """The most specific switch that applies, or else the class's default."""
+    found = find_class(name)
+    if switches:
+        at_site = ((phase, site), (None, site)) if site else ()
+        for where in (*at_site, (phase, None), (None, None)):
+            if (on := switches.get(Switch(found.id, *where))) is not None:
+                return on
+    return found.default
+
+
+def switched(switches: Switches, switch: Switch, on: bool) -> Switches:
+    """`switches` with one set, or left out where it would only repeat what holds anyway."""
+    class_id, phase, site = switch
+    others = {other: state for other, state in switches.items() if other != switch}
+    phases = (None, *PHASES) if site and not phase else (phase,)
+    changed = {**others, switch: on}
+    idle = all(
+        is_on(others, class_id, each, site) == is_on(changed, class_id, each, site)
+        for each in phases
+    )
+    return others if idle else changed
