@@ -1,0 +1,1 @@
+"""ModelFlow: describing a model as a sequence of stages, and building its HIR."""

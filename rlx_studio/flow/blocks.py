@@ -1,0 +1,67 @@
+"""The small blocks, as functions that load their weights and add their nodes."""
+
+from rlx_studio.flow.emit import Emit
+from rlx_studio.flow.specs import GatedFfnSpec
+from rlx_studio.ir.blocks import Linear, SwiGLU
+from rlx_studio.ir.builder import Value
+from rlx_studio.ir.composites import LayerNorm, RmsNorm
+from rlx_studio.ir.primitives import Gather
+from rlx_studio.ir.types import DType
+
+
+def converted(x: Value, dtype: DType) -> Value:
+    return x if x.type.dtype is dtype else x.map(f"to_{dtype}")
+
+
+def lookup(emit: Emit, ids: Value, key: str, rows: int | None, width: int | None) -> Value:
+    ids = converted(ids, DType.I32)
+    return emit.load_param(key, shape=(rows, width)).apply(Gather(), ids, name="embed")
+
+
+def linear(
+    emit: Emit,
+    x: Value,
+    key: str,
+    width: int | None,
+    name: str,
+    *,
+    bias: bool = False,
+    activation: str | None = None,
+) -> Value:
+    """A projection by the `[out, in]` matrix at `key`. The bias of `a.weight` is `a.bias`."""
+    params = [emit.load_param(key, shape=(width, x.shape[-1]))]
+    if bias:
+        bias_key = f"{key.removesuffix('.weight')}.bias"
+        params.append(emit.load_param(bias_key, shape=params[0].shape[:1]))
+    return x.apply(Linear(activation), *params, name=name)
+
+
+def rms_norm(emit: Emit, x: Value, key: str, eps: float, name: str) -> Value:
+    return x.apply(RmsNorm(eps), emit.load_param(key, shape=x.shape[-1:]), name=name)
+
+
+def layer_norm(emit: Emit, x: Value, gamma_key: str, beta_key: str, eps: float, name: str) -> Value:
+    gamma, beta = (emit.load_param(key, shape=x.shape[-1:]) for key in (gamma_key, beta_key))
+    return x.apply(LayerNorm(eps), gamma, beta, name=name)
+
+
+def gated_ffn(emit: Emit, x: Value, spec: GatedFfnSpec) -> Value:
+    width = x.shape[-1]
+    if spec.bias:
+        with emit.module.scope("mlp"):
+            gate = linear(emit, x, spec.gate_key, spec.intermediate_size, "gate_proj", bias=True)
+            up = linear(emit, x, spec.up_key, gate.shape[-1], "up_proj", bias=True)
+            gated = gate.map(spec.activation, name="act").map("mul", up, name="glu")
+            return linear(emit, gated, spec.down_key, width, "down_proj", bias=True)
+    gate = emit.load_param(spec.gate_key, shape=(spec.intermediate_size, width))
+    up = emit.load_param(spec.up_key, shape=gate.shape)
+    down = emit.load_param(spec.down_key, shape=(width, gate.shape[0]))
+    return x.apply(SwiGLU(spec.activation), gate, up, down, name="mlp")
+
+
+def plain_ffn(emit: Emit, x: Value, prefix: str, inner: int | None, activation: str) -> Value:
+    """BERT's feed-forward network: two projections with biases, and an activation between."""
+    up_key, down_key = (f"{prefix}.{part}.dense.weight" for part in ("intermediate", "output"))
+    with emit.module.scope("mlp"):
+        up = linear(emit, x, up_key, inner, "up_proj", bias=True, activation=activation)
+        return linear(emit, up, down_key, x.shape[-1], "down_proj", bias=True)

@@ -1,0 +1,164 @@
+"""The data that describes a layer."""
+
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlx_studio.errors import StudioError
+from rlx_studio.flow.shape import Shape
+
+
+@dataclass(frozen=True)
+class MaskKind:
+    """Which keys a query sees: `NONE` hides none; `CAUSAL`; or `sliding_window(w)`."""
+
+    NONE: ClassVar["MaskKind"]
+    CAUSAL: ClassVar["MaskKind"]
+
+    _: KW_ONLY
+    causal: bool
+    window: int | None = None
+
+    @classmethod
+    def sliding_window(cls, window: int) -> Self:
+        """A query sees the key at its own position, and the `window` before it."""
+        return cls(causal=True, window=window)
+
+
+MaskKind.NONE = MaskKind(causal=False)
+MaskKind.CAUSAL = MaskKind(causal=True)
+
+
+@dataclass(frozen=True, eq=False)
+class RopeTablesStage:
+    """The cosine and sine of each position's angles, `[max_positions, half_dim]` or flat."""
+
+    cos_key: str
+    sin_key: str
+    max_positions: int
+    half_dim: int
+    cos_data: ArrayLike
+    sin_data: ArrayLike
+
+    def __post_init__(self) -> None:
+        for key, data in ((self.cos_key, self.cos_data), (self.sin_key, self.sin_data)):
+            if np.size(data) != self.max_positions * self.half_dim:
+                shape = [self.max_positions, self.half_dim]
+                raise StudioError(f"RoPE table {key!r}: {np.size(data)} values do not fill {shape}")
+
+    @classmethod
+    def param(
+        cls, max_positions: int, half_dim: int, cos_data: ArrayLike, sin_data: ArrayLike
+    ) -> Self:
+        return cls("rope.cos", "rope.sin", max_positions, half_dim, cos_data, sin_data)
+
+    @classmethod
+    def from_frequencies(cls, max_positions: int, frequencies: ArrayLike) -> Self:
+        """The tables for pairs that turn by these angles from one position to the next."""
+        angles = np.outer(np.arange(max_positions), np.asarray(frequencies, np.float64))
+        return cls.param(max_positions, angles.shape[1], np.cos(angles), np.sin(angles))
+
+
+@dataclass(frozen=True)
+class SelfAttnPrefillSpec:
+    """Grouped-query self-attention with RoPE, up to but without its output projection."""
+
+    q_key: str
+    k_key: str
+    v_key: str
+    num_heads: int
+    head_dim: int
+    num_kv_heads: int
+    mask: MaskKind = MaskKind.CAUSAL
+    score_scale: float | None = None
+    attn_logit_softcap: float | None = None
+    _: KW_ONLY
+    bias: bool = False
+
+    def __post_init__(self) -> None:
+        if self.num_kv_heads < 1 or self.num_heads % self.num_kv_heads:
+            raise StudioError(
+                f"{self.num_heads} query heads cannot share {self.num_kv_heads} key/value heads"
+            )
+
+    @classmethod
+    def hf_layer(cls, prefix: str, num_heads: int, head_dim: int, num_kv_heads: int) -> Self:
+        q, k, v = (f"{prefix}.self_attn.{part}_proj.weight" for part in "qkv")
+        return cls(q, k, v, num_heads, head_dim, num_kv_heads)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatedFfnSpec:
+    """`(activation(x·gate) * (x·up))·down`."""
+
+    gate_key: str
+    up_key: str
+    down_key: str
+    intermediate_size: int | None = None
+    activation: str = "silu"
+    bias: bool = False
+
+    @classmethod
+    def hf_mlp(cls, prefix: str, intermediate_size: int | None = None) -> Self:
+        gate, up, down = (f"{prefix}.{part}_proj.weight" for part in ("gate", "up", "down"))
+        return cls(gate_key=gate, up_key=up, down_key=down, intermediate_size=intermediate_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderLayerSpec:
+    """A pre-norm decoder layer. Its norms and output projection are found under `prefix`."""
+
+    prefix: str
+    attention: SelfAttnPrefillSpec
+    ffn: GatedFfnSpec
+    eps: float
+    output_bias: bool = False
+
+
+@dataclass(frozen=True)
+class LlamaDecoderSpec:
+    num_heads: int
+    head_dim: int
+    num_kv_heads: int
+    eps: float
+    mask: MaskKind
+    hidden_shape: Shape
+    _: KW_ONLY
+    intermediate_size: int | None = None
+
+
+class BertQkvStyle(Enum):
+    """The keys of the query, key and value projections."""
+
+    BERT = ("attention.self.query", "attention.self.key", "attention.self.value")
+    MPNET = ("attention.attn.q", "attention.attn.k", "attention.attn.v")
+
+
+@dataclass(frozen=True)
+class BertEncoderLayerSpec:
+    layer_prefix: str
+    qkv_style: BertQkvStyle
+    hidden_size: int
+    num_heads: int
+    head_dim: int
+    eps: float
+    attention_mask_input: str = "attention_mask"
+    _: KW_ONLY
+    intermediate_size: int | None = None
+    activation: str = "gelu"
+
+    @classmethod
+    def hf(
+        cls,
+        layer_prefix: str,
+        qkv_style: BertQkvStyle,
+        hidden_size: int,
+        num_heads: int,
+        eps: float,
+    ) -> Self:
+        if num_heads < 1 or hidden_size % num_heads:
+            raise StudioError(f"a width of {hidden_size} does not split into {num_heads} heads")
+        return cls(layer_prefix, qkv_style, hidden_size, num_heads, hidden_size // num_heads, eps)

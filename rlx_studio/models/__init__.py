@@ -1,0 +1,1 @@
+"""Opening a model: its files, its config, and the recipe that turns it into a graph."""

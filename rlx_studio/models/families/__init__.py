@@ -1,0 +1,1 @@
+"""One module a family: how its config.json describes a model."""

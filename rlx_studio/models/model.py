@@ -1,0 +1,115 @@
+"""What every kind of model offers, and the step that it is asked to build."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.leaves import Param
+from rlx_studio.ir.types import Array
+from rlx_studio.models import inputs as graph_inputs
+from rlx_studio.models.checkpoint import Stored
+from rlx_studio.profile.compile_profile import CompileProfile
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+Phase = Literal["prefill", "decode"]
+
+DEFAULT_TOKENS = 128
+MAX_TOKENS = 2**20
+_SMALLEST_CACHE = 256
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The shape of one step. Its graph does not depend on `past`, which arrives at run time."""
+
+    phase: Phase
+    batch: int
+    seq: int
+    past: int = 0
+    capacity: int = 0
+    """Rows in each cache; 0 means that there is none."""
+    all_logits: bool = False
+    """Whether a decoder gives logits for every position, or for the last alone."""
+    padded: bool = False
+    """Whether a decoder takes an `attention_mask`."""
+
+    def __str__(self) -> str:
+        parts: list[str] = [self.phase]
+        if self.batch > 1:
+            parts.append(f"batch {self.batch}")
+        if self.phase == "prefill":
+            parts.append(f"{self.seq} token{'s' * (self.seq != 1)}")
+        if self.phase == "decode" or self.past:
+            parts.append(f"past {self.past}")
+        return ", ".join(parts)
+
+
+def bucket(tokens: int) -> int:
+    """The cache capacity for this many tokens. Generating within it compiles nothing."""
+    if tokens > MAX_TOKENS:
+        raise StudioError(f"a cache holds at most {MAX_TOKENS} tokens, not {tokens}")
+    return max(_SMALLEST_CACHE, 1 << (tokens - 1).bit_length())
+
+
+def check_request(phase: str | None, batch: int, seq: int | None, past: int | None) -> None:
+    """Refuse the arguments of `Model.workload` that suit no model."""
+    if phase not in (None, "prefill", "decode"):
+        raise unknown("phase", str(phase), ("prefill", "decode"))
+    for name, value, least in (("batch", batch, 1), ("seq", seq, 1), ("past", past, 0)):
+        if value is not None and not least <= value <= MAX_TOKENS:
+            raise StudioError(f"{name} must be between {least} and {MAX_TOKENS}, not {value}")
+
+
+class Model(ABC):
+    name: str
+    family: str
+    random_weights: bool
+    generates: bool = False
+    """Whether it takes `input_ids`, gives `logits`, and can decode over a cache."""
+
+    @abstractmethod
+    def workload(
+        self,
+        phase: str | None = None,
+        batch: int = 1,
+        seq: int | None = None,
+        past: int | None = None,
+    ) -> Workload:
+        """The step to inspect and time, with this model's defaults for what is not given."""
+
+    @abstractmethod
+    def graph(self, workload: Workload) -> Graph:
+        """The HIR of a step. Building it reads no weights."""
+
+    @abstractmethod
+    def preset(self, workload: Workload) -> str:
+        """The name of the profile preset that suits a step."""
+
+    @abstractmethod
+    def bind(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
+        """The uncached step that these arrays call for, and the arrays as its graph takes them."""
+
+    def profile(self, workload: Workload) -> CompileProfile:
+        return CompileProfile.preset(self.preset(workload))
+
+    def example_inputs(self, workload: Workload) -> dict[str, Array]:
+        """Seeded, valid arrays for a step's inputs, though not for its state."""
+        return graph_inputs.examples(self.graph(workload))
+
+    @property
+    def stop_tokens(self) -> frozenset[int]:
+        return frozenset()
+
+    def tokenizer(self) -> "Tokenizer | None":
+        return None
+
+    def check_weights(self, graph: Graph) -> None:
+        """Fetch a graph's weights if need be, and check their names and shapes."""
+        for node in graph.nodes:
+            if isinstance(node.op, Param) and isinstance(node.op.weight, Stored):
+                node.op.weight.locate()

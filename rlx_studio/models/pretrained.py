@@ -1,0 +1,74 @@
+"""Models that a config.json describes."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+from rlx_studio.errors import StudioError
+from rlx_studio.flow.model_flow import ModelFlow
+from rlx_studio.flow.weights import RandomWeights
+from rlx_studio.ir.graph import Graph
+from rlx_studio.models.checkpoint import Checkpoint, Renames
+from rlx_studio.models.config import Config
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.models.repository import Repository
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    config: Config
+    repository: Repository | None = None
+    """The files beside the config."""
+    has_weights: bool = False
+
+
+class Pretrained(Model):
+    renames: ClassVar[Renames] = ()
+
+    def __init__(self, source: Source) -> None:
+        source.config.require(quantization_config=None)
+        self.name = source.name
+        self.family = source.config.values["model_type"]
+        self.random_weights = not source.has_weights
+        self._source = source
+        self._graphs: dict[Workload, Graph] = {}
+
+    @abstractmethod
+    def flow(self, workload: Workload) -> ModelFlow:
+        """The recipe. It gives every stage its sizes, so that building reads no weights."""
+
+    def graph(self, workload: Workload) -> Graph:
+        key = replace(workload, past=0)
+        if key not in self._graphs:
+            self._graphs[key] = self.flow(workload).build(self.checkpoint or RandomWeights()).hir
+        return self._graphs[key]
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        repository = self._source.repository
+        return (
+            Checkpoint(repository, self.renames) if repository and not self.random_weights else None
+        )
+
+    @cached_property
+    def stop_tokens(self) -> frozenset[int]:
+        repository, configs = self._source.repository, [self._source.config]
+        if repository and (file := repository.fetch_optional("generation_config.json")):
+            configs.append(Config.read(file))
+        return frozenset(token for config in configs for token in config.items("eos_token_id", int))
+
+    def tokenizer(self) -> "Tokenizer | None":
+        repository = self._source.repository
+        if not repository or not (file := repository.fetch_optional("tokenizer.json")):
+            return None
+        from tokenizers import Tokenizer
+
+        try:
+            return Tokenizer.from_file(str(file))
+        except Exception as error:  # The library raises nothing more specific.
+            raise StudioError(f"cannot read the tokenizer in {file}: {error}") from None

@@ -1,0 +1,90 @@
+"""Where a model's files are: in a folder, or on the Hugging Face hub."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlx_studio.errors import StudioError
+
+CONFIG = "config.json"
+
+
+class Repository(ABC):
+    """One version of a model's files: equal repositories hold equal bytes."""
+
+    @abstractmethod
+    def find(self, name: str) -> Path | None:
+        """A file, if it is already on this machine."""
+
+    def fetch(self, name: str) -> Path | None:
+        """A file, downloaded if need be. None if the model has no such file."""
+        return self.find(name)
+
+    def fetch_optional(self, name: str) -> Path | None:
+        """A file that the model can run without, so being offline is no error."""
+        with suppress(StudioError):
+            return self.fetch(name)
+        return None
+
+
+@dataclass(frozen=True)
+class Folder(Repository):
+    path: Path
+    version: int
+    """Tells a folder from the same one after its weights were saved again."""
+
+    @classmethod
+    def open(cls, path: Path) -> "Folder":
+        stats = [file.stat() for file in sorted(path.glob("*.safetensors*")) if file.exists()]
+        return cls(path.resolve(), hash(tuple((s.st_size, s.st_mtime_ns) for s in stats)))
+
+    def find(self, name: str) -> Path | None:
+        return file if (file := self.path / name).is_file() else None
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
+class Hub(Repository):
+    repo_id: str
+    commit: str
+
+    @classmethod
+    def open(cls, repo_id: str) -> "Hub":
+        """Fetch the config alone, and pin every later file to the same commit."""
+        config = _download(repo_id, CONFIG, revision=None)
+        if config is None:
+            raise StudioError(f"{repo_id} has no {CONFIG}")
+        return cls(repo_id, commit=config.parent.name)
+
+    def find(self, name: str) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repo_id, name, revision=self.commit)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def fetch(self, name: str) -> Path | None:
+        return self.find(name) or _download(self.repo_id, name, self.commit)
+
+    def __str__(self) -> str:
+        return self.repo_id
+
+
+def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo_id, name, revision=revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.GatedRepoError:
+        cause = "the model is gated; accept its terms on the hub, then run `hf auth login`"
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        cause = "there is no such folder, and no model of that name that you can see on the hub"
+    except errors.LocalEntryNotFoundError:
+        cause = f"there is no such folder, {name} is not cached, and the hub did not supply it"
+    except Exception as error:  # The hub's HTTP client, and so its errors, vary by release.
+        cause = f"downloading {name} failed: {error}".splitlines()[0]
+    raise StudioError(f"cannot open {repo_id}: {cause}")
