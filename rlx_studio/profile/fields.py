@@ -1,5 +1,8 @@
 """Upstream's 12 profile keys, declared once. Files, `--set`, help and forms all read `FIELDS`."""
 
+# `_setting` is `dataclasses.field` by another name, so it is a safe default.
+# ruff: noqa: RUF009
+
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
@@ -172,7 +175,7 @@ def _declared(section: Any, prefix: str = "") -> Iterator[Field]:
         if is_dataclass(default):
             yield from _declared(default, f"{key}.")
         else:
-            choices = (False, True) if isinstance(default, bool) else tuple(type(default))
+            choices = tuple(type(default)) if isinstance(default, StrEnum) else (False, True)
             yield Field(key, choices, default, **member.metadata)
 
 

@@ -48,7 +48,8 @@ def _read_classes() -> tuple[FusionClass, ...]:
     )
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
+    """What `AddNorm`, `add_norm` and `add-norm` have in common."""
     return name.lower().replace("_", "").replace("-", "")
 
 
@@ -56,13 +57,13 @@ CLASSES = _read_classes()
 BUILT_CLASSES = tuple(entry for entry in CLASSES if entry.built)
 
 _BY_NAME = {name: entry for entry in CLASSES for name in (entry.name, *entry.aliases)}
-_BY_LETTERS = {_letters(name): entry for name, entry in _BY_NAME.items()}
+_BY_LETTERS = {letters(name): entry for name, entry in _BY_NAME.items()}
 
 
 @cache
 def find_class(name: str) -> FusionClass:
     """The class with that name, id or alias, in any letter case."""
-    if found := _BY_LETTERS.get(_letters(name)):
+    if found := _BY_LETTERS.get(letters(name)):
         return found
     raise unknown("fusion class", name, _BY_NAME)
 

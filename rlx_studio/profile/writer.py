@@ -1,12 +1,15 @@
 """A profile as TOML that upstream accepts, written over the text that it was read from."""
 
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
 
-from rlx_studio.profile.fields import Value, plain_key
+from rlx_studio.profile.fields import Value
 from rlx_studio.profile.reader import FORMAT
+from rlx_studio.profile.registry import letters
 from rlx_studio.profile.switches import Switch, Switches
 
 _Tree = dict[str, Any]
@@ -19,10 +22,18 @@ def write_profile(settings: Mapping[str, Value], switches: Switches, original: s
     wanted["studio"] = {"format": FORMAT, "classes": {}}
     for switch, on in switches.items():
         _put(wanted["studio"], _path(switch), on)
-    document = tomlkit.parse(original)
-    _update(document, wanted)
-    _prune(document["studio"], wanted["studio"])
-    return tomlkit.dumps(document)
+
+    # A header added among dotted keys captures those after it, where an inline table does not.
+    for new_table in (dict, _inline_table):
+        document = tomlkit.parse(original)
+        _update(document, wanted, new_table)
+        _prune(document["studio"], wanted["studio"])
+        with suppress(tomllib.TOMLDecodeError):
+            text = document.as_string()
+            if _values(tomllib.loads(text)) == _values(document.unwrap()):
+                return text
+    # The layout needs TOML 1.1, which upstream rejects. Only the data can be kept.
+    return tomlkit.dumps(document.unwrap())
 
 
 def _path(switch: Switch) -> list[str]:
@@ -38,18 +49,32 @@ def _put(tree: _Tree, path: list[str], value: object) -> None:
     tree[path[-1]] = value
 
 
-def _update(table: Any, wanted: _Tree) -> None:
+def _inline_table(members: _Tree) -> object:
+    table = tomlkit.inline_table()
+    table.update(members)
+    return table
+
+
+def _update(table: Any, wanted: _Tree, new_table: Callable[[_Tree], object]) -> None:
     """Set what is `wanted`, leaving every other line and comment where it is."""
-    for name in list(table):
-        if name not in wanted and plain_key(name) in wanted:
-            table[plain_key(name)] = table.pop(name)
+    _respell(table, wanted)
     for name, value in wanted.items():
-        if name not in table:
-            table[name] = value
-        elif isinstance(value, dict):
-            _update(table[name], value)
-        elif table[name] != value:
-            table[name] = value
+        if not isinstance(value, dict):
+            if table.get(name) != value:
+                table[name] = value
+        elif name in table:
+            _update(table[name], value, new_table)
+        else:
+            table[name] = new_table(value)
+
+
+def _respell(table: Any, wanted: _Tree) -> None:
+    missing = {letters(name): name for name in wanted if name not in table}
+    for name in [name for name in table if name not in wanted]:
+        if spelling := missing.pop(letters(name), None):
+            with_its_comment = table.item(name) if hasattr(table, "item") else table[name]
+            del table[name]
+            table[spelling] = with_its_comment
 
 
 def _prune(table: Any, wanted: _Tree) -> None:
@@ -58,3 +83,12 @@ def _prune(table: Any, wanted: _Tree) -> None:
             del table[name]
         elif isinstance(wanted[name], dict):
             _prune(table[name], wanted[name])
+
+
+def _values(tree: _Tree, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], object]:
+    """Each value by its path. Empty tables are left out, as dotted keys cannot spell them."""
+    values: dict[tuple[str, ...], object] = {}
+    for name, value in tree.items():
+        key = (*path, name)
+        values |= _values(value, key) if isinstance(value, dict) else {key: value}
+    return values

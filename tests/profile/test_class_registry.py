@@ -1,0 +1,42 @@
+from collections import Counter
+
+import pytest
+
+from rlx_studio.errors import StudioError
+from rlx_studio.profile.registry import BUILT_CLASSES, CLASSES, find_class
+
+
+def test_every_upstream_name_is_registered():
+    origins = Counter(entry.origin for entry in CLASSES)
+    aliases = [alias for entry in CLASSES for alias in entry.aliases]
+    assert origins["logos"] == 86
+    assert origins["axonml"] + len(aliases) == 11
+
+
+def test_each_name_and_id_finds_its_own_class():
+    for entry in CLASSES:
+        for name in (entry.name, entry.id, entry.name.upper(), *entry.aliases):
+            assert find_class(name) is entry
+
+
+def test_two_names_for_one_thing_are_one_class():
+    assert find_class("MatMulBias") is find_class("mat_mul_bias") is find_class("GemmBias")
+    assert find_class("ElementwiseChain").id == "elementwise_chains"
+
+
+def test_an_unknown_class_suggests_the_nearest():
+    with pytest.raises(StudioError, match=r"'AddNrom'.*did you mean 'AddNorm'"):
+        find_class("AddNrom")
+
+
+def test_prerequisites_exist_and_are_built_before_what_needs_them():
+    for entry in CLASSES:
+        needed = [find_class(class_id) for class_id in entry.needs]
+        assert tuple(other.id for other in needed) == entry.needs
+        assert not entry.built or all(other.built for other in needed)
+
+
+def test_only_built_and_lossless_classes_default_to_on():
+    on = [entry for entry in CLASSES if entry.default]
+    assert on
+    assert all(entry in BUILT_CLASSES and not entry.lossy for entry in on)
