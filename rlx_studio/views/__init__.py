@@ -1,0 +1,1 @@
+"""Tables, dumps and pictures, as functions of a compilation and its measurement."""

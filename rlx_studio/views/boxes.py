@@ -1,0 +1,61 @@
+"""The parts of a picture. Every string here is already safe to print."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from rlx_studio.views.text import times
+
+
+class Kind(Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    OP = "op"
+    VIEW = "view"
+    LAUNCH = "launch"
+
+
+class Edge(NamedTuple):
+    source: int
+    type: str
+
+
+class Box(NamedTuple):
+    id: int
+    kind: Kind
+    name: str
+    scope: str
+    origin: frozenset[int]
+    """The HIR nodes that it stands for, in every layer that was folded into it."""
+    inputs: tuple[Edge, ...] = ()
+    op: str = ""
+    result: str = ""
+    attributes: str = ""
+    holds: tuple[str, ...] = ()
+    """The weights, state and scalars that it reads, which have no box of their own."""
+    members: tuple[str, ...] = ()
+    """The ops of a launch."""
+    classes: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+    """The boxes that it reads along with other layers; no edge is drawn from them."""
+    feeds_layers: bool = False
+    """Whether it is one of those."""
+
+
+class Run(NamedTuple):
+    """Consecutive layers of equal structure, drawn as the first of them."""
+
+    first: int
+    last: int
+
+    @property
+    def label(self) -> str:
+        if self.first == self.last:
+            return f"layer{self.first}"
+        return f"layer{self.first} … layer{self.last}  {times(self.last - self.first + 1)}"
+
+
+class Picture(NamedTuple):
+    boxes: tuple[Box, ...]
+    """Each after those that it reads."""
+    runs: dict[int, Run]
+    """By their first layer."""

@@ -1,0 +1,106 @@
+"""The stages of a compilation, and its measurement, as rich renderables."""
+
+from collections import Counter, defaultdict
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.ir.program import BufferKind, Program
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.views import timing
+from rlx_studio.views.decisions import describe_sites, fold_decisions, status_counts, status_mark
+from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
+from rlx_studio.views.layers import in_any_layer
+from rlx_studio.views.text import counted, line, plain, size, times
+
+_BAR_WIDTH = 10
+
+
+def fusion_dump(compilation: Compilation) -> RenderableType:
+    """Every decision, and the reason for each that did not fire."""
+    table = Table.grid(Column(width=2), Column(overflow="fold"))
+    for sites in fold_decisions(compilation.decisions):
+        table.add_row(status_mark(sites.status), describe_sites(sites))
+    log = (Text(plain(entry), "dim") for entry in compilation.log)
+    return Group(*log, table, Text(fusion_totals(compilation), "bold"))
+
+
+def fusion_totals(compilation: Compilation) -> str:
+    launches = counted(len(compilation.program.launches), "launch", "launches")
+    return f"{status_counts(compilation.decisions)} · {launches}"
+
+
+def memory_dump(compilation: Compilation) -> RenderableType:
+    """What each kind of buffer takes, then which temporaries share each allocation."""
+    program = compilation.program
+    counts = Counter(buffer.kind for buffer in program.buffers)
+    held = {kind: program.nbytes(kind) for kind in BufferKind}
+    unshared, held[BufferKind.TEMPORARY] = held[BufferKind.TEMPORARY], sum(program.slots)
+    kinds = _table("kind", _figures("buffers"), _figures("size"))
+    for kind, nbytes in held.items():
+        kinds.add_row(kind.value, str(counts[kind]), size(nbytes))
+    kinds.add_row("total", str(counts.total()), size(sum(held.values())), style="bold")
+    sharing = (
+        f"\nThe temporaries share {counted(len(program.slots), 'allocation')}; "
+        f"apart they would take {size(unshared)}."
+    )
+    return Group(kinds, Text(sharing), _slot_table(program))
+
+
+def _slot_table(program: Program) -> Table:
+    tenants: dict[int | None, Counter[str]] = defaultdict(Counter)
+    for buffer in program.buffers:
+        tenants[buffer.slot][in_any_layer(buffer.name).removeprefix("layer*/")] += 1
+    table = _table(_figures("slot"), _figures("size"), Column("holds in turn", overflow="fold"))
+    for slot, nbytes in enumerate(program.slots):
+        names = (f"{name} {times(count)}".rstrip() for name, count in tenants[slot].items())
+        table.add_row(str(slot), size(nbytes), Text(plain(", ".join(names))))
+    return table
+
+
+def kernel_table(
+    compilation: Compilation, measurement: Measurement | None, past: int = 0
+) -> RenderableType:
+    """The launches by name: with their times if there are any, or else with their classes.
+
+    `past` is how many tokens the caches hold, which decides how many bytes attention reads.
+    """
+    rows = kernel_rows(compilation.program, measurement, past)
+    name, runs = Column(HEADINGS[0], overflow="fold"), _figures(HEADINGS[1])
+    if measurement is None or measurement.launch_ms is None:
+        table = _table(name, runs, Column("classes", overflow="fold"))
+        for row in rows:
+            table.add_row(Text(plain(row.name)), f"×{len(row.launches)}", ", ".join(row.classes))
+        return table
+    table = _table(name, runs, *map(_figures, HEADINGS[2:]))
+    largest = max((row.share for row in rows), default=0)
+    for row in rows:
+        table.add_row(Text(plain(row.name)), *kernel_cells(row, _BAR_WIDTH, largest)[1:])
+    return Group(table, Text(TRAFFIC_NOTE, "dim"))
+
+
+def summary(measurement: Measurement) -> RenderableType:
+    """The step's time, what it is made of, its change and its error."""
+    table = Table.grid(Column(style="dim"), Column(), padding=(0, 2))
+    table.add_row("adapter", line(str(measurement.adapter)))
+    if measurement.adapter.target.software:
+        table.add_row("", Text(timing.SOFTWARE_NOTE, "yellow"))
+    table.add_row("step", timing.step_time(measurement))
+    if measurement.gpu_ms is not None:
+        table.add_row(timing.device_word(measurement), timing.milliseconds(measurement.gpu_ms))
+    table.add_row("kernels", timing.kernel_total(measurement))
+    if measurement.change:
+        table.add_row("change", timing.change_in_time(measurement.change))
+    if measurement.accuracy:
+        table.add_row("error", timing.error_against_bound(measurement.accuracy))
+    return table
+
+
+def _table(*columns: Column | str) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="dim")
+
+
+def _figures(heading: str) -> Column:
+    return Column(heading, justify="right", no_wrap=True)

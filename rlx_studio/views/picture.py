@@ -1,0 +1,141 @@
+"""What a drawing of a graph shows. The SVG and the terminal both start from this."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import unknown
+from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
+from rlx_studio.ir.primitives import View
+from rlx_studio.ir.printer import attributes
+from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.views.boxes import Box, Edge, Kind, Picture
+from rlx_studio.views.decisions import class_title
+from rlx_studio.views.folding import fold
+from rlx_studio.views.text import distinct, plain, times
+
+Stage = Literal["hir", "mir", "fusion"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+def stage_picture(compilation: Compilation, stage: str) -> Picture:
+    match stage:
+        case "hir":
+            return graph_picture(compilation.hir)
+        case "mir":
+            return graph_picture(compilation.mir)
+        case "fusion":
+            return launch_picture(compilation)
+    raise unknown("stage", stage, STAGES)
+
+
+def graph_picture(graph: Graph) -> Picture:
+    """A box for each input and op. Other leaves are listed in the boxes that read them."""
+    names = dict(zip(graph.outputs, graph.output_names, strict=False))
+    boxes: dict[int, Box] = {}
+    for node in graph.nodes:
+        if _is_folded(node) and node.id not in names:
+            continue
+        operands = [graph[operand] for operand in dict.fromkeys(node.inputs)]
+        boxes[node.id] = Box(
+            node.id,
+            Kind.INPUT if isinstance(node.op, Input) else _kind(node),
+            plain(node.role),
+            plain(node.scope),
+            frozenset(node.origin),
+            tuple(Edge(x.id, str(x.type)) for x in operands if x.id in boxes),
+            op=node.op.label,
+            result=str(node.type),
+            attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
+            holds=_held(operands),
+            classes=tuple(map(class_title, node.classes)),
+        )
+    results = [
+        (name, Edge(node, str(graph[node].type)))
+        for node, name in names.items()
+        if name not in _state_names(graph)
+    ]
+    return fold(_with_outputs(list(boxes.values()), results))
+
+
+def launch_picture(compilation: Compilation) -> Picture:
+    """A box for each launch, with an edge wherever one reads a buffer that another wrote."""
+    program, graph = compilation.program, compilation.fused
+    origins = {node.op.name: node.origin for node in graph.nodes if isinstance(node.op, Input)}
+    boxes: list[Box] = []
+    written: dict[int, Edge] = {}
+    for index, buffer in enumerate(program.buffers):
+        if buffer.kind is BufferKind.INPUT:
+            written[index] = Edge(len(boxes), str(buffer.type))
+            origin = frozenset(origins.get(buffer.name, ()))
+            name, result = plain(buffer.name), str(buffer.type)
+            boxes.append(Box(len(boxes), Kind.INPUT, name, "", origin, op="input", result=result))
+    for launch in program.launches:
+        bound = list(zip(launch.buffers, launch.kernel.bindings, strict=True))
+        reads = tuple(written[buffer] for buffer, _ in bound if buffer in written)
+        writes = {
+            buffer: Edge(len(boxes), str(program.buffers[buffer].type))
+            for buffer, binding in bound
+            if binding.written
+        }
+        result = ", ".join(distinct(edge.type for edge in writes.values()))
+        boxes.append(_launch_box(len(boxes), launch, graph, reads, result))
+        written |= writes
+    results = [
+        (output.name, written[output.buffer]._replace(type=str(output.type)))
+        for output in program.outputs
+        if output.buffer in written and output.name not in _state_names(graph)
+    ]
+    return fold(_with_outputs(boxes, results))
+
+
+def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], result: str) -> Box:
+    members = [graph[node] for node in launch.nodes]
+    work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
+    ops = Counter(node.op.label for node in work)
+    return Box(
+        id,
+        Kind.LAUNCH,
+        plain(launch.name),
+        plain(launch.scope),
+        frozenset(launch.origin),
+        reads,
+        result=result,
+        holds=_held(graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs)),
+        members=tuple(f"{label} {times(count)}".rstrip() for label, count in ops.items()),
+        classes=tuple(map(class_title, launch.classes)),
+    )
+
+
+def _with_outputs(boxes: list[Box], results: Sequence[tuple[str, Edge]]) -> list[Box]:
+    origins = {box.id: box.origin for box in boxes}
+    outputs = [
+        Box(id, Kind.OUTPUT, plain(name), "", origins[edge.source], (edge,), "output", edge.type)
+        for id, (name, edge) in enumerate(results, start=max(origins, default=0) + 1)
+    ]
+    return boxes + outputs
+
+
+def _state_names(graph: Graph) -> set[str]:
+    return {node.op.name for node in graph.nodes if isinstance(node.op, State)}
+
+
+def _is_folded(node: Node) -> bool:
+    return isinstance(node.op, Leaf) and not isinstance(node.op, Input)
+
+
+def _kind(node: Node) -> Kind:
+    return Kind.VIEW if isinstance(node.op, View) else Kind.OP
+
+
+def _held(operands: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(_describe_leaf(node) for node in operands if _is_folded(node))
+
+
+def _describe_leaf(node: Node) -> str:
+    if isinstance(node.op, Constant):
+        return f"{node.op.value:g}"
+    label = "weight" if isinstance(node.op, Param) else node.op.label
+    return f"{label} {node.type}" if node.shape else label

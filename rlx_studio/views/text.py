@@ -1,0 +1,49 @@
+"""Names and figures as they are shown."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def plain(name: str) -> str:
+    """A name from a model, with nothing left that a terminal or an XML parser would act on."""
+    if name.isprintable():
+        return name
+    return "".join(char if char.isprintable() else "\ufffd" for char in name)
+
+
+def line(content: str, style: str = "") -> Text:
+    """One line that is never read as markup, and is cut short rather than wrapped."""
+    return Text(plain(content), style, no_wrap=True, overflow="ellipsis")
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def times(count: int) -> str:
+    return f"×{count}" if count > 1 else ""
+
+
+def figure(value: float, sign: str = "") -> str:
+    """About three significant digits, with no exponent."""
+    decimals = sum(abs(value) < limit for limit in (100, 10, 1))
+    return f"{value:{sign},.{decimals}f}".replace("-", "−")
+
+
+def size(nbytes: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if nbytes >> shift:
+            return f"{figure(nbytes / (1 << shift))} {unit}"
+    return f"{nbytes} B"
+
+
+def bar(fraction: float, width: int) -> str:
+    full, rest = divmod(round(min(max(fraction, 0), 1) * width * 8), 8)
+    return ("█" * full + _EIGHTHS[rest]).rstrip().ljust(width)

@@ -1,0 +1,46 @@
+"""A measurement in words. The command line and the screen arrange the same phrases."""
+
+from rich.text import Text
+
+from rlx_studio.lab.measurement import Accuracy, Change, Measurement
+from rlx_studio.views.text import figure
+
+SOFTWARE_NOTE = "software adapter: CPU times, no guide to a GPU's"
+
+
+def milliseconds(ms: float) -> str:
+    return f"{figure(ms)} ms"
+
+
+def device_word(measurement: Measurement) -> str:
+    return "device" if measurement.adapter.target.software else "GPU"
+
+
+def step_time(measurement: Measurement) -> Text:
+    text = Text.assemble((milliseconds(measurement.step_ms), "bold"))
+    if measurement.provisional:
+        text.append(" provisional", "yellow")
+    return text
+
+
+def change_in_time(change: Change) -> Text:
+    interval = f" (99%: {figure(change.low_ms, '+')} to {figure(change.high_ms, '+')} ms)"
+    if not change.measurable:
+        return Text.assemble("no measurable change", (interval, "dim"))
+    word, style = ("slower", "bold red") if change.delta_ms > 0 else ("faster", "bold green")
+    percent = abs(change.delta_ms) / change.baseline_ms
+    verdict = f"{figure(change.delta_ms, '+')} ms, {percent:.1%} {word}"
+    return Text.assemble((verdict, style), (interval, "dim"))
+
+
+def error_against_bound(accuracy: Accuracy) -> Text:
+    verdict = ("✓ within", "green") if accuracy.passed else ("✗ over", "bold red")
+    return Text.assemble(f"{accuracy.error:.1e} ", verdict, f" {accuracy.bound:.0e}")
+
+
+def kernel_total(measurement: Measurement) -> Text:
+    """The kernels' times added up, and how far that is from the step, which is timed apart."""
+    if measurement.launch_ms is None or measurement.unexplained_ms is None:
+        return Text("not timed: this adapter has no timestamps", "dim")
+    total, rest = figure(sum(measurement.launch_ms)), figure(measurement.unexplained_ms)
+    return Text.assemble(f"{total} ms", (f", {rest} ms unexplained", "dim"))
