@@ -1,0 +1,8 @@
+"""`python -m rlx_studio` is the `rlx-studio` command."""
+
+import sys
+
+from rlx_studio.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

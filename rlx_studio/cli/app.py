@@ -1,0 +1,104 @@
+"""Which commands there are, and how their failures become a message and an exit status."""
+
+import sys
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlx_studio.cli import doctor, executing, inspecting, listing, profiles, screen
+from rlx_studio.cli.options import with_option_groups
+from rlx_studio.cli.output import note
+from rlx_studio.errors import CheckError, StudioError, unknown
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "tui": screen.tui,
+    "inspect": inspecting.inspect,
+    "run": executing.run,
+    "generate": executing.generate,
+    "bench": executing.bench,
+    "svg": inspecting.svg,
+    "classes": listing.classes,
+    "samples": listing.samples,
+    "doctor": doctor.doctor,
+}
+_GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
+    "profile": ("Explain or write a profile.", [profiles.show, profiles.export]),
+}
+_NAMES = (*_COMMANDS, *_GROUPS)
+_OWN_OPTIONS = ("-h", "--help", "--version")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line. Returns 0, or 1 if a check failed, or 2 for bad input."""
+    try:
+        arguments = _with_command(list(sys.argv[1:] if argv is None else argv))
+        status: int | None = _application()(arguments, "rlx-studio", standalone_mode=False)
+    except StudioError as error:
+        note(f"rlx-studio: {error}")
+        return 1 if isinstance(error, CheckError) else 2
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        advice = f" (see `{context.command_path} --help`)" if context else ""
+        note(f"rlx-studio: {error.format_message().removesuffix('.')}{advice}")
+        return 2
+    except typer.Abort:
+        return 130
+    return status or 0
+
+
+def _application() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        subcommand_metavar="[MODEL] | COMMAND [ARGS]...",
+    )
+    app.callback()(_studio)
+    for name, command in _COMMANDS.items():
+        app.command(name)(with_option_groups(command))
+    for name, (summary, commands) in _GROUPS.items():
+        group = typer.Typer(help=summary)
+        for command in commands:
+            group.command()(with_option_groups(command))
+        app.add_typer(group, name=name)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"rlx-studio {version('rlx-studio')}")
+        raise typer.Exit
+
+
+def _studio(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Toggle a model's fusions, watch its kernels and their times change, export the profile.
+
+    With no command, opens the TUI on MODEL, or on a bundled sample. MODEL is a Hugging Face id or
+    folder, a config.json alone (random weights), or a name from `rlx-studio samples`.
+    """
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """A line that names no command is one for `tui`."""
+    if arguments and arguments[0] in (*_NAMES, *_OWN_OPTIONS):
+        return arguments
+    if arguments and _is_meant_as_command(*arguments[:2]):
+        raise unknown("command", arguments[0], _NAMES)
+    return ["tui", *arguments]
+
+
+def _is_meant_as_command(word: str, following: str = "-") -> bool:
+    if not word.isalpha() or Path(word).exists():
+        return False
+    has_operand = not following.startswith("-")
+    return has_operand or bool(get_close_matches(word.lower(), _NAMES, cutoff=0.7))

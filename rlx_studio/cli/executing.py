@@ -1,0 +1,97 @@
+"""`run`, `generate` and `bench`: the commands that run a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.output import display, note, print_json
+from rlx_studio.errors import CheckError, StudioError
+
+
+def run(
+    model: Model,
+    out: Annotated[Path, Option("-o", "--out", metavar="OUT.npz", help="Where the outputs go.")],
+    inputs: Annotated[
+        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
+    ] = None,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Run one forward pass. Its shapes follow the inputs."""
+    from rlx_studio.cli.arrays import read_arrays, write_arrays
+    from rlx_studio.cli.records import outputs_record
+
+    arrays = read_arrays(inputs) if inputs else None
+    with setup.open(model) as session:
+        outputs = session.run(arrays)
+    write_arrays(out, outputs)
+    if as_json:
+        print_json(outputs_record(outputs, out))
+    else:
+        listed = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
+        print(f"Wrote {listed} to {out}.")
+
+
+def generate(
+    model: Model,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="Text to continue.")] = None,
+    tokens: Annotated[str | None, Option(metavar="1,2,3", help="Token ids to continue.")] = None,
+    max_new: Annotated[int, Option(min=0, metavar="N", help="The most tokens to add.")] = 32,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Continue a prompt greedily: a prefill, then cached decode."""
+    start = _start(prompt, tokens)
+    with setup.open(model) as session:
+        generation = session.generate(start, max_new)
+    new_tokens, text = list(generation.tokens), generation.text
+    if as_json:
+        print_json({"tokens": new_tokens} | ({} if text is None else {"text": text}))
+    else:
+        print(",".join(map(str, new_tokens)) if text is None else text)
+
+
+def bench(
+    model: Model,
+    verify: Annotated[bool, Option(help="Also compare the outputs with the reference.")] = True,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Time one step, and each of its kernels."""
+    from rlx_studio.cli.records import bench_record
+
+    with setup.open(model) as session:
+        measurement = session.measure(verify=verify)
+        compilation = session.compile()
+    for line in compilation.log:
+        note(line)
+    if as_json:
+        print_json(bench_record(compilation.program, measurement))
+    else:
+        from rlx_studio.views import dumps
+
+        heading = f"{session.model.name} · {session.workload} · {measurement.adapter}"
+        display(
+            heading, dumps.summary(measurement), "", dumps.kernel_table(compilation, measurement)
+        )
+    if (accuracy := measurement.accuracy) and not accuracy.passed:
+        raise CheckError(
+            f"these times are of a wrong result: its error of {accuracy.error:.2g}"
+            f" is beyond the bound of {accuracy.bound:.2g}"
+        )
+
+
+def _start(prompt: str | None, tokens: str | None) -> str | list[int]:
+    if prompt is not None and tokens is None:
+        return prompt
+    if tokens is None or prompt is not None:
+        raise StudioError("generate takes one of --prompt TEXT and --tokens 1,2,3")
+    try:
+        return [int(token) for token in tokens.split(",")]
+    except ValueError:
+        raise StudioError(f"--tokens takes integers between commas, not {tokens!r}") from None

@@ -1,0 +1,186 @@
+"""Results as JSON. Scripts rely on these fields: add to them, but never rename or remove one."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlx_studio.profile import CompileProfile, carry_over
+from rlx_studio.profile.fields import FIELDS
+from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass
+
+if TYPE_CHECKING:
+    from rlx_studio.compiler.fusion.decision import Decision
+    from rlx_studio.ir.backend import Adapter, Source
+    from rlx_studio.ir.graph import Graph
+    from rlx_studio.ir.program import Program
+    from rlx_studio.ir.types import Array
+    from rlx_studio.lab.measurement import Measurement
+
+Record = dict[str, Any]
+
+
+def class_records(classes: Iterable[FusionClass]) -> list[Record]:
+    """One for each name. An alias has the id of the class that it stands for."""
+    records = []
+    for entry in classes:
+        record = {
+            "name": entry.name,
+            "id": entry.id,
+            "origin": entry.origin,
+            "support": entry.support,
+            "group": entry.group,
+            "kind": entry.kind,
+            "needs": entry.needs,
+            "lossy": entry.lossy,
+            "default": entry.default,
+            "meaning": entry.meaning,
+        }
+        as_alias = {"origin": ALIAS_ORIGIN, "meaning": f"The same switch as {entry.name}."}
+        records += [record, *(record | as_alias | {"name": alias} for alias in entry.aliases)]
+    return records
+
+
+def profile_record(profile: CompileProfile) -> Record:
+    return {
+        "settings": [
+            {
+                "key": field.key,
+                "value": profile.get(field.key),
+                "default": field.default,
+                "choices": field.choices,
+                "effect": field.effect,
+                "upstream": field.upstream,
+            }
+            for field in FIELDS
+        ],
+        "switches": [
+            {"class": class_id, "on": on, "phase": phase, "site": site}
+            for (class_id, phase, site), on in profile.switches
+        ],
+    }
+
+
+def export_record(profile: CompileProfile, out: Path | None) -> Record:
+    carried = carry_over(profile)
+    return {
+        "out": out and str(out),
+        "toml": profile.to_toml_str(),
+        "environment": {variable.name: "1" for variable in carried.variables},
+        "studio_only": carried.studio_only,
+    }
+
+
+def adapter_record(index: int, adapter: "Adapter") -> Record:
+    return {
+        "backend": adapter.backend,
+        "index": index,
+        "name": adapter.name,
+        "api": adapter.api,
+        "software": adapter.target.software,
+        "subgroups": adapter.target.subgroups,
+        "f16": adapter.target.f16,
+    }
+
+
+def graph_record(graph: "Graph") -> Record:
+    return {
+        "nodes": [
+            {
+                "id": node.id,
+                "op": node.op.label,
+                "inputs": node.inputs,
+                "shape": node.type.shape,
+                "dtype": node.type.dtype,
+                "scope": node.scope,
+                "name": node.name,
+            }
+            for node in graph.nodes
+        ],
+        "outputs": dict(zip(graph.output_names, graph.outputs, strict=True)),
+    }
+
+
+def fusion_record(decisions: Iterable["Decision"]) -> Record:
+    return {
+        "decisions": [
+            {
+                "class": decision.class_id,
+                "status": decision.status,
+                "scope": decision.scope,
+                "reason": decision.reason,
+                "site": decision.site,
+                "members": decision.members,
+            }
+            for decision in decisions
+        ]
+    }
+
+
+def kernels_record(program: "Program", sources: Sequence["Source"]) -> Record:
+    return {
+        "launches": [
+            {
+                "name": launch.name,
+                "scope": launch.scope,
+                "classes": launch.classes,
+                "grid": source.grid,
+                "source": source.text,
+            }
+            for launch, source in zip(program.launches, sources, strict=True)
+        ],
+        # A step is recorded as one pass, whatever its launches.
+        "submits": 1 if program.launches else 0,
+    }
+
+
+def memory_record(program: "Program") -> Record:
+    return {
+        "buffers": [
+            {
+                "name": buffer.name,
+                "kind": buffer.kind,
+                "shape": buffer.type.shape,
+                "dtype": buffer.type.dtype,
+                "bytes": buffer.type.nbytes,
+                "slot": buffer.slot,
+                "live": buffer.live,
+            }
+            for buffer in program.buffers
+        ],
+        "slots": program.slots,
+    }
+
+
+def outputs_record(outputs: Mapping[str, "Array"], out: Path) -> Record:
+    return {
+        "out": str(out),
+        "outputs": [
+            {"name": name, "shape": array.shape, "dtype": str(array.dtype)}
+            for name, array in outputs.items()
+        ],
+    }
+
+
+def bench_record(program: "Program", measurement: "Measurement") -> Record:
+    adapter, accuracy = measurement.adapter, measurement.accuracy
+    times = measurement.launch_ms or [None] * len(program.launches)
+    return {
+        "backend": adapter.backend,
+        "adapter": str(adapter),
+        "software": adapter.target.software,
+        "step_ms": measurement.step_ms,
+        "gpu_ms": measurement.gpu_ms,
+        "timer_ms": measurement.timer_ms,
+        "unexplained_ms": measurement.unexplained_ms,
+        "accuracy": accuracy
+        and {
+            "error": accuracy.error if math.isfinite(accuracy.error) else None,
+            "bound": accuracy.bound,
+            "passed": accuracy.passed,
+        },
+        "launches": [
+            {"name": launch.name, "scope": launch.scope, "ms": ms}
+            for launch, ms in zip(program.launches, times, strict=True)
+        ],
+    }

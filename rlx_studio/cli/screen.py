@@ -1,0 +1,23 @@
+"""Opening the TUI."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+from rlx_studio.cli.options import MODEL_HELP, Setup
+from rlx_studio.errors import StudioError
+
+
+def tui(
+    model: Annotated[str | None, Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
+    *,
+    setup: Setup,
+) -> None:
+    """Open the TUI. This is the command when none is named."""
+    with setup.open(model) as session:
+        if not (sys.stdin.isatty() or sys.stderr.isatty()):
+            raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")
+        from rlx_studio.tui import run_tui
+
+        run_tui(session)
