@@ -83,8 +83,10 @@ class Emit:
             self.state.position = self.module.constant(0, DType.I32)
         return self.state.position
 
-    def step_rows(self, table: Value, count: int, name: str = "") -> Value:
+    def step_rows(self, table: Value, count: int, name: str) -> Value:
         """The rows of a table by position that this step's tokens use, read once for all layers."""
+        if table.shape[0] < (needed := max(count, self.state.cache_rows)):
+            raise StudioError(f"{name} has {table.shape[0]} positions, but {needed} are needed")
         position = self.position()
         key = (table.id, position.id, count)
         if key not in self._rows:

@@ -85,8 +85,6 @@ def rope_rows(emit: Emit, count: int) -> tuple[Value, Value]:
     cos, sin = emit.state.rope_cos, emit.state.rope_sin
     if cos is None or sin is None:
         raise StudioError("attention needs an earlier rope_tables stage")
-    if cos.shape[0] < (needed := max(count, emit.state.cache_rows)):
-        raise StudioError(f"the RoPE tables have {cos.shape[0]} positions, but {needed} are needed")
     return emit.step_rows(cos, count, "rope_cos"), emit.step_rows(sin, count, "rope_sin")
 
 

@@ -129,9 +129,6 @@ class ModelFlow(Stages):
     def layer(self, name: str, build: Callable[[LayerStack], LayerStack]) -> Self:
         return self.stage(build(LayerStack.named(name)).build())
 
-    def when(self, condition: bool, change: Callable[[Self], Self]) -> Self:
-        return change(self) if condition else self
-
     def custom(self, function: FlowStage) -> Self:
         """`function(emit, x)` returns the next active value, or None to clear it."""
         return self.stage(function)
@@ -205,8 +202,8 @@ class ModelFlow(Stages):
             with emit.module.scope("positions"):
                 table, count = emit.load_param(weight_key, shape=(rows, x.shape[-1])), x.shape[1]
                 if emit.state.cache_rows:
-                    return x + emit.step_rows(table, count, "rows")
-                return x + table.narrow(0, 0, count, name="rows")
+                    return x + emit.step_rows(table, count, "position_rows")
+                return x + table.narrow(0, 0, count, name="position_rows")
 
         return self._then("position_add", add)
 

@@ -9,7 +9,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Input, Param, State
 from rlx_studio.ir.types import Array
 from rlx_studio.models.inputs import conform
-from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload, check_request
+from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload, check_request
 from rlx_studio.profile.compile_profile import CompileProfile
 
 
@@ -33,19 +33,15 @@ class FixedModel(Model):
         past: int | None = None,
     ) -> Workload:
         check_request(phase, batch, seq, past)
-        decodes, room = self._capacity and self._seq == 1, max(0, self._capacity - self._seq)
+        room = max(0, self._capacity - self._seq)
+        own_phase: Phase = "decode" if self._capacity and self._seq == 1 else "prefill"
         if past is None:
-            past = min(DEFAULT_TOKENS, room) if decodes else 0
+            past = min(DEFAULT_TOKENS, room) if own_phase == "decode" else 0
         if past > room:
             raise StudioError(f"{self.name} has room for a past of {room} tokens, not {past}")
-        own = Workload(
-            "decode" if decodes else "prefill", self._batch, self._seq, past, self._capacity
-        )
-        if (
-            phase not in (None, own.phase)
-            or batch not in (1, own.batch)
-            or seq not in (None, own.seq)
-        ):
+        own = Workload(own_phase, self._batch, self._seq, past, self._capacity)
+        same_shape = batch in (1, own.batch) and seq in (None, own.seq)
+        if not same_shape or phase not in (None, own.phase):
             raise StudioError(f"{self.name} is built for one workload ({own}); change its inputs")
         return own
 

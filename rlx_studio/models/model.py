@@ -14,7 +14,7 @@ from rlx_studio.models.checkpoint import Stored
 from rlx_studio.profile.compile_profile import CompileProfile
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+    from tokenizers import CompiledTokenizer
 
 Phase = Literal["prefill", "decode"]
 
@@ -105,7 +105,7 @@ class Model(ABC):
     def stop_tokens(self) -> frozenset[int]:
         return frozenset()
 
-    def tokenizer(self) -> "Tokenizer | None":
+    def tokenizer(self) -> "CompiledTokenizer | None":
         return None
 
     def check_weights(self, graph: Graph) -> None:

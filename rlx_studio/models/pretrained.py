@@ -15,7 +15,7 @@ from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.repository import Repository
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+    from tokenizers import CompiledTokenizer
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,15 @@ class Pretrained(Model):
             configs.append(Config.read(file))
         return frozenset(token for config in configs for token in config.items("eos_token_id", int))
 
-    def tokenizer(self) -> "Tokenizer | None":
+    def tokenizer(self) -> "CompiledTokenizer | None":
         repository = self._source.repository
         if not repository or not (file := repository.fetch_optional("tokenizer.json")):
             return None
         from tokenizers import Tokenizer
 
         try:
-            return Tokenizer.from_file(str(file))
+            tokenizer = Tokenizer.from_file(str(file))
+            tokenizer.padding = tokenizer.truncation = None
+            return tokenizer.compile()
         except Exception as error:  # The library raises nothing more specific.
             raise StudioError(f"cannot read the tokenizer in {file}: {error}") from None

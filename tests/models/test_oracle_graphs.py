@@ -38,7 +38,7 @@ def cached_step(model, caches, ids, past):
     return logits
 
 
-@pytest.mark.parametrize("case", [*DECODERS, "bert"])
+@pytest.mark.parametrize("case", [*DECODERS, "llama_options", "bert"])
 def test_full_pass(case):
     model = open_model(CASES / case)
     workload, inputs = model.bind(arrays(case, "inputs"))

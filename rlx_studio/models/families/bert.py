@@ -47,7 +47,7 @@ class Bert(Pretrained):
         words, types, positions = (
             f"embeddings.{table}_embeddings.weight" for table in ("word", "token_type", "position")
         )
-        return (
+        flow = (
             ModelFlow(self.name)
             .input("input_ids", Shape(tokens, DType.I32))
             .input("attention_mask", Shape(tokens, DType.F32))
@@ -66,11 +66,9 @@ class Bert(Pretrained):
                 intermediate_size=self.intermediate,
                 activation=self.activation,
             )
-            .when(
-                self._pools(), lambda flow: flow.named_layer("pooler", transform("pooler", _pool))
-            )
             .output("last_hidden_state")
         )
+        return flow.named_layer("pooler", transform("pooler", _pool)) if self._pools() else flow
 
     def workload(
         self,
