@@ -39,6 +39,20 @@ class Box(NamedTuple):
     """The boxes that it reads along with other layers; no edge is drawn from them."""
     feeds_layers: bool = False
     """Whether it is one of those."""
+    other_names: tuple[str, ...] = ()
+    """What it is called in some of the layers that were folded into it."""
+
+    @property
+    def work(self) -> str:
+        """Its op or ops, unless its name already says that."""
+        ops = ", ".join(self.members) or self.op
+        return "" if ops == self.name else ops
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its lack of an edge, or of a twin, would otherwise hide."""
+        remarks = [f"or {name}" for name in self.other_names] + [f"← {x}" for x in self.shared]
+        return remarks + ["→ layers"] * self.feeds_layers
 
 
 class Run(NamedTuple):

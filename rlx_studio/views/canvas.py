@@ -17,6 +17,7 @@ class Ink(Enum):
     FRAME = auto()
     HEADING = auto()
     WIRE = auto()
+    ARROW = auto()
     BORDER = auto()
     NAME = auto()
     FACT = auto()

@@ -46,14 +46,15 @@ def _label(box: Box) -> Label:
     def wrapped(text: str, ink: Ink) -> Label:
         return [(part, ink) for part in textwrap.wrap(text, _WRAP)]
 
-    facts = [", ".join(box.members) if box.kind is Kind.LAUNCH else box.op]
-    if box.shared:
-        facts.append(f"← {', '.join(box.shared)}")
-    if box.feeds_layers:
-        facts.append("→ layers")
-    fact = " ".join(fact for fact in facts if fact != box.name)
-    name = wrapped(box.name, Ink.NAME) or [("", Ink.NAME)]
-    return name + wrapped(fact, Ink.FACT) + wrapped(" ".join(box.classes), Ink.CLASS)
+    label = wrapped(box.name, Ink.NAME) or [("", Ink.NAME)]
+    label += [row for fact in (box.work, *box.remarks) for row in wrapped(fact, Ink.FACT)]
+    return label + wrapped(" ".join(box.classes), Ink.CLASS)
+
+
+def _width(box: Box, label: Label) -> int:
+    """Room for its text, and for its wires even where others pass overhead."""
+    ports = 2 * len({edge.source for edge in box.inputs}) + 2
+    return max(ports, *(cell_len(text) for text, _ in label)) + 4
 
 
 class _Draughtsman:
@@ -62,9 +63,7 @@ class _Draughtsman:
     def __init__(self, picture: Picture) -> None:
         self.picture = picture
         self.labels = {box.id: _label(box) for box in picture.boxes}
-        self.widths = {
-            box: max(cell_len(text) for text, _ in label) + 4 for box, label in self.labels.items()
-        }
+        self.widths = {box.id: _width(box, self.labels[box.id]) for box in picture.boxes}
         self.ranks, columns, links = place(picture, self.widths)
         self.spans = {slot: self._span(slot, _MARGIN + x) for slot, x in columns.items()}
         self.links: dict[int, list[tuple[Slot, Slot]]] = defaultdict(list)
@@ -126,7 +125,7 @@ class _Draughtsman:
             corners = (net.start, top), (net.start, turn), (end, turn), (end, bottom)
             self.canvas.wire(net.box, *corners)
             if box != net.box:
-                self.canvas.write(end, bottom, "▼", Ink.WIRE, net.box)
+                self.canvas.write(end, bottom, "▼", Ink.ARROW, net.box)
 
     def _frame(self, layer: int, top: int, bottom: int, wires: Iterable[int]) -> int:
         """Draw a layer's frame, with its heading clear of the wires. Returns the width it took."""

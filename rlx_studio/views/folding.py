@@ -18,33 +18,38 @@ def fold(boxes: Sequence[Box]) -> Picture:
 
     runs: dict[int, Run] = {}
     drawn_as = {box.id: box.id for box in boxes}
-    origins = {box.id: box.origin for box in boxes}
+    merged = {box.id: box for box in boxes}
     numbered = enumerate(sorted(layers))
     for _, equal in groupby(numbered, lambda n: (n[1] - n[0], _structure(layers[n[1]]))):
         run = [layer for _, layer in equal]
         runs[run[0]] = Run(run[0], run[-1])
         for twins in zip(*(layers[layer] for layer in run), strict=True):
             drawn_as |= {twin.id: twins[0].id for twin in twins}
-            origins[twins[0].id] = frozenset(node for twin in twins for node in twin.origin)
+            merged[twins[0].id] = _merge(twins)
 
     kept = (
         box._replace(
-            origin=origins[box.id],
             inputs=tuple(edge._replace(source=drawn_as[edge.source]) for edge in box.inputs),
         )
-        for box in boxes
+        for box in merged.values()
         if drawn_as[box.id] == box.id
     )
     return Picture(tuple(kept), runs)
 
 
+def _merge(twins: Sequence[Box]) -> Box:
+    name, *other_names = distinct(in_any_layer(twin.name) for twin in twins)
+    origin = frozenset(node for twin in twins for node in twin.origin)
+    return twins[0]._replace(name=name, other_names=tuple(other_names), origin=origin)
+
+
 def _structure(layer: list[Box]) -> list[Box]:
-    """A layer without what tells it from its twins: ids, its number, and where it reads from."""
+    """A layer without what tells it from its twins: ids, names, and where it reads from."""
     places = {box.id: place for place, box in enumerate(layer)}
     return [
         box._replace(
             id=0,
-            name=in_any_layer(box.name),
+            name="",
             scope=in_any_layer(box.scope),
             origin=frozenset(),
             inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),

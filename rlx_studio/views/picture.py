@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Literal, get_args
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import unknown
-from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import View
 from rlx_studio.ir.printer import attributes
@@ -92,14 +93,15 @@ def launch_picture(compilation: Compilation) -> Picture:
 
 
 def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], result: str) -> Box:
-    members = [graph[node] for node in launch.nodes]
+    """A launch that spans two layers goes in the first, so that every layer has one."""
+    members = [graph[node] for node in sorted(launch.nodes)]
     work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
     ops = Counter(node.op.label for node in work)
     return Box(
         id,
         Kind.LAUNCH,
         plain(launch.name),
-        plain(launch.scope),
+        plain(_home(work)),
         frozenset(launch.origin),
         reads,
         result=result,
@@ -107,6 +109,13 @@ def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], 
         members=tuple(f"{label} {times(count)}".rstrip() for label, count in ops.items()),
         classes=tuple(map(class_title, launch.classes)),
     )
+
+
+def _home(nodes: Sequence[Node]) -> str:
+    """The innermost scope that holds all of these that are in the first one's top-level scope."""
+    paths = [node.scope.split("/") for node in nodes]
+    shared = commonprefix([path for path in paths if path[0] == paths[0][0]])
+    return join_scope(*shared)
 
 
 def _with_outputs(boxes: list[Box], results: Sequence[tuple[str, Edge]]) -> list[Box]:

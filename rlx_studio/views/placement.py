@@ -16,6 +16,8 @@ from rlx_studio.views.layers import layer_of
 from rlx_studio.views.layout import lay_out
 
 _CELLS_PER_INCH = 6
+_STRAIGHTNESS = ("4", "1", "12")
+"""An edge's weight, by how many of its ends only pass through: long wires bend at their ends."""
 
 
 class Slot(NamedTuple):
@@ -92,11 +94,15 @@ def _columns(slots: Mapping[Slot, int], links: list[tuple[Slot, Slot]]) -> dict[
         rows[slot.rank].append(slot)
     centres = _centres(slots, rows, links)
     columns: dict[Slot, int] = {}
-    for row in rows.values():
+    wires_above: dict[int, int] = {}
+    for _, row in sorted(rows.items()):
         free = 0
         for slot in sorted(row, key=centres.__getitem__):
-            columns[slot] = max(free, round(centres[slot]) - slots[slot] // 2)
-            free = columns[slot] + slots[slot] + 1
+            x = max(free, round(centres[slot]) - slots[slot] // 2)
+            # Directly under another's wire, the two would read as one.
+            x += slots[slot] == 1 and wires_above.get(x, slot.box) != slot.box
+            columns[slot], free = x, x + slots[slot] + 1
+        wires_above = {columns[slot]: slot.box for slot in row if slots[slot] == 1}
     margin = min(columns.values(), default=0)
     return {slot: column - margin for slot, column in columns.items()}
 
@@ -114,7 +120,11 @@ def _centres(
             for slot in row:
                 same.node(str(slot), width=f"{slots[slot] / _CELLS_PER_INCH:.4f}")
     for above, below in links:
-        dot.edge(str(above), str(below), weight="8" if slots[above] == slots[below] == 1 else "1")
+        passing = (slots[above] == 1) + (slots[below] == 1)
+        dot.edge(str(above), str(below), weight=_STRAIGHTNESS[passing])
+    for loose in sorted(slots.keys() - {above for above, _ in links}):
+        for below in rows.get(loose.rank + 1, [])[:1]:
+            dot.edge(str(loose), str(below))
     records = (line.split() for line in lay_out(dot.source, "plain").splitlines())
     inches = {words[1]: float(words[2]) for words in records if words[0] == "node"}
     return {slot: inches[str(slot)] * _CELLS_PER_INCH + 1 for slot in slots}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 
@@ -18,8 +19,8 @@ class Span(NamedTuple):
 
     @property
     def ports(self) -> range:
-        """Where a wire can attach: anywhere but at a corner."""
-        inset = self.last > self.first
+        """Where a wire can attach: anywhere but at or beside a corner."""
+        inset = min(2, (self.last - self.first) // 2)
         return range(self.first + inset, self.last + 1 - inset)
 
 
@@ -40,10 +41,12 @@ class Net(NamedTuple):
 
 
 def route(links: Sequence[tuple[Span, Span]]) -> list[Net]:
+    """No two nets share a column, so wires can cross but never run along each other."""
     readers: dict[Span, list[Span]] = defaultdict(list)
     for above, below in links:
         readers[above].append(below)
-    starts = {above: _start(above, belows) for above, belows in readers.items()}
+    passing = {below.first: below.box for _, below in links if below.first == below.last}
+    starts = {above: _start(above, belows, passing) for above, belows in readers.items()}
     taken = set(starts.values())
     ends: dict[Span, list[tuple[int, int]]] = defaultdict(list)
     for above, below in sorted(links, key=lambda link: abs(starts[link[0]] - link[1].centre)):
@@ -53,10 +56,11 @@ def route(links: Sequence[tuple[Span, Span]]) -> list[Net]:
     return _assign_tracks([Net(above.box, starts[above], tuple(ends[above])) for above in readers])
 
 
-def _start(above: Span, readers: list[Span]) -> int:
+def _start(above: Span, readers: list[Span], passing: dict[int, int]) -> int:
     """The middle of the box, unless another port lets its only wire go straight down."""
-    facing = [x for x in above.ports if len(readers) == 1 and x in readers[0].ports]
-    return min(facing, key=lambda x: abs(x - above.centre), default=above.centre)
+    free = [x for x in above.ports if passing.get(x, above.box) == above.box]
+    facing = [x for x in free if len(readers) == 1 and x in readers[0].ports]
+    return min(facing or free, key=lambda x: abs(x - above.centre))
 
 
 def _end(start: int, below: Span, taken: set[int]) -> int:
@@ -69,19 +73,10 @@ def _end(start: int, below: Span, taken: set[int]) -> int:
 
 
 def _assign_tracks(nets: list[Net]) -> list[Net]:
-    """A net that ends in the column where another starts must turn below that one."""
-
-    def follows(net: Net, other: Net) -> bool:
-        return other is not net and any(end == other.start for end, _ in net.ends)
-
-    placed = [net for net in nets if len(net.reach) == 1]
-    waiting = sorted((net for net in nets if len(net.reach) > 1), key=lambda net: len(net.reach))
-    while waiting:
-        ready = (net for net in waiting if not any(follows(net, other) for other in waiting))
-        net = next(ready, waiting[0])
-        waiting.remove(net)
-        track = max((other.track + 1 for other in placed if follows(net, other)), default=0)
-        while any(o.track == track and set(o.reach) & set(net.reach) for o in placed):
-            track += 1
-        placed.append(net._replace(track=track))
+    """Short runs first, each on the highest track that has room."""
+    placed: list[Net] = []
+    for net in sorted(nets, key=lambda net: len(net.reach)):
+        busy = {other.track for other in placed if not set(other.reach).isdisjoint(net.reach)}
+        free = next(track for track in count() if track not in busy)
+        placed.append(net._replace(track=free) if len(net.reach) > 1 else net)
     return placed

@@ -46,13 +46,13 @@ def picture_dot(picture: Picture, title: str) -> str:
     dot = graphviz.Digraph("model")
     dot.attr(fontname=_FONT, pad="0.3", nodesep="0.35", ranksep="0.25", newrank="true")
     dot.attr(label=f"<{_span(title, 15, _INK)}<BR/> >", labelloc="t")
-    dot.attr("node", fontname=_FONT, shape="box", style="rounded,filled", height="0.3")
+    dot.attr("node", fontname=_FONT, shape="box", style="rounded,filled", margin="0.16,0.06")
     dot.attr("edge", fontname=_FONT, color=_LINE, arrowsize="0.6")
     _add_scope(dot, picture, picture.boxes, depth=0)
     for box in picture.boxes:
         for source in dict.fromkeys(edge.source for edge in box.inputs):
             types = distinct(edge.type for edge in box.inputs if edge.source == source)
-            label = "<BR/>".join(_span(f" {type} ", 8, _MUTED) for type in types)
+            label = "<BR/>".join(_span(f" {type} ", 8.75, _MUTED) for type in types)
             dot.edge(f"n{source}", f"n{box.id}", label=f"<{label}>")
     return str(dot.source)
 
@@ -70,7 +70,7 @@ def _add_scope(dot: graphviz.Digraph, picture: Picture, boxes: Sequence[Box], de
             if layer is None:
                 label, style, fill = _span(name, 10, _MUTED), "rounded,dashed", "none"
             else:
-                label = f"<B>{_span(picture.runs[layer].label, 12, _INK)}</B>"
+                label = f"<B>{_span(picture.runs[layer].label, 12.5, _INK)}</B>"
                 style, fill = "rounded,filled", "#f6f8fa"
             cluster.attr(label=f"<{label}>", labeljust="l", margin="12")
             cluster.attr(style=style, color=_LINE, fillcolor=fill)
@@ -79,23 +79,20 @@ def _add_scope(dot: graphviz.Digraph, picture: Picture, boxes: Sequence[Box], de
 
 def _add_box(dot: graphviz.Digraph, box: Box) -> None:
     fill, outline = _FUSED_FILL_AND_OUTLINE if box.classes else _FILL_AND_OUTLINE[box.kind]
-    rows = [f"<B>{_span(box.name, 11, _INK)}</B>"]
-    facts = [box.op if box.op != box.name else "", ", ".join(box.members)]
+    rows = [f"<B>{_span(box.name, 12.5, _INK)}</B>"]
+    facts = [box.work]
     if box.kind is not Kind.LAUNCH:
         facts += [", ".join(box.holds)]
-    if box.shared:
-        facts.append(f"reads {', '.join(box.shared)}")
-    if box.feeds_layers:
-        facts.append(f"{box.result} to the layers")
-    rows += [_span(part, 9, _MUTED) for fact in facts for part in textwrap.wrap(fact, _WRAP)]
+    facts += [box.result if box.feeds_layers else "", "  ".join(box.remarks)]
+    rows += [_span(part, 10, _MUTED) for fact in facts for part in textwrap.wrap(fact, _WRAP)]
     classes = textwrap.wrap(" + ".join(box.classes), _WRAP)
-    rows += [f"<B>{_span(part, 9, _CLASS_INK)}</B>" for part in classes]
+    rows += [f"<B>{_span(part, 10, _CLASS_INK)}</B>" for part in classes]
     cells = "".join(f"<TR><TD>{row}</TD></TR>" for row in rows)
     label = f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{cells}</TABLE>>'
     dot.node(f"n{box.id}", label, fillcolor=fill, color=outline)
 
 
-def _span(text: str, points: int, colour: str) -> str:
+def _span(text: str, points: float, colour: str) -> str:
     """Graphviz expands `\\N` and its like even inside an HTML label, so backslashes are doubled."""
     escaped = html.escape(text).replace("\\", "\\\\") or " "
     return f'<FONT POINT-SIZE="{points}" COLOR="{colour}">{escaped}</FONT>'

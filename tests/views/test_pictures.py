@@ -1,0 +1,97 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.builder import Builder
+from rlx_studio.ir.types import Type
+from rlx_studio.views.drawing import draw
+from rlx_studio.views.layout import lay_out
+from rlx_studio.views.picture import STAGES, graph_picture, stage_picture
+from rlx_studio.views.svg import graph_svg, picture_svg
+
+
+def stack(*layers):
+    """A layer for each (function, constant). All of them read one mask."""
+    builder = Builder("stack")
+    x, mask = builder.input("x", Type((4,))), builder.input("mask", Type((4,)))
+    for number, (function, constant) in enumerate(layers):
+        with builder.scope(f"layer{number}"):
+            x = x.map(function, name="act").map("mul", mask, name="hide") + constant
+    return builder.finish({"y": x})
+
+
+def texts(svg):
+    found = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
+    return [" ".join(element.text.split()) for element in found]
+
+
+def edges(picture):
+    names = {box.id: f"{box.scope}/{box.name}".lstrip("/") for box in picture.boxes}
+    return {(names[edge.source], names[box.id]) for box in picture.boxes for edge in box.inputs}
+
+
+def test_equal_layers_fold_into_one_that_stands_for_all():
+    graph = stack(*[("exp", 1.0)] * 3)
+    picture = graph_picture(graph)
+    assert [run.label for run in picture.runs.values()] == ["layer0 … layer2  ×3"]
+    assert edges(picture) == {
+        ("x", "layer0/act"),
+        ("layer0/act", "layer0/hide"),
+        ("layer0/hide", "layer0/add"),
+        ("layer0/add", "y"),
+    }
+    boxes = {box.name: box for box in picture.boxes}
+    assert boxes["act"].origin == {node.id for node in graph.nodes if node.name == "act"}
+    assert boxes["hide"].shared == ("mask",)
+    assert boxes["add"].holds == ("1",)
+
+
+@pytest.mark.parametrize("odd", [("tanh", 1.0), ("exp", 2.0)])
+def test_a_layer_that_differs_is_drawn_apart(odd):
+    usual = ("exp", 1.0)
+    picture = graph_picture(stack(usual, usual, odd, usual))
+    assert list(picture.runs.values()) == [(0, 1), (2, 2), (3, 3)]
+    assert {("layer0/add", "layer2/act"), ("layer2/add", "layer3/act")} <= edges(picture)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_stage_of_a_llama_folds_to_one_layer(smollm, stage):
+    shown = texts(graph_svg(smollm, stage))
+    assert [text for text in shown if text.startswith("layer")] == ["layer0 … layer29 ×30"]
+    assert {"self_attn", "logits", "f32[1,1,576]", "f32[1,1,49152]"} <= set(shown)
+
+
+def test_the_fused_picture_names_every_launch_and_follows_a_switch(smollm, compile_smollm):
+    boxes = stage_picture(smollm, "fusion").boxes
+    named = {name for box in boxes for name in (box.name, *box.other_names)}
+    assert named == {launch.name for launch in smollm.program.launches} | {"input_ids", "logits"}
+    assert "AddNorm" in graph_svg(smollm, "fusion")
+    without = compile_smollm(smollm.profile.with_class("AddNorm", False))
+    assert "AddNorm" not in graph_svg(without, "fusion")
+
+
+@pytest.mark.parametrize("name", ['<b>&"x"', "[/red]a[b]", "a\\Nb\\", "名前", "{a|b} -> c;"])
+def test_names_stay_text(name):
+    builder = Builder()
+    with builder.scope(name.replace("/", "")):
+        y = builder.input("x", Type((2,))).map("exp", name=name)
+    picture = graph_picture(builder.finish({"y": y}))
+    assert {name, name.replace("/", ""), f"the {name}"} <= set(
+        texts(picture_svg(picture, f"the {name}"))
+    )
+    assert name in str(draw(picture))
+
+
+def test_control_characters_reach_neither_terminal_nor_svg():
+    builder = Builder()
+    picture = graph_picture(builder.finish({"y": builder.input("a\x1b[2Jb", Type((2,)))}))
+    assert "a\ufffd[2Jb" in str(draw(picture))
+    assert "a\ufffd[2Jb" in texts(picture_svg(picture, ""))
+
+
+def test_failures_name_their_cause(smollm):
+    with pytest.raises(StudioError, match="did you mean 'fusion'"):
+        graph_svg(smollm, "fused")
+    with pytest.raises(StudioError, match="Graphviz could not"):
+        lay_out("digraph {", "svg")
