@@ -1,0 +1,107 @@
+"""From a profile to its compilation and measurement, in the background. No widgets here."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import CheckError, NoAdapterError, StudioError
+from rlx_studio.ir.backend import Adapter, Source
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.session import Session
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.tui.lanes import Lane
+
+_QUIET_S = 0.05
+"""A request waits this long before it takes the device, in case another follows at once."""
+
+
+class Compiled(NamedTuple):
+    compilation: Compilation
+    sources: tuple[Source, ...]
+    failed_check: str
+
+
+class Loop:
+    """The latest results. `report` is called on the screen's thread whenever they change."""
+
+    def __init__(self, session: Session, report: Callable[[], None]) -> None:
+        self.session = session
+        self.adapter: Adapter | None = None
+        self.compiled: Compiled | None = None
+        self.measurement: Measurement | None = None
+        self.compiled_is_stale = self.measurement_is_stale = True
+        self.activity = ""
+        """What is under way, if anything."""
+        self.failure = ""
+        self.no_adapter = ""
+        """Why the NumPy backend is standing in, if it is."""
+        self._report = report
+        self._compiling = Lane("compile")
+        # A superseded measurement keeps its thread until the session ends it.
+        self._measuring = Lane("measure", threads=4)
+
+    async def run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
+        """Cancel this to make way for a newer request."""
+        self.compiled_is_stale = self.measurement_is_stale = True
+        self.failure = ""
+        try:
+            if self.adapter is None:
+                self._begin("opening the device")
+                self.adapter = await self._compiling.run(self._open)
+            self._begin("compiling")
+            self.compiled = await self._compiling.run(partial(self._compile, profile))
+            self.compiled_is_stale = False
+            self._begin("measuring")
+            await asyncio.sleep(_QUIET_S)
+            before = await self._compiling.run(partial(self._compile_baseline, baseline))
+            await self._measure(self.compiled.compilation, before)
+        except Exception as error:
+            self.failure = explain(error)
+        self._begin("")
+
+    def close(self) -> None:
+        self._compiling.close()
+        self._measuring.close()
+
+    def _begin(self, activity: str) -> None:
+        self.activity = activity
+        self._report()
+
+    def _open(self) -> Adapter:
+        try:
+            return self.session.adapter
+        except NoAdapterError as error:
+            self.no_adapter = str(error)
+            self.session.use_backend("numpy")
+            return self.session.adapter
+
+    def _compile(self, profile: CompileProfile) -> Compiled:
+        try:
+            compilation, failed_check = self.session.compile(profile), ""
+        except CheckError as error:
+            compilation, failed_check = self.session.compile(profile, strict=False), str(error)
+        return Compiled(compilation, self.session.sources(compilation), failed_check)
+
+    def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
+        """A profile that does not compile has already said so, and is no baseline."""
+        with suppress(StudioError):
+            return self.session.compile(profile, strict=False) if profile else None
+        return None
+
+    async def _measure(self, compilation: Compilation, baseline: Compilation | None) -> None:
+        figures = await self._measuring.run(
+            partial(self.session.measurements, compilation, baseline)
+        )
+        while measurement := await self._measuring.run(lambda: next(figures, None)):
+            self.measurement, self.measurement_is_stale = measurement, False
+            self._begin("measuring" if measurement.provisional else "checking the outputs")
+
+
+def explain(error: Exception) -> str:
+    """Even a bug in Studio is shown rather than raised: quitting would lose the user's edits."""
+    if isinstance(error, StudioError):
+        return str(error)
+    return f"internal error: {type(error).__name__}: {error}"

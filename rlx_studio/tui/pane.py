@@ -1,0 +1,50 @@
+"""A framed part of the screen, whose title lists its tabs."""
+
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+
+class Pane(Vertical):
+    """Shows the child of the current tab. Several tabs may share one child."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "app.next_pane(1)", show=False),
+        Binding("shift+tab", "app.next_pane(-1)", show=False),
+    ]
+
+    class Switched(Message):
+        pass
+
+    def __init__(self, number: int, tabs: dict[str, Widget], id: str) -> None:
+        super().__init__(*dict.fromkeys(tabs.values()), id=id)
+        self.number = number
+        self.tabs = tabs
+        self.tab = 0
+
+    def on_mount(self) -> None:
+        self.switch_to(self.tab)
+
+    @property
+    def shown(self) -> Widget:
+        return list(self.tabs.values())[self.tab]
+
+    def switch_to(self, tab: int) -> None:
+        self.tab = tab % len(self.tabs)
+        for child in self.tabs.values():
+            child.display = child is self.shown
+        titles = (
+            f"[@click=app.open_tab({self.number}, {index})]"
+            f"[{'b reverse' if index == self.tab else 'not b'}] {title} [/][/]"
+            for index, title in enumerate(self.tabs)
+        )
+        self.border_title = Content.from_markup(f"{self.number} {''.join(titles)}")
+        self.post_message(self.Switched())
+
+    def enter(self) -> None:
+        candidates = self.shown.walk_children(Widget, with_self=True)
+        self.screen.set_focus(next(w for w in candidates if w.can_focus and w.display))

@@ -1,0 +1,41 @@
+"""The one selection that links the panes."""
+
+from typing import Literal, NamedTuple
+
+from rlx_studio.views.kernels import KernelRow
+
+
+class Subject(NamedTuple):
+    """Whatever a row or a box stands for."""
+
+    kind: Literal["class", "node", "kernel"]
+    names: tuple[str, ...]
+    origin: frozenset[int]
+    """Its HIR nodes: what the stages have in common."""
+    classes: tuple[str, ...] = ()
+    """The classes that shaped a kernel; for a class, itself if it fired."""
+
+    @classmethod
+    def of_class(cls, class_id: str, origin: frozenset[int], fired: bool) -> "Subject":
+        return cls("class", (class_id,), origin, (class_id,) if fired else ())
+
+    @classmethod
+    def of_kernel(cls, row: KernelRow) -> "Subject":
+        return cls("kernel", (row.name,), row.origin, row.classes)
+
+    def touches(self, other: "Subject | None") -> bool:
+        """One HIR node can become several kernels, so names and classes narrow the match."""
+        if other is None or self.origin.isdisjoint(other.origin):
+            return False
+        if self.kind == other.kind != "node":
+            return not set(self.names).isdisjoint(other.names)
+        for fusion_class, kernel in ((self, other), (other, self)):
+            if (fusion_class.kind, kernel.kind) == ("class", "kernel") and fusion_class.classes:
+                return fusion_class.classes[0] in kernel.classes
+        return True
+
+    def closeness(self, other: "Subject | None") -> int:
+        """0 if they do not touch; 2 if one is also named in the other, as an op in its kernel."""
+        if other is None or not self.touches(other):
+            return 0
+        return 1 + any(a in b or b in a for a in self.names for b in other.names)
