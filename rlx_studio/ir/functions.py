@@ -8,6 +8,8 @@ import numpy as np
 
 from rlx_studio.ir.types import Array, DType
 
+F16_MAX = 65504.0
+
 
 class Function(NamedTuple):
     arity: int
@@ -29,6 +31,10 @@ def _gelu(x: Array) -> Array:
 
 def _gelu_approx(x: Array) -> Array:
     return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+def _round_f16(x: Array) -> Array:
+    return np.asarray(np.clip(x, -F16_MAX, F16_MAX), np.float16)
 
 
 _NUMBERS = (DType.F32, DType.I32)
@@ -53,6 +59,7 @@ FUNCTIONS: dict[str, Function] = {
     "tan": Function(1, np.tan),
     "atan": Function(1, np.arctan),
     "round": Function(1, np.rint),
+    "round_f16": Function(1, _round_f16),
     "tanh": Function(1, np.tanh),
     "sigmoid": Function(1, _sigmoid),
     "relu": Function(1, lambda x: np.maximum(x, 0)),

@@ -1,10 +1,9 @@
 """Making one graph from another, node by node, with scopes and origins kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
-from rlx_studio.ir.blocks import Block
 from rlx_studio.ir.composites import Composite, Defined, definition
-from rlx_studio.ir.graph import Graph, Node, join_scope
+from rlx_studio.ir.graph import Graph, Node, Op, join_scope
 
 
 class Rewriter:
@@ -24,6 +23,17 @@ class Rewriter:
             ids.append(place(part._replace(inputs=tuple(ids[x] for x in part.inputs))))
         return ids[fragment.outputs[0]]
 
+    def expand(self, node: Node, place: Callable[[Node], int]) -> int:
+        """Splice in a node's definition. A part with a name of its own goes one scope deeper."""
+        assert isinstance(node.op, Defined)
+
+        def placed(part: Node) -> int:
+            scope = join_scope(node.scope, node.role) if part.name else node.scope
+            return place(Node(*part[:4], scope, part.name or node.role, node.origin, node.classes))
+
+        operands = tuple(self.nodes[x].type for x in node.inputs)
+        return self.splice(definition(node.op, operands), node.inputs, placed)
+
 
 def rewrite(graph: Graph, visit: Callable[[Rewriter, Node, Sequence[int]], int | None]) -> Graph:
     """Rebuild a graph. `visit` returns each node's new id, or None to drop it.
@@ -39,22 +49,21 @@ def rewrite(graph: Graph, visit: Callable[[Rewriter, Node, Sequence[int]], int |
     return Graph(graph.name, tuple(new.nodes), outputs, graph.output_names)
 
 
-def lower(graph: Graph, whole: Callable[[Node], bool] = lambda _: False) -> Graph:
+def lower(graph: Graph, whole: Callable[[Op], bool] = lambda _: False) -> Graph:
     """Expand every block, and every composite that `whole` does not keep."""
 
-    def expand(new: Rewriter, node: Node) -> int:
-        op = node.op
-        if not isinstance(op, Defined) or (isinstance(op, Composite) and whole(node)):
-            return new.keep(node)
+    def place(new: Rewriter, node: Node) -> int:
+        kept = not isinstance(node.op, Defined) or (
+            isinstance(node.op, Composite) and whole(node.op)
+        )
+        return new.keep(node) if kept else new.expand(node, lambda part: place(new, part))
 
-        def place(part: Node) -> int:
-            if part.name and isinstance(op, Block):
-                scope, name = join_scope(node.scope, node.role), part.name
-            else:
-                scope, name = node.scope, node.role
-            return expand(new, Node(*part[:4], scope, name, node.origin, node.classes))
+    return rewrite(graph, lambda new, node, _: place(new, node))
 
-        operands = tuple(new.nodes[x].type for x in node.inputs)
-        return new.splice(definition(op, operands), node.inputs, place)
 
-    return rewrite(graph, lambda new, node, _: expand(new, node))
+def expand(graph: Graph, nodes: Container[int]) -> Graph:
+    """Replace these nodes by their definitions, one level deep."""
+    return rewrite(
+        graph,
+        lambda new, node, _: new.expand(node, new.keep) if node.id in nodes else new.keep(node),
+    )

@@ -9,6 +9,7 @@ class Target:
 
     software: bool = False
     """A CPU behind the API, where barriers are slow and threads few."""
+    metal: bool = False
     subgroups: bool = False
     f16: bool = False
     storage_buffers: int = 8

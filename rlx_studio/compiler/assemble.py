@@ -1,0 +1,91 @@
+"""From groups of nodes to a Program."""
+
+from collections import Counter
+from itertools import groupby
+
+from rlx_studio.compiler.fusion.groups import Group, Groups
+from rlx_studio.compiler.kernels.dataflow import Dataflow
+from rlx_studio.compiler.kernels.expressions import FormingError
+from rlx_studio.compiler.memory import plan_memory
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.ir.leaves import Input, Param, State
+from rlx_studio.ir.primitives import RowWrite
+from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
+from rlx_studio.ir.types import Type
+from rlx_studio.ir.weights import Packed
+
+
+def assemble(groups: Groups) -> Program:
+    flow, graph = groups.flow, groups.flow.graph
+    assembler = _Assembler(flow)
+    launches = tuple(assembler.launch(group) for group in groups.in_order())
+    outputs = tuple(
+        Output(name, assembler.buffer(holder), graph[output].type)
+        for name, output, holder in zip(
+            graph.output_names, graph.outputs, flow.results, strict=True
+        )
+    )
+    buffers, slots = plan_memory(assembler.buffers, launches)
+    return Program(flow.storage.target, buffers, launches, outputs, slots)
+
+
+class _Assembler:
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow = flow
+        self.buffers: list[Buffer] = []
+        self._indices: dict[int | Packed, int] = {}
+        nodes = map(flow.graph.__getitem__, flow.launching)
+        self._parts_of_role = Counter((node.scope, node.role) for node in nodes)
+
+    def launch(self, group: Group) -> Launch:
+        graph, name = self.flow.graph, self._name(group.members)
+        scope = graph[group.members[-1]].scope
+        try:
+            kernel, bound, nodes = self.flow.form(group.members)
+        except FormingError as error:
+            raise StudioError(f"cannot run {join_scope(scope, name)}: {error}") from None
+        rewrites = [class_id for node in nodes for class_id in graph[node].classes]
+        inlined = [self.flow.inlined[node] for node in nodes if node in self.flow.inlined]
+        classes = tuple(dict.fromkeys((*rewrites, *inlined, *group.classes)))
+        origin = tuple(sorted({hir for node in group.members for hir in graph[node].origin}))
+        return Launch(name, scope, kernel, tuple(map(self.buffer, bound)), classes, nodes, origin)
+
+    def buffer(self, source: int | Packed) -> int:
+        """Every version of a table is the same buffer: that is what makes a write in place."""
+        while isinstance(source, int) and isinstance(self.flow.graph[source].op, RowWrite):
+            source = self.flow.graph[source].inputs[0]
+        if source not in self._indices:
+            self._indices[source] = len(self.buffers)
+            self.buffers.append(self._describe(source))
+        return self._indices[source]
+
+    def _describe(self, source: int | Packed) -> Buffer:
+        if isinstance(source, Packed):
+            return Buffer(source.name, BufferKind.WEIGHT, Type(source.shape), source)
+        node = self.flow.graph[source]
+        held = Type(node.shape, self.flow.format(source))
+        match node.op:
+            case Param(weight):
+                return Buffer(weight.name, BufferKind.WEIGHT, held, weight)
+            case Input(name):
+                return Buffer(name, BufferKind.INPUT, held)
+            case State(name):
+                return Buffer(name, BufferKind.STATE, held)
+        kind = BufferKind.OUTPUT if source in self.flow.results else BufferKind.TEMPORARY
+        return Buffer(join_scope(node.scope, node.role), kind, held)
+
+    def _name(self, members: tuple[int, ...]) -> str:
+        """Roles joined by `+` where one feeds the next and `|` where they run side by side.
+        A role that is split over several launches also names the ops that are here."""
+        name, fed = "", set[int]()
+        nodes = map(self.flow.graph.__getitem__, members)
+        for key, run in groupby(nodes, lambda node: (node.scope, node.role)):
+            parts = list(run)
+            if name:
+                name += "+" if any(part.id in fed for part in parts) else "|"
+            name += key[1]
+            if len(parts) < self._parts_of_role[key] and parts[0].name:
+                name += ":" + ".".join(part.op.label for part in parts)
+            fed.update(x for part in parts for x in self.flow.consumers[part.id])
+        return name

@@ -1,0 +1,77 @@
+"""Which nodes share a launch, and whether more of them legally can."""
+
+import heapq
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rlx_studio.compiler.kernels.dataflow import Dataflow
+
+
+class Group(NamedTuple):
+    members: tuple[int, ...]
+    """In graph order."""
+    classes: tuple[str, ...] = ()
+    """Those whose merges made it."""
+
+
+class Groups:
+    """Starts with a launch for every node that needs one."""
+
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow = flow
+        self._of = {node: Group((node,)) for node in flow.launching}
+        self._spanned_until = list(range(len(flow.graph.nodes)))
+
+    def of(self, node: int) -> Group:
+        return self._of[node]
+
+    def union(self, nodes: Iterable[int]) -> Group:
+        """What merging these nodes would give."""
+        groups = [self._of[node] for node in nodes]
+        members = sorted({member for group in groups for member in group.members})
+        classes = dict.fromkeys(name for group in groups for name in group.classes)
+        return Group(tuple(members), tuple(classes))
+
+    def add(self, group: Group) -> None:
+        first, last = group.members[0], group.members[-1]
+        self._of.update(dict.fromkeys(group.members, group))
+        for node in range(first, last):
+            self._spanned_until[node] = max(self._spanned_until[node], last)
+
+    def detour(self, members: tuple[int, ...]) -> int | None:
+        """A node outside `members` that would have to run both after and before them."""
+        horizon = members[-1]
+        while self._spanned_until[horizon] > horizon:
+            horizon = self._spanned_until[horizon]
+        consumers = self.flow.consumers
+        pending = [x for member in members for x in consumers[member] if x not in members]
+        visited = set[int]()
+        while pending:
+            node = pending.pop()
+            if node <= horizon and node not in visited:
+                if any(consumer in members for consumer in consumers[node]):
+                    return node
+                visited.add(node)
+                pending += (*self._of[node].members, *consumers[node])
+        return None
+
+    def in_order(self) -> list[Group]:
+        """Every group after those that it reads, and otherwise in graph order."""
+        groups = {group.members[-1]: group for group in self._of.values()}
+        waiting = dict.fromkeys(groups, 0)
+        following: dict[int, set[int]] = {}
+        for last, group in groups.items():
+            readers = (x for member in group.members for x in self.flow.consumers[member])
+            following[last] = {self._of[reader].members[-1] for reader in readers} - {last}
+            for later in following[last]:
+                waiting[later] += 1
+        ready, ordered = sorted(last for last, count in waiting.items() if not count), []
+        while ready:
+            last = heapq.heappop(ready)
+            ordered.append(groups[last])
+            for later in following[last]:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    heapq.heappush(ready, later)
+        assert len(ordered) == len(groups), "a merge closed a cycle"
+        return ordered

@@ -1,0 +1,77 @@
+"""The fused graph as launches see it: which nodes need one, and what passes between them."""
+
+from functools import lru_cache
+
+from rlx_studio.compiler.kernels.body import Formed, cut_kernel
+from rlx_studio.compiler.passes import GRAPHS_KEPT
+from rlx_studio.compiler.settings import Storage
+from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.leaves import Input, Leaf, Param, State
+from rlx_studio.ir.primitives import Gather, MatMul, Narrow, Reshape, RowWrite, View
+from rlx_studio.ir.types import DType
+
+
+class Dataflow:
+    def __init__(self, graph: Graph, inlined: dict[int, str], storage: Storage) -> None:
+        self.graph = graph
+        self.storage = storage
+        self.inlined = inlined
+        """Nodes that a class has moved into their readers' loads, with that class."""
+        self.free = {node.id for node in graph.nodes if _is_addressing(node)} | inlined.keys()
+        """Nodes with no buffer: every kernel that reads one evaluates it."""
+        self.launching = [x.id for x in graph.nodes if x.inputs and x.id not in self.free]
+        self.consumers: list[tuple[int, ...]] = [()] * len(graph.nodes)
+        """For each node, the launching nodes that read it, directly or through free ones."""
+        for node in reversed(range(len(graph.nodes))):
+            found = (self.consumers[x] if x in self.free else (x,) for x in graph.readers[node])
+            self.consumers[node] = tuple({x: None for each in found for x in each})
+        self.results = tuple(self._holder(output) for output in graph.outputs)
+        """For each output of the graph, the node whose buffer holds it."""
+        self._formed: dict[tuple[int, ...], Formed] = {}
+
+    def form(self, members: tuple[int, ...]) -> Formed:
+        """The kernel for a set of launching nodes. Raises `FormingError` if there is none."""
+        if members not in self._formed:
+            stored = [member for member in members if self._is_stored(member, members)]
+            self._formed[members] = cut_kernel(self, members, stored)
+        return self._formed[members]
+
+    def format(self, node: int) -> DType:
+        """How a node's buffer holds its values."""
+        op = self.graph[node].op
+        if isinstance(op, Param) and self._is_matrix(node):
+            return self.storage.matrices
+        if self.is_halved(node) and self.storage.target.f16:
+            return DType.F16
+        return self.graph[node].dtype
+
+    def is_halved(self, node: int) -> bool:
+        found = self.graph[node]
+        temporary = not isinstance(found.op, Leaf | RowWrite) and node not in self.results
+        return self.storage.halve_temporaries and temporary and found.dtype is DType.F32
+
+    def _is_matrix(self, param: int) -> bool:
+        readers = [self.graph[consumer].op for consumer in self.consumers[param]]
+        multiplied = all(isinstance(op, MatMul | Gather) for op in readers)
+        return len(self.graph[param].shape) > 1 and multiplied
+
+    def _is_stored(self, member: int, members: tuple[int, ...]) -> bool:
+        consumers = self.consumers[member]
+        read_outside = not consumers or any(consumer not in members for consumer in consumers)
+        return read_outside or member in self.results or isinstance(self.graph[member].op, RowWrite)
+
+    def _holder(self, node: int) -> int:
+        found = self.graph[node]
+        return self._holder(found.inputs[0]) if isinstance(found.op, Reshape) else node
+
+
+@lru_cache(GRAPHS_KEPT)
+def dataflow(graph: Graph, inlined: frozenset[tuple[int, str]], storage: Storage) -> Dataflow:
+    return Dataflow(graph, dict(inlined), storage)
+
+
+def _is_addressing(node: Node) -> bool:
+    """A slice is addressing too, but only when `StridedRead` says so."""
+    return isinstance(node.op, Leaf | View) and not isinstance(
+        node.op, Input | State | Param | Narrow
+    )

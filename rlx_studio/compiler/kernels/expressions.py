@@ -1,0 +1,115 @@
+"""Reads one element of a node as a scalar expression. Views become index arithmetic here."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.index import Index, Lookup
+from rlx_studio.ir.kernel import Call, Coordinate, Expression, Number, StepPosition
+from rlx_studio.ir.leaves import Constant, Iota, Position
+from rlx_studio.ir.primitives import (
+    Concat,
+    Expand,
+    Gather,
+    Narrow,
+    Pointwise,
+    Reshape,
+    RowRead,
+    Transpose,
+)
+from rlx_studio.ir.types import Dims, DType, resized, strides
+
+Given = Callable[[Index], Expression]
+
+
+class FormingError(Exception):
+    """These nodes cannot be one kernel."""
+
+
+class LimitError(FormingError):
+    """They could, but not within the target's limits."""
+
+
+def broadcast_index(index: Index, shape: Dims, operand: Dims) -> Index:
+    """Where an operand that broadcasts to `shape` keeps the element at `index`."""
+    if operand == shape:
+        return index
+    padded = (1,) * (len(shape) - len(operand)) + operand
+    steps = (step if n > 1 else 0 for n, step in zip(padded, strides(padded), strict=True))
+    return index.restride(shape, tuple(steps))
+
+
+class Reader:
+    """Follows a graph back to the nodes whose elements are `given`: bindings and anchors."""
+
+    def __init__(self, graph: Graph, given: Mapping[int, Given]) -> None:
+        self.graph = graph
+        self._given = given
+        self._read: dict[tuple[int, Index], Expression] = {}
+
+    def at(self, node: int, index: Index) -> Expression:
+        """The element at a row-major index."""
+        if (node, index) not in self._read:
+            given = self._given.get(node)
+            self._read[node, index] = given(index) if given else self._of(self.graph[node], index)
+        return self._read[node, index]
+
+    def start(self, position: int, extent: int) -> Index:
+        """A scalar node's value, as an index."""
+        value = self.at(position, Index())
+        if isinstance(value, Number):
+            return Index(offset=int(value.value))
+        return Index.of(Lookup(value, extent))
+
+    def _of(self, node: Node, index: Index) -> Expression:
+        shapes = [self.graph[operand].shape for operand in node.inputs]
+        match node.op:
+            case Constant(value):
+                return Number(node.dtype, value)
+            case Position(offset):
+                return StepPosition(DType.I32, offset)
+            case Iota():
+                return Coordinate(DType.I32, index)
+            case Pointwise(function):
+                indices = (broadcast_index(index, node.shape, shape) for shape in shapes)
+                return Call(node.dtype, function, tuple(map(self.at, node.inputs, indices)))
+            case Concat(axis):
+                return self._concat(node, axis, index)
+        return self.at(node.inputs[0], self._source_index(node, shapes[0], index))
+
+    def _source_index(self, node: Node, source: Dims, index: Index) -> Index:
+        steps = strides(source)
+        match node.op:
+            case Reshape():
+                return index
+            case Expand():
+                return broadcast_index(index, node.shape, source)
+            case Transpose(order):
+                return index.restride(node.shape, tuple(steps[axis] for axis in order))
+            case Narrow(axis, start):
+                return index.restride(node.shape, steps) + start * steps[axis]
+            case RowRead(count):
+                return index + self.start(node.inputs[1], source[0] - count + 1) * steps[0]
+            case Gather():
+                which, column = index.divmod(steps[0])
+                row = Lookup(self.at(node.inputs[1], which), source[0])
+                return Index.of(row) * steps[0] + column
+        raise FormingError(f"{node.op.label} cannot be computed as it is loaded")
+
+    def _concat(self, node: Node, axis: int, index: Index) -> Expression:
+        """Every part is read, at a coordinate wrapped into its range, and one is selected."""
+        inner = math.prod(node.shape[axis + 1 :])
+        rest, within = index.divmod(inner)
+        outer, along = rest.divmod(node.shape[axis])
+        chosen, start = None, 0
+        for operand in node.inputs:
+            length = self.graph[operand].shape[axis]
+            step = strides(resized(node.shape, axis, length))[axis]
+            wrapped = (along + -start % length) % length
+            part = self.at(operand, (outer * length + wrapped) * step + within)
+            if chosen is not None:
+                bounds = Number(DType.I32, start), Coordinate(DType.I32, along)
+                part = Call(node.dtype, "where", (Call(DType.BOOL, "le", bounds), part, chosen))
+            chosen, start = part, start + length
+        assert chosen is not None
+        return chosen

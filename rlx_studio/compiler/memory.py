@@ -1,0 +1,40 @@
+"""Temporaries whose lives do not overlap share an allocation.
+
+Allocations are separate buffers, not spans of one arena: WebGPU forbids binding one buffer both
+read-only and writable in a launch, and read-only bindings are the faster kind.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rlx_studio.ir.program import Buffer, BufferKind, Launch
+
+
+def plan_memory(
+    buffers: Sequence[Buffer], launches: Sequence[Launch]
+) -> tuple[tuple[Buffer, ...], tuple[int, ...]]:
+    """The buffers with their lives and slots filled in, and each slot's size."""
+    lives: dict[int, tuple[int, int]] = {}
+    for step, launch in enumerate(launches):
+        for index in launch.buffers:
+            if buffers[index].kind is BufferKind.TEMPORARY:
+                lives[index] = lives.get(index, (step,))[0], step
+
+    planned, sizes, free = list(buffers), list[int](), list[int]()
+    freed_after: defaultdict[int, list[int]] = defaultdict(list)
+    now = 0
+    for index, (first, last) in lives.items():
+        for step in range(now, first):
+            free += freed_after.pop(step, ())
+        now, needed = first, buffers[index].type.nbytes
+        if free:
+            # The tightest slot that is big enough, or else the one that must grow least.
+            slot = min(free, key=lambda x: (sizes[x] < needed, abs(sizes[x] - needed)))
+            free.remove(slot)
+            sizes[slot] = max(sizes[slot], needed)
+        else:
+            slot = len(sizes)
+            sizes.append(needed)
+        freed_after[last].append(slot)
+        planned[index] = buffers[index]._replace(slot=slot, live=(first, last))
+    return tuple(planned), tuple(sizes)

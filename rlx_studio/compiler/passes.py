@@ -1,0 +1,95 @@
+"""Graph to graph simplifications that run before fusion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.leaves import Constant, Leaf, Param
+from rlx_studio.ir.primitives import (
+    Concat,
+    Narrow,
+    Pointwise,
+    Primitive,
+    Reshape,
+    RowWrite,
+    Transpose,
+    View,
+)
+from rlx_studio.ir.rewrite import Rewriter, rewrite
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Weight
+
+GRAPHS_KEPT = 16
+"""How many results each stage remembers, so that a toggle redoes only what it changes."""
+
+
+@lru_cache(GRAPHS_KEPT)
+def eliminate_dead_code(graph: Graph) -> Graph:
+    """Drop what no output and no write to state depends on."""
+    live = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.id in live or isinstance(node.op, RowWrite):
+            live.update((node.id, *node.inputs))
+    if len(live) == len(graph.nodes):
+        return graph
+    return rewrite(graph, lambda new, node, _: new.keep(node) if node.id in live else None)
+
+
+@dataclass(frozen=True)
+class Folded(Weight):
+    """An op over other weights and numbers, computed on the host when a device asks for it."""
+
+    op: Primitive
+    operands: tuple[Weight | float, ...]
+
+    def load(self) -> Array:
+        values = (x.load() if isinstance(x, Weight) else x for x in self.operands)
+        return self.op.evaluate(*(np.asarray(value, np.float32) for value in values))
+
+
+@lru_cache(GRAPHS_KEPT)
+def fold_constants(graph: Graph) -> Graph:
+    """Turn ops on weights and constants alone into weights and constants."""
+
+    def visit(new: Rewriter, node: Node, _: Sequence[int]) -> int:
+        folded = _fold(node, [new.nodes[operand].op for operand in node.inputs])
+        return new.keep(node._replace(op=folded, inputs=()) if folded else node)
+
+    return rewrite(graph, visit)
+
+
+def _fold(node: Node, operands: list[Op]) -> Op | None:
+    op = node.op
+    if not isinstance(op, Pointwise | Transpose | Reshape | Narrow | Concat):
+        return None
+    numbers = [np.asarray(x.value, x.dtype.numpy) for x in operands if isinstance(x, Constant)]
+    weights = [x.weight for x in operands if isinstance(x, Param)]
+    if len(numbers) == len(operands) and not node.shape:
+        with np.errstate(all="ignore"):
+            return Constant(np.asarray(op.evaluate(*numbers), node.dtype.numpy).item(), node.dtype)
+    if not weights or len(numbers) + len(weights) < len(operands) or node.dtype is not DType.F32:
+        return None
+    known = (x for x in operands if isinstance(x, Param | Constant))
+    values = tuple(x.weight if isinstance(x, Param) else x.value for x in known)
+    name = f"{op.label}({', '.join(weight.name for weight in weights)})"
+    return Param(Folded(name, node.shape, op, values))
+
+
+@lru_cache(GRAPHS_KEPT)
+def store_outputs(graph: Graph) -> Graph:
+    """Copy each output that no launch would otherwise write to a buffer of its own."""
+    nodes, outputs = list(graph.nodes), list(graph.outputs)
+    for index, output in enumerate(graph.outputs):
+        source = graph[output]
+        while isinstance(source.op, Reshape):
+            source = graph[source.inputs[0]]
+        if isinstance(source.op, Leaf | View | RowWrite) and not isinstance(source.op, Narrow):
+            outputs[index] = len(nodes)
+            copy = graph[output]._replace(id=len(nodes), op=Pointwise("copy"), inputs=(output,))
+            nodes.append(copy)
+    if len(nodes) == len(graph.nodes):
+        return graph
+    return Graph(graph.name, tuple(nodes), tuple(outputs), graph.output_names)

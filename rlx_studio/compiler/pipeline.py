@@ -1,0 +1,94 @@
+"""The way of a model: HIR, MIR, passes, fusion, Program."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from rlx_studio.compiler.assemble import assemble
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.compiler.fusion.driver import fuse, rules_for
+from rlx_studio.compiler.fusion.rule import Move, Rule
+from rlx_studio.compiler.fusion.rules import RULES
+from rlx_studio.compiler.fusion.sites import find_sites
+from rlx_studio.compiler.passes import (
+    GRAPHS_KEPT,
+    eliminate_dead_code,
+    fold_constants,
+    store_outputs,
+)
+from rlx_studio.compiler.settings import Settings
+from rlx_studio.errors import CheckError
+from rlx_studio.ir.composites import Composite
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.program import BufferKind
+from rlx_studio.ir.rewrite import expand, lower
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.verify import verify
+from rlx_studio.profile.compile_profile import CompileProfile
+
+_opened = lru_cache(GRAPHS_KEPT)(expand)
+
+
+def compile_graph(
+    hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = RULES
+) -> Compilation:
+    settings, log = Settings(profile, phase, target), []
+    mir = _lowered(hir, whole=profile.fusion.policy == "direct")
+    mir = _open_refused_composites(mir, settings, tuple(rules))
+    log.append(f"lower: {len(hir.nodes)} HIR nodes to {len(mir.nodes)} MIR nodes")
+    passes = [
+        (fold_constants, profile.passes.constant_folding),
+        (eliminate_dead_code, profile.passes.dce),
+        (store_outputs, True),
+    ]
+    for run in (run for run, enabled in passes if enabled):
+        before, mir = mir, run(mir)
+        log.append(f"{run.__name__}: {_census(before)} to {_census(mir)}")
+
+    groups, decisions = fuse(mir, settings, rules)
+    statuses = Counter(decision.status for decision in decisions)
+    log.append(f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}")
+    program = assemble(groups)
+    log.append(
+        f"assemble: {len(program.launches)} launches; "
+        f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"
+    )
+    kept = tuple(log) if profile.passes.verbose else ()
+    return Compilation(profile, hir, mir, groups.flow.graph, decisions, program, kept)
+
+
+def assert_clean(compilation: Compilation) -> None:
+    """Raise `CheckError` if the profile forbids declined sites and there are some."""
+    declined = [x for x in compilation.decisions if x.status is Status.DECLINED]
+    if declined and compilation.profile.fusion.assert_clean:
+        first = declined[0]
+        raise CheckError(
+            f"fusion.assert_clean: {len(declined)} site(s) declined, "
+            f"first {first.class_id} at {first.site}: {first.reason}"
+        )
+
+
+@lru_cache(GRAPHS_KEPT)
+def _lowered(hir: Graph, whole: bool) -> Graph:
+    verify(hir)
+    mir = lower(hir, lambda _: whole)
+    verify(mir)
+    return mir
+
+
+def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, ...]) -> Graph:
+    """A composite stays whole only where its class is on. Opening one may uncover another."""
+    while refused := frozenset(
+        site.match.nodes[0]
+        for site in find_sites(mir, rules_for(rules, Move.RECOGNISE))
+        if isinstance(mir[site.match.nodes[0]].op, Composite)
+        and settings.refusal(site.rule.class_id, site.key)
+    ):
+        mir = _opened(mir, refused)
+    return mir
+
+
+def _census(graph: Graph) -> str:
+    ops = sum(bool(node.inputs) for node in graph.nodes)
+    return f"{ops} ops and {len(graph.nodes) - ops} leaves"

@@ -1,0 +1,78 @@
+"""What a profile means for one compile."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import DType
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.registry import find_class
+
+_LACKED_BY_TARGET = {
+    "cpu": ("elementwise_chains",),
+    "cuda": ("gemv_gate_up_glu",),
+    "rocm": ("gemv_gate_up_glu",),
+    "tpu": ("add_norm", "gemv_gate_up_glu"),
+}
+_KINDS_THAT_SURVIVE_SKIP = ("schedule", "numerics")
+
+_class = cache(find_class)
+
+
+class Verdict(NamedTuple):
+    status: Status
+    reason: str = ""
+
+
+class Storage(NamedTuple):
+    """How values are held on the device."""
+
+    target: Target
+    matrices: DType = DType.F32
+    halve_temporaries: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    profile: CompileProfile
+    phase: str
+    target: Target
+
+    @property
+    def storage(self) -> Storage:
+        precision = self.profile.precision
+        return Storage(self.target, DType(precision.compute), precision.mixed == "auto")
+
+    def refusal(self, class_id: str, site: str | None = None) -> Verdict | None:
+        """Why the profile keeps a class from firing at a site, if it does."""
+        if setting := self._overriding_setting(class_id):
+            return Verdict(Status.OFF, f"turned off by {setting}")
+        if not self.profile.is_on(class_id, self.phase, site):
+            return Verdict(Status.OFF, "switched off")
+        for needed in _class(class_id).needs:
+            if refused := self.refusal(needed):
+                inherited = refused.status is Status.BLOCKED
+                return refused if inherited else Verdict(Status.BLOCKED, f"needs {needed}")
+        return None
+
+    def _overriding_setting(self, class_id: str) -> str | None:
+        profile = self.profile
+        if self._skip and _class(class_id).kind not in _KINDS_THAT_SURVIVE_SKIP:
+            return self._skip
+        if class_id in _LACKED_BY_TARGET.get(profile.fusion.target, ()):
+            return f"fusion.target = {profile.fusion.target}"
+        if class_id == "elementwise_chains":
+            return self._first_set("backend.metal.unfuse_regions", "backend.cpu.unfuse_regions")
+        return None
+
+    @cached_property
+    def _skip(self) -> str | None:
+        named = self.profile.fusion.target
+        if named == "metal" or (named == "auto" and self.target.metal):
+            return self._first_set("fusion.skip", "backend.metal.skip_fusion")
+        return self._first_set("fusion.skip")
+
+    def _first_set(self, *keys: str) -> str | None:
+        return next((key for key in keys if self.profile.get(key)), None)
