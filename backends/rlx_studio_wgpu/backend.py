@@ -1,0 +1,26 @@
+"""The entry point. Rendering needs no device, so wgpu itself is imported only to run."""
+
+from rlx_studio.ir.backend import Adapter, Device, Source
+from rlx_studio.ir.program import Program
+from rlx_studio_wgpu.render import render
+
+
+class WgpuBackend:
+    def render(self, program: Program) -> tuple[Source, ...]:
+        return render(program)
+
+    def adapters(self) -> list[Adapter]:
+        from rlx_studio_wgpu.runtime.adapters import find_adapters
+
+        return [adapter for adapter, _ in find_adapters()]
+
+    def open(self, adapter: str | None = None) -> Device:
+        from rlx_studio_wgpu.runtime.adapters import choose_adapter
+        from rlx_studio_wgpu.runtime.device import WgpuDevice
+
+        return WgpuDevice(*choose_adapter(adapter))
+
+    def install_adapter(self) -> str:
+        from rlx_studio_wgpu.runtime import lavapipe
+
+        return f"Fetched lavapipe, a software Vulkan adapter, into {lavapipe.install()}"

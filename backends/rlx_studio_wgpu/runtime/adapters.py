@@ -1,0 +1,68 @@
+"""Finding adapters, and describing each as a Target."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+from rlx_studio.errors import NoAdapterError, StudioError
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.target import Target
+from rlx_studio_wgpu.runtime import lavapipe
+
+APIS = ["Vulkan", "Metal", "DX12"]
+"""Unless it is told otherwise, wgpu falls back to OpenGL without a word."""
+
+_PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
+_LARGEST_ADDRESSABLE = (1 << 32) - 16
+
+
+@cache
+def find_adapters() -> list[tuple[Adapter, Any]]:
+    """Each adapter with wgpu's handle for it, best first."""
+    if sys.platform.startswith("linux"):
+        # Mesa's device-select layer prints an error wherever there is no desktop session.
+        os.environ.setdefault("NODEVICE_SELECT", "1")
+        lavapipe.offer_to_vulkan()
+    with suppress(RuntimeError):  # wgpu has been started already; the filter below still holds
+        set_instance_extras(backends=APIS)
+    handles = [x for x in wgpu.gpu.enumerate_adapters_sync() if "GL" not in x.info["backend_type"]]
+    rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
+    handles.sort(key=lambda handle: rank.get(handle.info["adapter_type"], rank["Unknown"]))
+    return [(_describe(handle), handle) for handle in handles]
+
+
+def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
+    found = find_adapters()
+    if not found:
+        linux = sys.platform.startswith("linux")
+        remedy = "run `rlx-studio doctor` to fetch a software one, or " * linux
+        raise NoAdapterError(f"no Vulkan, Metal or DX12 adapter: {remedy}install your GPU's driver")
+    if wanted is None:
+        return found[0]
+    if wanted.isdecimal() and int(wanted) < len(found):
+        return found[int(wanted)]
+    for adapter, handle in found:
+        if len(wanted) > 1 and wanted.lower() in str(adapter).lower():
+            return adapter, handle
+    listed = "; ".join(f"{index}: {adapter}" for index, (adapter, _) in enumerate(found))
+    raise StudioError(f"no adapter matches {wanted!r}; there are {listed}")
+
+
+def _describe(handle: Any) -> Adapter:
+    info, limits, features = handle.info, handle.limits, handle.features
+    largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
+    target = Target(
+        software=info["adapter_type"] == "CPU",
+        metal=info["backend_type"] == "Metal",
+        subgroups="subgroup" in features,
+        f16="shader-f16" in features,
+        binding_bytes=min(largest, _LARGEST_ADDRESSABLE),
+        workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+        workgroup_threads=min(256, limits["max-compute-invocations-per-workgroup"]),
+    )
+    return Adapter("wgpu", info["device"], info["backend_type"], target)

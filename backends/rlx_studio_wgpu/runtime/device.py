@@ -1,0 +1,114 @@
+"""An open adapter, and loading a Program onto it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import wgpu
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.program import Buffer, BufferKind, Program
+from rlx_studio.ir.types import Array, DType
+from rlx_studio_wgpu.render import render
+from rlx_studio_wgpu.runtime import native
+from rlx_studio_wgpu.runtime.executable import WgpuExecutable
+from rlx_studio_wgpu.runtime.native import Dispatch
+from rlx_studio_wgpu.runtime.resources import (
+    Pipeline,
+    Pipelines,
+    Recipe,
+    Weights,
+    allocate,
+    upload,
+)
+from rlx_studio_wgpu.runtime.timer import Timer
+
+FEATURES = {"shader-f16", "subgroup", "timestamp-query"}
+"""Never all that an adapter lists: asking for some of those fails."""
+
+_TINY = """@group(0) @binding(0) var<storage, read_write> count: array<u32>;
+@compute @workgroup_size(1) fn main() { count[0] += 1u; }"""
+
+
+class WgpuDevice:
+    def __init__(self, adapter: Adapter, handle: Any) -> None:
+        self.adapter = adapter
+        device = handle.request_device_sync(required_features=sorted(FEATURES & handle.features))
+        self._device = device
+        self._weights, self._pipelines = Weights(device), Pipelines(device)
+        period = native.nanoseconds_per_tick(device) if "timestamp-query" in device.features else 0
+        self._timer = None
+        if period:
+            (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
+            probe = self._dispatch(tiny, [allocate(device, 4)], (1, 1, 1), self._uniform())
+            self._timer = Timer(device, period, probe)
+
+    def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Any]:
+        with self._explained():
+            return {name: upload(self._device, x, DType.F32) for name, x in contents.items()}
+
+    def load(self, program: Program, state: object) -> WgpuExecutable:
+        self._check_sizes(program)
+        sources = render(program)
+        recipes = [
+            Recipe(source.text, tuple(binding.written for binding in launch.kernel.bindings))
+            for launch, source in zip(program.launches, sources, strict=True)
+        ]
+        with self._explained():
+            buffers = self._buffers(program, cast(Mapping[str, Any], state))
+            position = self._uniform()
+            dispatches = [
+                self._dispatch(
+                    pipeline, [buffers[x] for x in launch.buffers], source.grid, position
+                )
+                for launch, source, pipeline in zip(
+                    program.launches, sources, self._pipelines.built(recipes), strict=True
+                )
+            ]
+            return WgpuExecutable(self._device, program, buffers, position, dispatches, self._timer)
+
+    def _buffers(self, program: Program, state: Mapping[str, Any]) -> list[Any]:
+        weights = self._weights.resident(
+            (x.weight, x.type.dtype) for x in program.buffers if x.weight
+        )
+        slots = [allocate(self._device, size) for size in program.slots]
+
+        def find(buffer: Buffer) -> Any:
+            if buffer.weight:
+                return weights[buffer.weight, buffer.type.dtype]
+            if buffer.slot is not None:
+                return slots[buffer.slot]
+            if buffer.kind is BufferKind.STATE:
+                return state[buffer.name]
+            return allocate(self._device, buffer.type.nbytes)
+
+        return [find(buffer) for buffer in program.buffers]
+
+    def _uniform(self) -> Any:
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        return self._device.create_buffer(size=16, usage=usage)
+
+    def _dispatch(
+        self, pipeline: Pipeline, buffers: Sequence[Any], grid: tuple[int, int, int], position: Any
+    ) -> Dispatch:
+        bound = enumerate([*buffers, position])
+        entries = [{"binding": slot, "resource": {"buffer": buffer}} for slot, buffer in bound]
+        bind_group = self._device.create_bind_group(layout=pipeline.layout, entries=entries)
+        return Dispatch(pipeline.handle, bind_group, grid)
+
+    def _check_sizes(self, program: Program) -> None:
+        limit = self.adapter.target.binding_bytes
+        for buffer in program.buffers:
+            if buffer.type.nbytes > limit:
+                raise StudioError(
+                    f"{buffer.name} ({buffer.type}) takes {buffer.type.nbytes >> 20} MiB, "
+                    f"but {self.adapter} binds at most {limit >> 20} MiB"
+                )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except wgpu.GPUError as error:
+            raise StudioError(f"{self.adapter} refused the model: {error.message}") from error

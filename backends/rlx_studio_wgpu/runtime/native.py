@@ -1,0 +1,77 @@
+"""The few private calls into wgpu-native, each beside a fallback on the public API.
+
+A decode step is a few hundred launches of a few microseconds each, so the Python wrappers around
+these calls would cost more than the GPU's work.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import wgpu
+
+try:
+    from wgpu.backends.wgpu_native._ffi import ffi, lib
+except ImportError:
+    ffi = lib = None
+
+
+class Dispatch(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    grid: tuple[int, int, int]
+
+
+def record(compute_pass: Any, dispatches: Sequence[Dispatch]) -> None:
+    """Any error surfaces when the encoder is finished, through the public call."""
+    if lib is None:
+        for pipeline, bind_group, grid in dispatches:
+            compute_pass.set_pipeline(pipeline)
+            compute_pass.set_bind_group(0, bind_group)
+            compute_pass.dispatch_workgroups(*grid)
+        return
+    handle, no_offsets = compute_pass._internal, ffi.NULL
+    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+    set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    for pipeline, bind_group, grid in dispatches:
+        set_pipeline(handle, pipeline._internal)
+        set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
+        dispatch(handle, *grid)
+
+
+def nanoseconds_per_tick(device: Any) -> float | None:
+    """The public API leaves timestamps as raw ticks, so without this call they are of no use."""
+    return None if lib is None else float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
+
+
+class Readback:
+    """A buffer that results are copied into, reused from step to step."""
+
+    def __init__(self, device: Any, size: int) -> None:
+        usage = wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ
+        self.buffer = device.create_buffer(size=size, usage=usage)
+        self._device = device
+        if lib is not None:
+            statuses = self._statuses = list[int]()
+            signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
+            self._callback = ffi.callback(signature, lambda status, *_: statuses.append(status))
+            mode = lib.WGPUCallbackMode_AllowProcessEvents
+            fields = {"mode": mode, "callback": self._callback}
+            self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
+
+    def read(self) -> bytearray:
+        """Wait for the submitted work, on this thread, and copy the buffer out."""
+        if lib is None:
+            self.buffer.map_sync(wgpu.MapMode.READ)
+            data = bytearray(self.buffer.read_mapped(copy=False))
+            self.buffer.unmap()
+            return data
+        handle, size = self.buffer._internal, self.buffer.size
+        lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._request[0])
+        while not self._statuses:
+            lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
+            raise wgpu.GPUError("the device was lost while a result was being read")
+        data = bytearray(ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size))
+        lib.wgpuBufferUnmap(handle)
+        return data

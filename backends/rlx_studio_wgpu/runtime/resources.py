@@ -1,0 +1,109 @@
+"""What stays on the device from one program to the next: weights and pipelines."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import wgpu
+
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Weight
+
+SPARE_WEIGHT_BYTES = 2 << 30
+"""Weights that the latest program does not use are kept up to this size, for the next toggle."""
+
+SPARE_PIPELINES = 1024
+UPLOAD_BYTES_IN_FLIGHT = 256 << 20
+
+_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+
+Stored = tuple[Weight, DType]
+
+
+def padded(size: int) -> int:
+    """Kernels load whole vectors, so every buffer ends on one."""
+    return size + -size % 16
+
+
+def allocate(device: Any, size: int) -> Any:
+    return device.create_buffer(size=padded(size), usage=_STORAGE)
+
+
+def write(device: Any, buffer: Any, values: Array, dtype: DType) -> None:
+    data = np.ascontiguousarray(values, dtype.numpy).reshape(-1).view(np.uint8)
+    device.queue.write_buffer(buffer, 0, np.pad(data, (0, 2)) if data.size % 4 else data)
+
+
+def upload(device: Any, values: Array, dtype: DType) -> Any:
+    buffer = allocate(device, values.size * dtype.itemsize)
+    write(device, buffer, values, dtype)
+    return buffer
+
+
+class Weights:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._buffers: dict[Stored, Any] = {}
+
+    def resident(self, wanted: Iterable[Stored]) -> dict[Stored, Any]:
+        keys = dict.fromkeys(wanted)
+        spare = [key for key in self._buffers if key not in keys]
+        excess = sum(self._buffers[key].size for key in spare) - SPARE_WEIGHT_BYTES
+        while excess > 0:
+            excess -= self._buffers.pop(spare.pop(0)).size
+        in_flight = 0
+        for key in keys:
+            if key in self._buffers:
+                self._buffers[key] = self._buffers.pop(key)
+                continue
+            self._buffers[key] = upload(self._device, key[0].load(), key[1])
+            in_flight += self._buffers[key].size
+            if in_flight > UPLOAD_BYTES_IN_FLIGHT:
+                self._device.queue.submit([])
+                self._device.queue.on_submitted_work_done_sync()
+                in_flight = 0
+        return {key: self._buffers[key] for key in keys}
+
+
+class Recipe(NamedTuple):
+    source: str
+    written: tuple[bool, ...]
+    """For each storage binding. The uniform block comes after them."""
+
+
+class Pipeline(NamedTuple):
+    handle: Any
+    layout: Any
+
+
+class Pipelines:
+    """Cached by source, so a toggle builds only the shaders that it changed."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._built: dict[Recipe, Pipeline] = {}
+
+    def built(self, recipes: Sequence[Recipe]) -> list[Pipeline]:
+        if len(self._built) > SPARE_PIPELINES:
+            self._built = {key: self._built[key] for key in self._built.keys() & set(recipes)}
+        missing = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._built]
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            self._built.update(zip(missing, pool.map(self._build, missing), strict=True))
+        return [self._built[recipe] for recipe in recipes]
+
+    def _build(self, recipe: Recipe) -> Pipeline:
+        device = self._device
+        kinds = ["storage" if written else "read-only-storage" for written in recipe.written]
+        layout = device.create_bind_group_layout(
+            entries=[
+                {"binding": slot, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                for slot, kind in enumerate([*kinds, "uniform"])
+            ]
+        )
+        handle = device.create_compute_pipeline(
+            layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
+            compute={"module": device.create_shader_module(code=recipe.source)},
+        )
+        return Pipeline(handle, layout)

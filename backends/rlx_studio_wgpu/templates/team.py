@@ -1,0 +1,128 @@
+"""A team is a power of two of adjacent threads that work on one item together."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from rlx_studio.ir.index import Variable
+from rlx_studio_wgpu.wgsl.shader import Shader
+from rlx_studio_wgpu.wgsl.text import ceil_div, when
+
+Combine = Literal["sum", "max"]
+
+COMBINE: dict[Combine, str] = {"sum": "{} + {}", "max": "max({}, {})"}
+_SUBGROUP: dict[Combine, str] = {"sum": "subgroupAdd", "max": "subgroupMax"}
+
+
+@dataclass(frozen=True)
+class Teams:
+    """Deals out `items` to teams of `lanes` threads."""
+
+    shader: Shader
+    lanes: int
+    items: int
+
+    @property
+    def per_workgroup(self) -> int:
+        return self.shader.threads // self.lanes
+
+    @property
+    def workgroups(self) -> int:
+        return ceil_div(self.items, self.per_workgroup)
+
+    def enter(self, *coordinates: Variable, group: str = "group") -> str:
+        """Declares `lane` and the item's coordinates. A team past the end repeats the last item,
+        since every thread must reach the barriers."""
+        team = (
+            "" if self.per_workgroup == 1 else f" * {self.per_workgroup}u + thread / {self.lanes}u"
+        )
+        item = f"min(item, {self.items - 1}u)" if self._overshoots else "item"
+        lines = [f"let lane = thread % {self.lanes}u;"] * (self.lanes > 1)
+        return "\n".join([*lines, f"let item = {group}{team};", unravel(item, *coordinates)])
+
+    def store(self, code: str, first_lanes: int | None = None) -> str:
+        """`code`, for real items only, and if asked only in each team's first lanes."""
+        guards = [f"item < {self.items}u"] * self._overshoots
+        if first_lanes is not None and first_lanes < self.lanes:
+            guards.append(f"lane < {first_lanes}u")
+        return when(" && ".join(guards), bool(guards), code)
+
+    def reduce(self, combine: Combine, value: str) -> str:
+        """An expression that gives every lane its team's total. All threads must evaluate it."""
+        if self.lanes == 1:
+            return value
+        shader, name = self.shader, f"team_{combine}_{self.lanes}"
+        shader.shared("partials", "f32", shader.threads)
+        if not shader.target.subgroups:
+            shader.functions[name] = self._through_memory(name, combine)
+            return f"{name}({value}, thread)"
+        shader.uses_subgroups = True
+        shader.functions[name] = self._through_subgroups(name, combine)
+        return f"{name}({value}, thread, subgroup)"
+
+    @property
+    def _overshoots(self) -> bool:
+        return self.items % self.per_workgroup > 0
+
+    @property
+    def _distances(self) -> list[int]:
+        return [self.lanes >> level for level in range(1, self.lanes.bit_length())]
+
+    def _through_memory(self, name: str, combine: Combine) -> str:
+        levels = "\n".join(
+            f"""if (lane < {distance}u) {{
+                partials[thread] = {COMBINE[combine].format("partials[thread]", other)};
+            }}
+            workgroupBarrier();"""
+            for distance in self._distances
+            for other in [f"partials[thread + {distance}u]"]
+        )
+        return f"""fn {name}(value: f32, thread: u32) -> f32 {{
+            let lane = thread % {self.lanes}u;
+            partials[thread] = value;
+            workgroupBarrier();
+            {levels}
+            let total = partials[thread - lane];
+            workgroupBarrier();
+            return total;
+        }}"""
+
+    def _through_subgroups(self, name: str, combine: Combine) -> str:
+        """Right for any subgroup size. The driver knows the size, and drops the other paths."""
+        join, lanes = COMBINE[combine].format, self.lanes
+        shuffles = "\n".join(
+            f"total = {join('total', f'subgroupShuffleXor(total, {distance}u)')};"
+            for distance in self._distances
+        )
+        return f"""fn {name}(value: f32, thread: u32, subgroup: u32) -> f32 {{
+            var total = value;
+            if (subgroup > {lanes}u) {{
+                {shuffles}
+            }} else {{
+                total = {_SUBGROUP[combine]}(total);
+            }}
+            if (subgroup < {lanes}u) {{
+                partials[thread] = total;
+                workgroupBarrier();
+                let first = thread - thread % {lanes}u;
+                total = partials[first];
+                for (var other = subgroup; other < {lanes}u; other += subgroup) {{
+                    total = {join("total", "partials[first + other]")};
+                }}
+                workgroupBarrier();
+            }}
+            return total;
+        }}"""
+
+
+def unravel(index: str, *coordinates: Variable) -> str:
+    """Declares the row-major coordinates of an index."""
+    lines, stride = [], 1
+    total = math.prod(coordinate.extent for coordinate in coordinates)
+    for coordinate in reversed(coordinates):
+        value = index if stride == 1 else f"{index} / {stride}u"
+        stride *= coordinate.extent
+        if stride < total:
+            value += f" % {coordinate.extent}u"
+        lines.append(f"let {coordinate.name} = {value if coordinate.extent > 1 else '0u'};")
+    return "\n".join(reversed(lines))

@@ -1,0 +1,1 @@
+"""Printing: expressions become WGSL functions, which the templates then call."""

@@ -1,0 +1,158 @@
+"""Prints expressions as the statements of one WGSL function.
+
+An address is worked out for each of the four lanes. Four that are adjacent and aligned become one
+vector access, four that are equal become one scalar, and anything else is gathered.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+from rlx_studio.ir.index import Atom, Index, Lookup, Quotient, Remainder, Variable
+from rlx_studio.ir.kernel import (
+    Call,
+    Coordinate,
+    Expression,
+    Load,
+    Number,
+    Result,
+    StepPosition,
+    Store,
+)
+from rlx_studio.ir.types import DType
+from rlx_studio_wgpu.wgsl.bindings import Bindings
+from rlx_studio_wgpu.wgsl.functions import HELPERS, INLINE
+from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div, literal, type_name, when
+
+Lanes = tuple[int, ...]
+_ALL: Lanes = tuple(range(LANES))
+
+
+class Body:
+    def __init__(
+        self,
+        bindings: Bindings,
+        helpers: dict[str, str],
+        vectorised: Variable | None = None,
+        results: Sequence[Code] = (),
+    ) -> None:
+        """The function's parameter for `vectorised` counts whole vectors."""
+        self.lines: list[str] = []
+        self._bindings = bindings
+        self._helpers = helpers
+        self._vectorised = vectorised
+        self._results = results
+        self._lanes = _ALL if vectorised else (0,)
+        self._names: dict[str, str] = {}
+        self._values: dict[tuple[Expression, Lanes], Code] = {}
+
+    def value(self, expression: Expression, lanes: Lanes | None = None) -> Code:
+        key = expression, lanes or self._lanes
+        if key not in self._values:
+            self._values[key] = self._print(*key)
+        return self._values[key]
+
+    def store(self, store: Store) -> None:
+        slot, value, axis = store.binding, self.value(store.value), self._vectorised
+        addresses = [self._resolve(store.address, lane) for lane in self._lanes]
+        in_last = axis.extent % LANES if axis else 0
+        if not in_last and (vector := self._as_vector(slot, addresses)):
+            self.lines.append(f"{vector} = {self._bindings.encode(slot, value.widened())};")
+            return
+        self._bindings.scalar.add(slot)
+        for lane, address in enumerate(addresses):
+            element = self._bindings.element(slot, self._index(address))
+            write = f"{element} = {self._bindings.encode(slot, value.lane(lane))};"
+            if axis:
+                exists = f"{axis.name} < {axis.extent // LANES}u"
+                write = when(exists, 0 < in_last <= lane, write)
+            self.lines.append(write)
+
+    def _print(self, expression: Expression, lanes: Lanes) -> Code:
+        dtype = expression.dtype
+        match expression:
+            case Number(value=number):
+                return Code(literal(number, dtype), dtype)
+            case StepPosition(offset=offset):
+                return Code(self._let(f"position + {offset}i") if offset else "position", dtype)
+            case Result(number=number):
+                result = self._results[number]
+                return result if len(lanes) > 1 else result.lane(lanes[0])
+            case Coordinate(index=index):
+                indices = [self._resolve(index, lane) for lane in lanes]
+                return self._gather([f"i32({self._index(each)})" for each in indices], dtype)
+            case Load(binding=slot, address=address):
+                return self._load(slot, [self._resolve(address, lane) for lane in lanes], dtype)
+            case Call(function=function, arguments=arguments):
+                return self._call(function, [self.value(x, lanes) for x in arguments], dtype)
+        raise NotImplementedError(expression)
+
+    def _call(self, function: str, arguments: list[Code], dtype: DType) -> Code:
+        vector = any(argument.vector for argument in arguments)
+        texts = [(argument.widened() if vector else argument).text for argument in arguments]
+        result = type_name(dtype, vector)
+        if function in HELPERS:
+            name = f"{function}_{result}"
+            self._helpers[name] = f"fn {name}{HELPERS[function].replace('T', result)}"
+            return Code(self._let(f"{name}({', '.join(texts)})"), dtype, vector)
+        return Code(self._let(INLINE[function].format(*texts, T=result)), dtype, vector)
+
+    def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
+        bindings = self._bindings
+        if vector := self._as_vector(slot, addresses):
+            return Code(self._let(bindings.decode(slot, self._let(vector), True)), dtype, True)
+        bindings.scalar.add(slot)
+        elements = []
+        for address in addresses:
+            paired = bindings.is_paired(slot)
+            word, half = address.divmod(2) if paired else (address, Index())
+            decoded = bindings.decode(
+                slot, self._let(bindings.element(slot, self._index(word))), False
+            )
+            elements.append(f"{decoded}[{self._index(half)}]" if paired else decoded)
+        return self._gather(elements, dtype)
+
+    def _as_vector(self, slot: int, addresses: list[Index]) -> str | None:
+        whole, misaligned = addresses[0].split(LANES)
+        adjacent = addresses == [addresses[0] + lane for lane in _ALL]
+        if not adjacent or misaligned != Index() or slot in self._bindings.scalar:
+            return None
+        return self._bindings.element(slot, self._index(whole))
+
+    def _gather(self, elements: list[str], dtype: DType) -> Code:
+        if len(set(elements)) == 1:
+            return Code(self._let(elements[0]), dtype)
+        return Code(self._let(f"{type_name(dtype, True)}({', '.join(elements)})"), dtype, True)
+
+    def _resolve(self, index: Index, lane: int) -> Index:
+        """The index in one lane, over this function's parameters and values."""
+        values: dict[Atom, Index] = {}
+        if axis := self._vectorised:
+            values[axis] = Index.variable(axis.name, ceil_div(axis.extent, LANES)) * LANES + lane
+        for atom in index.atoms():
+            if isinstance(atom, Lookup):
+                found = self.value(cast(Expression, atom.expression), (lane,))
+                values[atom] = Index.variable(self._let(f"u32({found.text})"), atom.extent)
+        return index.substitute(values)
+
+    def _index(self, index: Index) -> str:
+        terms = [
+            self._atom(x) + (f" * {factor}u" if factor > 1 else "") for x, factor in index.terms
+        ]
+        return " + ".join(terms + [f"{index.offset}u"] * (index.offset > 0 or not terms))
+
+    def _atom(self, atom: Atom) -> str:
+        match atom:
+            case Quotient(dividend, divisor):
+                return self._let(f"{self._let(self._index(dividend))} / {divisor}u")
+            case Remainder(dividend, divisor):
+                return self._let(f"{self._let(self._index(dividend))} % {divisor}u")
+        return cast(Variable, atom).name
+
+    def _let(self, text: str) -> str:
+        """A name for this text, the same one each time."""
+        if text.isidentifier():
+            return text
+        if text not in self._names:
+            self._names[text] = f"v{len(self._names)}"
+            self.lines.append(f"let {self._names[text]} = {text};")
+        return self._names[text]

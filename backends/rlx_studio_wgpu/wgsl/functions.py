@@ -1,0 +1,48 @@
+"""How each pointwise function is spelled. `T` is the result's type, scalar or vector."""
+
+from rlx_studio.ir.functions import F16_MAX
+
+_BUILT_IN = ["abs", "atan", "cos", "exp", "log", "round", "sin", "sqrt", "tan"]
+
+INLINE = {name: f"{name}({{0}})" for name in _BUILT_IN} | {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "max": "max({0}, {1})",
+    "min": "min({0}, {1})",
+    "neg": "-{0}",
+    "rsqrt": "inverseSqrt({0})",
+    "relu": "max({0}, {T}(0))",
+    # Some drivers overflow inside tanh and return NaN.
+    "tanh": "tanh(clamp({0}, {T}(-15), {T}(15)))",
+    "sigmoid": "1.0 / (1.0 + exp(min(-{0}, {T}(87))))",
+    "silu": "{0} / (1.0 + exp(min(-{0}, {T}(87))))",
+    "round_f16": f"quantizeToF16(clamp({{0}}, {{T}}(-{F16_MAX}), {{T}}({F16_MAX})))",
+    "le": "{0} <= {1}",
+    "where": "select({2}, {1}, {0})",
+    "copy": "{0}",
+    "to_i32": "{T}({0})",
+    "to_f32": "{T}({0})",
+}
+
+HELPERS = {
+    # The tail is Abramowitz and Stegun's 7.1.26, within 1.5e-7 of erfc.
+    "gelu": """(x: T) -> T {
+        let z = min(abs(x), T(12)) * 0.70710678;
+        let t = 1.0 / (1.0 + 0.3275911 * z);
+        let series = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
+        let tail = 0.5 * t * (0.254829592 + t * (-0.284496736 + t * series)) * exp(-z * z);
+        return x * select(1.0 - tail, tail, x < T(0));
+    }""",
+    "gelu_approx": """(x: T) -> T {
+        let z = clamp(x, T(-9), T(9));
+        return x / (1.0 + exp(-1.59576912 * (z + 0.044715 * z * z * z)));
+    }""",
+    # The built-in is undefined for a base that is negative or zero.
+    "pow": """(base: T, exponent: T) -> T {
+        let magnitude = pow(select(base, abs(base), exponent == round(exponent)), exponent);
+        let odd = fract(exponent * 0.5) == T(0.5);
+        return select(select(magnitude, sign(base) * magnitude, odd), T(1), exponent == T(0));
+    }""",
+}

@@ -1,0 +1,97 @@
+"""A shader being written: everything that stands outside its entry point."""
+
+import re
+from collections.abc import Sequence
+
+from rlx_studio.ir.index import Variable
+from rlx_studio.ir.kernel import Expression, Store
+from rlx_studio.ir.target import Target
+from rlx_studio_wgpu.wgsl.bindings import Bindings
+from rlx_studio_wgpu.wgsl.body import Body
+from rlx_studio_wgpu.wgsl.text import LANES, Code
+
+
+class Shader:
+    def __init__(self, target: Target, threads: int, bindings: Bindings) -> None:
+        self.target = target
+        self.threads = threads
+        self.suffix = ""
+        """Keeps the functions of one branch apart from those of the next."""
+        self.uses_subgroups = False
+        self.functions: dict[str, str] = {}
+        self._bindings = bindings
+        self._shared: dict[str, tuple[str, int]] = {}
+
+    def shared(self, name: str, element: str, count: int) -> None:
+        """Ask for workgroup memory. A workgroup runs one branch, so branches reuse each other's."""
+        self._shared[name] = element, max(count, self._shared.get(name, ("", 0))[1])
+
+    def scalar(
+        self,
+        name: str,
+        value: Expression,
+        variables: Sequence[Variable],
+        results: Sequence[Code] = (),
+    ) -> str:
+        """Define a function that gives one value, and return its name."""
+        body = Body(self._bindings, self.functions, None, results)
+        code = body.value(value)
+        return self._define(name, variables, results, body, code)
+
+    def vector(
+        self,
+        name: str,
+        value: Expression,
+        variables: Sequence[Variable],
+        results: Sequence[Code] = (),
+        padding: str = "0f",
+    ) -> str:
+        """Define a function that gives four values along the last variable, which then counts
+        vectors. Lanes past its end hold `padding`."""
+        axis = variables[-1]
+        body = Body(self._bindings, self.functions, axis, results)
+        code = body.value(value).widened()
+        if axis.extent % LANES:
+            inside = f"{axis.name} * {LANES}u + vec4u(0, 1, 2, 3) < vec4u({axis.extent})"
+            code = code._replace(text=f"select(vec4f({padding}), {code.text}, {inside})")
+        return self._define(name, variables, results, body, code)
+
+    def stores(
+        self,
+        name: str,
+        stores: Sequence[Store],
+        variables: Sequence[Variable],
+        results: Sequence[Code] = (),
+        *,
+        vector: bool,
+    ) -> str:
+        """Define a function that makes these stores, for one element or a vector of them."""
+        body = Body(self._bindings, self.functions, variables[-1] if vector else None, results)
+        for store in stores:
+            body.store(store)
+        return self._define(name, variables, results, body, None)
+
+    def declarations(self) -> list[str]:
+        header = self._bindings.declarations()
+        if any(re.search(r"\bposition\b", function) for function in self.functions.values()):
+            header.append(f"@group(0) @binding({len(self._bindings)}) var<uniform> position: i32;")
+        for name, (element, count) in self._shared.items():
+            header.append(f"var<workgroup> {name}: array<{element}, {count}>;")
+        return ["\n".join(header), *self.functions.values()]
+
+    def _define(
+        self,
+        name: str,
+        variables: Sequence[Variable],
+        results: Sequence[Code],
+        body: Body,
+        returned: Code | None,
+    ) -> str:
+        name += self.suffix
+        parameters = [f"{x.name}: u32" for x in variables] + [
+            f"{x.text}: {x.type}" for x in results
+        ]
+        head = f"fn {name}({', '.join(parameters)}){f' -> {returned.type}' if returned else ''} {{"
+        tail = [f"return {returned.text};"] if returned else []
+        self.functions[name] = "\n".join([head, *body.lines, *tail, "}"])
+        return name

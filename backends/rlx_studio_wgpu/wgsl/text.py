@@ -1,0 +1,100 @@
+"""Small pieces of WGSL text, and the integer arithmetic that sizes them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.types import DType
+
+LANES = 4
+"""Every template works on vectors of this many elements along its innermost axis."""
+
+LOWEST = "-1e37f"
+"""Below any score, yet far enough from overflow to be subtracted from."""
+
+_SCALARS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "bool"}
+_VECTORS = {DType.F32: "vec4f", DType.I32: "vec4i", DType.BOOL: "vec4<bool>"}
+
+
+class Code(NamedTuple):
+    text: str
+    dtype: DType = DType.F32
+    vector: bool = False
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.vector)
+
+    def widened(self) -> "Code":
+        return (
+            self if self.vector else Code(f"{_VECTORS[self.dtype]}({self.text})", self.dtype, True)
+        )
+
+    def lane(self, lane: int) -> "Code":
+        return Code(f"{self.text}.{'xyzw'[lane]}", self.dtype) if self.vector else self
+
+
+def type_name(dtype: DType, vector: bool) -> str:
+    return (_VECTORS if vector else _SCALARS)[dtype]
+
+
+def literal(value: float, dtype: DType) -> str:
+    """The shortest text that gives exactly this value. WGSL has no infinities: they saturate."""
+    if dtype is DType.BOOL:
+        return "true" if value else "false"
+    if np.isnan(value):
+        raise StudioError("a constant of the graph is NaN, which WGSL cannot express")
+    largest = float(np.nextafter(np.finfo(np.float32).max, np.float32(0)))
+    text = (
+        f"{int(value)}i"
+        if dtype is DType.I32
+        else f"{np.float32(np.clip(value, -largest, largest))!s}f"
+    )
+    return f"({text})" if text.startswith("-") else text
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def when(condition: str, needed: bool, body: str) -> str:
+    """`body`, under a guard only where the shapes call for one."""
+    return f"if ({condition}) {{\n{body}\n}}" if needed else body
+
+
+def sweep(count: int, lanes: int, unroll: int, body: Callable[[str], str]) -> str:
+    """`body(i)` for each `i` below `count`, dealt out over a team whose threads know their `lane`.
+
+    wgpu bounds every loop at a cost, so up to `unroll` rounds are written out in full.
+    """
+
+    def index(*offsets: str) -> str:
+        return " + ".join(["lane"] * (lanes > 1) + [x for x in offsets if x != "0u"]) or "0u"
+
+    stride = lanes * unroll
+    looped = count // stride * stride if count > stride else 0
+    lines = []
+    if looped:
+        rounds = (body(index("done", f"{start}u")) for start in range(0, stride, lanes))
+        lines += [f"for (var done = 0u; done < {looped}u; done += {stride}u) {{", *rounds, "}"]
+    for start in range(looped, count, lanes):
+        lines.append(
+            when(f"lane < {count - start}u", start + lanes > count, body(index(f"{start}u")))
+        )
+    return "\n".join(lines)
+
+
+def indent(source: str) -> str:
+    """Lay out lines by their braces, so that templates need not."""
+    lines, depth = [], 0
+    for line in map(str.strip, source.splitlines()):
+        if line or not depth:
+            lines.append("  " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"
