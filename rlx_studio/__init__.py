@@ -4,16 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlx_studio.errors import StudioError as StudioError
-
-_HOMES = {
-    "StudioError": "errors",
-}
-
-__all__ = list(_HOMES)
+    from rlx_studio.api import *  # noqa: F403
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rlx_studio' has no attribute {name!r}")
-    return getattr(import_module(f"rlx_studio.{_HOMES[name]}"), name)
+    if name[0].isupper() or name == "__all__":  # Python also asks here for submodules
+        api = import_module("rlx_studio.api")
+        if hasattr(api, name):
+            return getattr(api, name)
+    raise AttributeError(f"module 'rlx_studio' has no attribute {name!r}")

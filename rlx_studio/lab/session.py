@@ -1,0 +1,208 @@
+"""One model, one workload and one device: the loop that the TUI and the commands both drive."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.pipeline import assert_clean, compile_graph
+from rlx_studio.errors import NoAdapterError, StudioError
+from rlx_studio.flow.model_flow import ModelFlow
+from rlx_studio.ir.backend import Adapter, Source, find_backend
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Array
+from rlx_studio.lab import jobs
+from rlx_studio.lab.accuracy import error_bound
+from rlx_studio.lab.host import Host, InProcess, Job, Worker
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.models.model import Workload
+from rlx_studio.models.open import open_model
+from rlx_studio.profile.compile_profile import CompileProfile, load_profile
+
+T = TypeVar("T")
+
+
+class Generation(NamedTuple):
+    tokens: list[int]
+    """The new tokens alone."""
+    text: str | None
+    """Those as text, if the model has a tokenizer."""
+
+
+class Session:
+    """`model` is anything that the command line takes as MODEL, or a `ModelFlow`.
+
+    The device lives in a worker process unless `isolate` is false, and opens on first use.
+    """
+
+    _adapter: Adapter | NoAdapterError | None
+
+    def __init__(
+        self,
+        model: str | Path | ModelFlow | None = None,
+        *,
+        profile: CompileProfile | str | Path | None = None,
+        phase: str | None = None,
+        batch: int = 1,
+        seq: int | None = None,
+        past: int | None = None,
+        backend: str = "wgpu",
+        adapter: str | None = None,
+        isolate: bool = True,
+    ) -> None:
+        self.model = open_model(model)
+        self.workload = self.model.workload(phase, batch, seq, past)
+        if profile is None:
+            self.profile = self.model.profile(self.workload)
+            self.profile_name = self.model.preset(self.workload)
+        elif isinstance(profile, CompileProfile):
+            self.profile, self.profile_name = profile, "custom"
+        else:
+            self.profile, self.profile_name = load_profile(profile), Path(profile).name
+        self._graph = lru_cache(8)(self.model.graph)
+        self._isolate = isolate
+        self._opening = threading.Lock()
+        self._connect(backend, adapter)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._host.close()
+
+    def use_backend(self, backend: str, adapter: str | None = None) -> None:
+        find_backend(backend)
+        self.close()
+        self._connect(backend, adapter)
+
+    @cached_property
+    def hir(self) -> Graph:
+        return self._graph(self.workload)
+
+    @property
+    def adapter(self) -> Adapter:
+        """Opens the device. Raises `NoAdapterError` if the backend has nothing to run on."""
+        with self._opening:
+            if self._adapter is None:
+                try:
+                    self._adapter = self._call(jobs.describe)
+                except NoAdapterError as error:
+                    self._adapter = error
+            if isinstance(self._adapter, NoAdapterError):
+                raise self._adapter
+            return self._adapter
+
+    def compile(self, profile: CompileProfile | None = None, *, strict: bool = True) -> Compilation:
+        """Needs no weights. With no adapter, it compiles for what WebGPU guarantees everywhere.
+
+        If `strict`, a site that `fusion.assert_clean` forbids raises `CheckError`.
+        """
+        return self._compile(self.hir, self.workload, profile or self.profile, strict)
+
+    def sources(self, compilation: Compilation) -> tuple[Source, ...]:
+        """The code of each launch, as the backend runs it."""
+        return self._backend.render(compilation.program)
+
+    def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
+        workload, arrays = self.model.bind(self._example_inputs if inputs is None else inputs)
+        return self._call(jobs.run, self._runnable(workload), arrays)
+
+    def generate(self, prompt: str | Sequence[int], max_new: int = 32) -> Generation:
+        """Greedy decoding. Text stops at the model's end token; token ids get all of `max_new`."""
+        model = self.model
+        if not model.generates:
+            raise StudioError(f"{model.name} is not a decoder, so it cannot generate")
+        if max_new < 1:
+            raise StudioError(f"the number of new tokens must be at least 1, not {max_new}")
+        tokens = self._encode(prompt) if isinstance(prompt, str) else list(prompt)
+        if not tokens:
+            raise StudioError("the prompt is empty")
+        model.bind({"input_ids": np.array([tokens])})
+        decode = model.workload("decode", past=len(tokens) + max_new - 1)
+        prefill = replace(model.workload("prefill", seq=len(tokens)), capacity=decode.capacity)
+        stop = model.stop_tokens if isinstance(prompt, str) else frozenset()
+        programs = self._runnable(prefill), self._runnable(decode)
+        new = self._call(jobs.generate, *programs, tokens, max_new, stop)
+        tokenizer = model.tokenizer()
+        return Generation(new, tokenizer.decode(new) if tokenizer else None)
+
+    def measure(
+        self, baseline: CompileProfile | Compilation | None = None, *, verify: bool = True
+    ) -> Measurement:
+        """Time the session's profile, and its change from `baseline` if there is one."""
+        if isinstance(baseline, CompileProfile):
+            baseline = self.compile(baseline)
+        results = list(self.measurements(self.compile(), baseline, verify=verify))
+        if not results or results[-1].provisional or (verify and not results[-1].accuracy):
+            raise StudioError("the measurement gave way to a newer request")
+        return results[-1]
+
+    def measurements(
+        self, compilation: Compilation, baseline: Compilation | None = None, *, verify: bool = True
+    ) -> Iterator[Measurement]:
+        """A provisional figure, the settled one with its change, then that with its accuracy.
+
+        It ends early when a newer request is made of the device, from any thread.
+        """
+        self._prepare_to_run(self.hir)
+        trial = jobs.Trial(self.workload, self.hir, self._example_inputs, self.workload.past)
+        bound = error_bound(compilation.profile) if verify else None
+        programs = compilation.program, baseline and baseline.program
+        return self._host.stream(jobs.measure, trial, *programs, bound)
+
+    def export(self, path: str | Path) -> None:
+        """Write the session's profile as a `.rlx.toml`."""
+        self.profile.save(path)
+
+    def _connect(self, backend: str, adapter: str | None) -> None:
+        self._backend = find_backend(backend)
+        self._host: Host = (Worker if self._isolate else InProcess)(backend, adapter)
+        self._adapter = None
+
+    def _compile(
+        self, hir: Graph, workload: Workload, profile: CompileProfile, strict: bool = True
+    ) -> Compilation:
+        try:
+            target = self.adapter.target
+        except NoAdapterError:
+            target = Target()
+        compilation = compile_graph(hir, profile, workload.phase, target)
+        if strict:
+            assert_clean(compilation)
+        return compilation
+
+    def _runnable(self, workload: Workload) -> Program:
+        hir = self._graph(workload)
+        self._prepare_to_run(hir)
+        return self._compile(hir, workload, self.profile).program
+
+    def _prepare_to_run(self, hir: Graph) -> None:
+        """Fail before any download if there is no adapter, and before any upload on bad weights."""
+        _ = self.adapter
+        self.model.check_weights(hir)
+
+    def _call(self, job: Job[T], *arguments: object) -> T:
+        for result in self._host.stream(job, *arguments):
+            return result
+        raise StudioError("the session was closed")
+
+    @cached_property
+    def _example_inputs(self) -> dict[str, Array]:
+        return self.model.example_inputs(self.workload)
+
+    def _encode(self, text: str) -> list[int]:
+        tokenizer = self.model.tokenizer()
+        if tokenizer is None:
+            raise StudioError(f"{self.model.name} has no tokenizer.json: give token ids instead")
+        return list(tokenizer.encode(text).ids)
