@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
 
@@ -92,13 +91,10 @@ def _with_command(arguments: list[str]) -> list[str]:
     """A line that names no command is one for `tui`."""
     if arguments and arguments[0] in (*_NAMES, *_OWN_OPTIONS):
         return arguments
-    if arguments and _is_meant_as_command(*arguments[:2]):
-        raise unknown("command", arguments[0], _NAMES)
+    if arguments and arguments[0].isalpha() and not Path(arguments[0]).exists():
+        from rlx_studio.lab.catalog import samples
+
+        models = [sample.name for sample in samples()]
+        if arguments[0] not in models:
+            raise unknown("command or model", arguments[0], [*_NAMES, *models])
     return ["tui", *arguments]
-
-
-def _is_meant_as_command(word: str, following: str = "-") -> bool:
-    if not word.isalpha() or Path(word).exists():
-        return False
-    has_operand = not following.startswith("-")
-    return has_operand or bool(get_close_matches(word.lower(), _NAMES, cutoff=0.7))

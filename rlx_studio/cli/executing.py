@@ -1,13 +1,16 @@
 """`run`, `generate` and `bench`: the commands that run a model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rlx_studio.cli.options import Json, Model, Setup
 from rlx_studio.cli.output import display, note, print_json
 from rlx_studio.errors import CheckError, StudioError
+
+if TYPE_CHECKING:
+    from rlx_studio.lab.session import Session
 
 
 def run(
@@ -28,6 +31,7 @@ def run(
     with setup.open(model) as session:
         outputs = session.run(arrays)
     write_arrays(out, outputs)
+    _note_random_weights(session)
     if as_json:
         print_json(outputs_record(outputs, out))
     else:
@@ -39,7 +43,7 @@ def generate(
     model: Model,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Text to continue.")] = None,
     tokens: Annotated[str | None, Option(metavar="1,2,3", help="Token ids to continue.")] = None,
-    max_new: Annotated[int, Option(min=0, metavar="N", help="The most tokens to add.")] = 32,
+    max_new: Annotated[int, Option(min=1, metavar="N", help="The most tokens to add.")] = 32,
     *,
     setup: Setup,
     as_json: Json = False,
@@ -48,7 +52,8 @@ def generate(
     start = _start(prompt, tokens)
     with setup.open(model) as session:
         generation = session.generate(start, max_new)
-    new_tokens, text = list(generation.tokens), generation.text
+    _note_random_weights(session)
+    new_tokens, text = generation.tokens, generation.text
     if as_json:
         print_json({"tokens": new_tokens} | ({} if text is None else {"text": text}))
     else:
@@ -75,7 +80,7 @@ def bench(
     else:
         from rlx_studio.views import dumps
 
-        heading = f"{session.model.name} · {session.workload} · {measurement.adapter}"
+        heading = f"{session.model.name} · {session.workload}"
         display(
             heading, dumps.summary(measurement), "", dumps.kernel_table(compilation, measurement)
         )
@@ -95,3 +100,8 @@ def _start(prompt: str | None, tokens: str | None) -> str | list[int]:
         return [int(token) for token in tokens.split(",")]
     except ValueError:
         raise StudioError(f"--tokens takes integers between commas, not {tokens!r}") from None
+
+
+def _note_random_weights(session: "Session") -> None:
+    if session.model.random_weights:
+        note(f"{session.model.name} has no checkpoint, so its weights are seeded random ones.")

@@ -27,9 +27,9 @@ def classes(
 
 def samples(as_json: Json = False) -> None:
     """List the bundled models, which need no download."""
-    from rlx_studio.lab import catalog
+    from rlx_studio.lab.catalog import samples as bundled_samples
 
-    rows = [(sample.name, sample.description) for sample in catalog.samples()]
+    rows = [(sample.name, sample.description) for sample in bundled_samples()]
     if as_json:
         print_json([{"name": name, "description": description} for name, description in rows])
     else:

@@ -1,10 +1,12 @@
 import json
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from rlx_studio.cli import main
+from rlx_studio.lab.session import Session
 
 
 class Result(NamedTuple):
@@ -20,9 +22,10 @@ class Result(NamedTuple):
 
 @pytest.fixture
 def cli(capfd, monkeypatch, tmp_path):
-    """Runs a command line in this process, from an empty folder."""
+    """Runs a command line in this process, device and all, from an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("rlx_studio.lab.session.Session", partial(Session, isolate=False))
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])
