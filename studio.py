@@ -4,10 +4,9 @@
     python3 studio.py [ARGS]         install into .venv if need be, then run `rlx-studio ARGS`
     python3 studio.py test [ARGS]    the same with the development tools, then run `pytest ARGS`
 
-Set-up writes only to standard error, so `--json` can be piped.
+Set-up writes only to standard error, so `--json` can be piped. This file keeps to what
+Python 3.6 can load, so that an old interpreter gets as far as being told so.
 """
-
-from __future__ import annotations
 
 import hashlib
 import importlib.util
@@ -37,12 +36,12 @@ def fail(message: str) -> NoReturn:
     sys.exit(2)
 
 
-def module(*arguments: str) -> list[str]:
+def module(*arguments: str) -> "list[str]":
     """A command that runs a module of the environment, never one from the working directory."""
     return [str(PYTHON), "-P", "-m", *arguments]
 
 
-def succeeds(command: list[str]) -> bool:
+def succeeds(command: "list[str]") -> bool:
     return subprocess.call(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr) == 0
 
 
@@ -77,13 +76,13 @@ def install(requirement: str) -> None:
     INSTALLED.write_text(f"{digest} {requirement}\n")
 
 
-def become(command: list[str]) -> NoReturn:
+def become(command: "list[str]") -> NoReturn:
     if WINDOWS:
         sys.exit(subprocess.call(command))
     os.execv(command[0], command)
 
 
-def main(arguments: list[str]) -> NoReturn:
+def main(arguments: "list[str]") -> NoReturn:
     testing = arguments[:1] == ["test"]
     if not PYTHON.exists():
         create_environment()

@@ -7,7 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.target import Target
 from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.session import Session
 
 
 def statuses(record, class_id):
@@ -62,6 +65,15 @@ def test_shape_options_reach_the_graph(cli, llama):
     shapes = ("--phase", "prefill", "--batch", 3, "--seq", 5)
     nodes = cli("inspect", llama, "--stage", "hir", *shapes, "--json").json["nodes"]
     assert [node["shape"] for node in nodes if node["op"] == "input"] == [[3, 5]]
+
+
+def test_assert_clean_fails_after_showing_what_was_declined(cli, llama, monkeypatch):
+    cramped = Adapter("wgpu", "cramped", "Vulkan", Target(storage_buffers=5))
+    monkeypatch.setattr(Session, "adapter", cramped)
+    status, out, err = cli("inspect", llama, "--set", "fusion.assert_clean=true", "--json")
+    assert status == 1
+    assert "declined" in {decision["status"] for decision in json.loads(out)["decisions"]}
+    assert "assert_clean" in err
 
 
 def test_verbose_passes_report_beside_the_json(cli, llama):
