@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.compiler.fusion.decision import Status, Verdict
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -19,11 +19,6 @@ _LACKED_BY_TARGET = {
 _KINDS_THAT_SURVIVE_SKIP = ("schedule", "numerics")
 
 _class = cache(find_class)
-
-
-class Verdict(NamedTuple):
-    status: Status
-    reason: str = ""
 
 
 class Storage(NamedTuple):

@@ -10,6 +10,8 @@ from rlx_studio_wgpu.wgsl.text import ceil_div, when
 
 Combine = Literal["sum", "max"]
 
+LARGEST_SUBGROUP = 128
+
 COMBINE: dict[Combine, str] = {"sum": "{} + {}", "max": "max({}, {})"}
 _SUBGROUP: dict[Combine, str] = {"sum": "subgroupAdd", "max": "subgroupMax"}
 
@@ -33,9 +35,8 @@ class Teams:
     def enter(self, *coordinates: Variable, group: str = "group") -> str:
         """Declares `lane` and the item's coordinates. A team past the end repeats the last item,
         since every thread must reach the barriers."""
-        team = (
-            "" if self.per_workgroup == 1 else f" * {self.per_workgroup}u + thread / {self.lanes}u"
-        )
+        own = "thread" if self.lanes == 1 else f"thread / {self.lanes}u"
+        team = "" if self.per_workgroup == 1 else f" * {self.per_workgroup}u + {own}"
         item = f"min(item, {self.items - 1}u)" if self._overshoots else "item"
         lines = [f"let lane = thread % {self.lanes}u;"] * (self.lanes > 1)
         return "\n".join([*lines, f"let item = {group}{team};", unravel(item, *coordinates)])
@@ -93,6 +94,7 @@ class Teams:
         shuffles = "\n".join(
             f"total = {join('total', f'subgroupShuffleXor(total, {distance}u)')};"
             for distance in self._distances
+            if distance < LARGEST_SUBGROUP
         )
         return f"""fn {name}(value: f32, thread: u32, subgroup: u32) -> f32 {{
             var total = value;

@@ -51,6 +51,12 @@ class Body:
             self._values[key] = self._print(*key)
         return self._values[key]
 
+    def returning(self, value: Code) -> list[str]:
+        declared = f"let {value.text} = "
+        if self.lines and self.lines[-1].startswith(declared):
+            return [*self.lines[:-1], "return " + self.lines[-1].removeprefix(declared)]
+        return [*self.lines, f"return {value.text};"]
+
     def store(self, store: Store) -> None:
         slot, value, axis = store.binding, self.value(store.value), self._vectorised
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]

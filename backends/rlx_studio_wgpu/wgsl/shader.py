@@ -92,6 +92,6 @@ class Shader:
             f"{x.text}: {x.type}" for x in results
         ]
         head = f"fn {name}({', '.join(parameters)}){f' -> {returned.type}' if returned else ''} {{"
-        tail = [f"return {returned.text};"] if returned else []
-        self.functions[name] = "\n".join([head, *body.lines, *tail, "}"])
+        lines = body.returning(returned) if returned else body.lines
+        self.functions[name] = "\n".join([head, *lines, "}"])
         return name

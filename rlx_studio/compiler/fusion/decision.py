@@ -14,6 +14,18 @@ class Status(StrEnum):
     SUPERSEDED = "superseded"
 
 
+class Verdict(NamedTuple):
+    status: Status
+    reason: str = ""
+
+
+FIRED = Verdict(Status.FIRED)
+
+
+def taken_by(*classes: str) -> Verdict:
+    return Verdict(Status.SUPERSEDED, f"taken by {', '.join(dict.fromkeys(classes))}")
+
+
 class Decision(NamedTuple):
     class_id: str
     status: Status

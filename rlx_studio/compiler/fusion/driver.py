@@ -1,22 +1,19 @@
 """Applies every rule. It alone checks legality, and it records a decision for every site."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlx_studio.compiler.fusion.decision import Decision, Status
-from rlx_studio.compiler.fusion.groups import Group, Groups
+from rlx_studio.compiler.fusion.decision import FIRED, Decision, Status, Verdict, taken_by
+from rlx_studio.compiler.fusion.groups import Groups
+from rlx_studio.compiler.fusion.merging import Merger
 from rlx_studio.compiler.fusion.replacement import replace_sites
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.sites import Site, find_sites
 from rlx_studio.compiler.kernels.dataflow import dataflow
-from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
 from rlx_studio.compiler.passes import GRAPHS_KEPT
-from rlx_studio.compiler.settings import Settings, Verdict
+from rlx_studio.compiler.settings import Settings
 from rlx_studio.ir.graph import Graph
-
-FIRED = Verdict(Status.FIRED)
 
 
 class Fusion(NamedTuple):
@@ -65,19 +62,11 @@ class _Driver:
         return frozenset(inlined)
 
     def merge(self, groups: Groups) -> None:
-        reserved: defaultdict[int, list[Site]] = defaultdict(list)
+        merger = Merger(groups)
         for site in self._sites(groups.flow.graph, Move.MERGE):
             if refusal := self._refusal(site):
-                reserved[site.match.nodes[0]].append(site)
-                self._record(site, refusal)
-                continue
-            merged = groups.union(site.match.nodes)
-            held = [other for node in merged.members for other in reserved.get(node, ())]
-            objection = _ownership(groups, site, merged, held) or _legality(groups, site, merged)
-            self._record(site, objection or FIRED)
-            if not objection:
-                classes = dict.fromkeys((*merged.classes, site.rule.class_id))
-                groups.add(Group(merged.members, tuple(classes)))
+                merger.reserve(site)
+            self._record(site, refusal or merger.attempt(site))
 
     def report_hidden_sites(self, mir: Graph) -> None:
         """A composite left in parts hides the sites that rest on it: say that they are blocked."""
@@ -108,10 +97,6 @@ def _fired(sites: Sequence[Site], verdicts: Sequence[Verdict]) -> tuple[Site, ..
     return tuple(site for site, verdict in zip(sites, verdicts, strict=True) if verdict is FIRED)
 
 
-def _taken_by(*classes: str) -> Verdict:
-    return Verdict(Status.SUPERSEDED, f"taken by {', '.join(classes)}")
-
-
 def _judge_replacements(
     graph: Graph, sites: Sequence[Site], refusal: Callable[[int], Verdict | None]
 ) -> Iterator[Verdict]:
@@ -121,7 +106,7 @@ def _judge_replacements(
         if refused := refusal(index):
             yield refused
         elif owner := next((owners[node] for node in nodes if node in owners), None):
-            yield _taken_by(owner)
+            yield taken_by(owner)
         elif leak := _outside_reader(graph, nodes):
             yield Verdict(Status.DECLINED, leak)
         else:
@@ -136,34 +121,4 @@ def _outside_reader(graph: Graph, nodes: tuple[int, ...]) -> str | None:
         for reader in graph.readers[node]:
             if reader not in nodes:
                 return f"{graph[node].title} is also read by {graph[reader].title}"
-    return None
-
-
-def _ownership(groups: Groups, site: Site, merged: Group, held: list[Site]) -> Verdict | None:
-    """Each merge belongs to its most specific class, whether that class is on or off."""
-    class_id = site.rule.class_id
-    others = [name for name in merged.classes if name != class_id]
-    already_merged = len(groups.of(site.match.nodes[0]).members) == len(merged.members)
-    if others and (already_merged or site.rule.leftovers_only):
-        return _taken_by(*others)
-    for other in held:
-        if set(other.match.nodes) <= set(merged.members):
-            owner = other.rule.class_id
-            return Verdict(Status.SUPERSEDED, f"this merge belongs to {owner}, which is not on")
-    return None
-
-
-def _legality(groups: Groups, site: Site, merged: Group) -> Verdict | None:
-    most = site.rule.most_nodes
-    if most and len(merged.members) > most:
-        return Verdict(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
-    if (between := groups.detour(merged.members)) is not None:
-        title = groups.flow.graph[between].title
-        return Verdict(Status.DECLINED, f"{title} must run between {' and '.join(site.members)}")
-    try:
-        groups.flow.form(merged.members)
-    except FormingError as error:
-        if merged.classes and not isinstance(error, LimitError):
-            return _taken_by(*merged.classes)
-        return Verdict(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
     return None

@@ -6,7 +6,8 @@ again from those and must match exactly, so a look-alike on another axis is neve
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
-from functools import cache
+from functools import lru_cache
+from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.ir.composites import Composite, definition
@@ -23,34 +24,45 @@ Bound = dict[int, int]
 Alike = Callable[[Op, Op], bool]
 
 
+class _Form(NamedTuple):
+    sample: Composite
+    pattern: Graph
+    nested: bool
+    """Whether composites inside it, such as attention's softmax, are whole."""
+
+
 def recognising(
     class_id: str, composite: type[Composite], when: Callable[[Node], bool] = lambda _: True
 ) -> Rule:
     """The rule that keeps a composite whole, or makes it whole again."""
-    forms = [(op, _pattern(op, types)) for op, types in composite.forms()]
-    anchors = {composite} | {type(pattern[pattern.outputs[0]].op) for _, pattern in forms}
+    forms = [
+        _Form(op, _pattern(op, types, nested), nested)
+        for op, types in composite.forms()
+        for nested in {False, any(isinstance(x.op, Composite) for x in definition(op, types).nodes)}
+    ]
+    anchors = {composite} | {type(form.pattern[form.pattern.outputs[0]].op) for form in forms}
 
     def find(graph: Graph, root: Node) -> Match | None:
         if isinstance(root.op, composite):
             return _as_one(graph, root.op, (root.id,), root.inputs) if when(root) else None
-        found = (match for op, pattern in forms for match in _matches(op, pattern, graph, root))
-        match = next(found, None)
+        match = next((match for form in forms for match in _matches(form, graph, root)), None)
         return match if match and when(root) else None
 
     return Rule(class_id, Move.RECOGNISE, tuple(anchors), find)
 
 
-@cache
-def _pattern(op: Composite, operands: tuple[Type, ...]) -> Graph:
-    return lower(definition(op, operands))
+@lru_cache(1024)
+def _pattern(op: Composite, operands: tuple[Type, ...], nested: bool) -> Graph:
+    return lower(definition(op, operands), whole=lambda _: nested)
 
 
-def _matches(sample: Composite, pattern: Graph, graph: Graph, root: Node) -> Iterator[Match]:
+def _matches(form: _Form, graph: Graph, root: Node) -> Iterator[Match]:
+    sample, pattern, nested = form
     for bound in _unify(pattern, pattern.outputs[0], graph, root.id, {}, _same_kind):
         inputs = tuple(bound[part.id] for part in pattern.nodes if isinstance(part.op, Input))
         op = _with_attributes(sample, pattern, graph, bound)
         try:
-            exact = _pattern(op, tuple(graph[operand].type for operand in inputs))
+            exact = _pattern(op, tuple(graph[operand].type for operand in inputs), nested)
         except ShapeError:
             continue
         given = dict(enumerate(inputs))

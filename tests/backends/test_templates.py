@@ -1,0 +1,181 @@
+"""Each template, under each schedule, against NumPy written from the formula."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.blocks import Linear, SwiGLU
+from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
+from rlx_studio.ir.leaves import Position
+from rlx_studio.ir.primitives import Expand, Gather, RowWrite
+from support import dawn
+from support.graphs import SCHEDULES, Sketch, assert_close, profile, target
+
+every_schedule = pytest.mark.parametrize("schedule", SCHEDULES)
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@every_schedule
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(1, 1, 1), (1, 37, 99), (3, 64, 576), (1, 20, 4500), (5, 7, 3), (67, 131, 70), (32, 64, 128)],
+)
+def test_matmul(schedule, m, n, k):
+    s = Sketch()
+    (x, xs), (w, ws), (b, bs) = s.random(1, m, k), s.weight(n, k), s.weight(n)
+    (got,) = s.run(s.compile(x.apply(Linear(), w, b), on=target(schedule)))
+    assert_close(got, xs @ ws.T + bs, 1e-5)
+
+
+@pytest.mark.parametrize("size", [370, 600, 850, 1300])
+def test_every_gemm_tile(size):
+    s = Sketch()
+    (x, xs), (w, ws) = s.random(size, 36), s.weight(size + 3, 36)
+    (got,) = s.run(s.compile(x.matmul(w), on=target("subgroups")))
+    assert_close(got, xs @ ws.T, 1e-5)
+
+
+@every_schedule
+@pytest.mark.parametrize("rows", [2, 9])
+def test_matmul_broadcasts_batches_and_reads_through_a_transpose(schedule, rows):
+    s = Sketch()
+    (a, left), (b, right) = s.random(2, 3, rows, 10), s.random(2, 1, 10, 7)
+    (got,) = s.run(s.compile(a.matmul(b.transpose(0, 1, 3, 2)), on=target(schedule)))
+    assert_close(got, left @ right, 1e-5)
+
+
+@every_schedule
+@pytest.mark.parametrize("rows", [1, 21])
+def test_paired_matmul(schedule, rows):
+    s = Sketch()
+    (x, xs), (g, gs), (u, us) = s.random(rows, 24), s.weight(45, 24), s.weight(45, 24)
+    d, ds = s.weight(24, 45)
+    compilation = s.compile(x.apply(SwiGLU(), g, u, d), on=target(schedule))
+    assert len(compilation.program.launches) == 2
+    gate = xs @ gs.T
+    assert_close(s.run(compilation)[0], (gate / (1 + np.exp(-gate)) * (xs @ us.T)) @ ds.T, 1e-5)
+
+
+@every_schedule
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (7, 39), (3, 576), (2, 5001)])
+def test_row_reductions(schedule, rows, width):
+    s = Sketch()
+    (x, xs), (g, gs), (b, bs) = s.random(rows, width), s.weight(width), s.weight(width)
+    outputs = x.apply(RmsNorm(0.01), g), x.apply(LayerNorm(0.01), g, b), x.apply(Softmax())
+    got = s.run(s.compile(*outputs, (x - 9.0).reduce("max"), on=target(schedule)))
+    centred = xs - xs.mean(-1, keepdims=True)
+    assert_close(got[0], xs / np.sqrt((xs**2).mean(-1, keepdims=True) + 0.01) * gs, 1e-5)
+    assert_close(got[1], centred / np.sqrt(xs.var(-1, keepdims=True) + 0.01) * gs + bs, 1e-5)
+    assert_close(got[2], softmax(xs), 1e-5)
+    assert_close(got[3], xs.max(-1, keepdims=True) - 9, 1e-5)
+
+
+def attend(q, k, v, scale, visible, adjust=lambda scores: scores):
+    k, v = (np.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
+    scores = adjust(np.einsum("bqhd,bkhd->bhqk", q, k) * scale)
+    return np.einsum("bhqk,bkhd->bqhd", softmax(np.where(visible, scores, -np.inf)), v)
+
+
+@every_schedule
+@pytest.mark.parametrize(
+    ("queries", "past", "keys", "depth"),
+    [(1, 0, 8, 6), (1, 290, 512, 64), (37, 5, 64, 13), (6, 0, 6, 160)],
+)
+def test_causal_attention_over_a_cache(schedule, queries, past, keys, depth):
+    s = Sketch()
+    (q, qs), (k, ks) = s.random(2, queries, 4, depth), s.random(2, keys, 2, depth)
+    v, vs = s.random(2, keys, 2, depth)
+    y = q.apply(Attention(depth**-0.5, causal=True), k, v, s.add(Position()))
+    (got,) = s.run(s.compile(y, on=target(schedule)), position=past)
+    visible = np.arange(keys) <= past + np.arange(queries)[:, None]
+    assert_close(got, attend(qs, ks, vs, depth**-0.5, visible), 1e-5)
+
+
+@pytest.mark.parametrize("using", [profile(), profile(fusion__skip=True)], ids=["whole", "parts"])
+def test_attention_with_a_window_a_cap_and_a_bias(using):
+    s = Sketch()
+    (q, qs), (k, ks), (v, vs) = s.random(1, 40, 2, 8), s.random(1, 40, 1, 8), s.random(1, 40, 1, 12)
+    bias, biases = s.random(1, 2, 40, 40)
+    op = Attention(0.7, causal=True, window=3, softcap=2.0, mask="bias")
+    y = q.apply(op, k, v, s.add(Position()), bias)
+    (got,) = s.run(s.compile(y, using=using, on=target("plain")))
+    distance = np.arange(40)[:, None] - np.arange(40)
+    visible = (distance >= 0) & (distance <= 3)
+    assert_close(got, attend(qs, ks, vs, 0.7, visible, lambda x: 2 * np.tanh(x / 2) + biases), 1e-5)
+
+
+@pytest.mark.parametrize("width", [5, 8])
+def test_views_gather_and_concat(width):
+    s = Sketch()
+    (x, xs), (table, rows) = s.random(3, 4, width), s.weight(11, width)
+    ids, picks = s.given(np.array([[10, 0, 3, 3]] * 3))
+    parts = [x.narrow(2, 1, 3), table.apply(Gather(), ids), x]
+    spread = x.narrow(1, 2, 1).apply(Expand((2, 3, 5, width)))
+    got = s.run(s.compile(s.concat(parts, -1), x.transpose(2, 0, 1), spread, x))
+    assert_close(got[0], np.concatenate([xs[..., 1:4], rows[picks], xs], -1), 0)
+    assert_close(got[1], xs.transpose(2, 0, 1), 0)
+    assert_close(got[2], np.broadcast_to(xs[:, 2:3], (2, 3, 5, width)), 0)
+    assert_close(got[3], xs, 0)
+
+
+@pytest.mark.parametrize("width", [5, 8])
+def test_a_row_write_touches_only_its_rows(width):
+    s = Sketch()
+    (cache, before), (x, xs) = s.cache(2, 9, width), s.random(2, 3, width)
+    (got,) = s.run(s.compile(cache.apply(RowWrite(), x * 2.0, s.add(Position()))), position=4)
+    assert_close(got, np.concatenate([before[:, :4], 2 * xs, before[:, 7:]], axis=1), 0)
+
+
+FORMULAS = {
+    "gelu": np.vectorize(lambda x: 0.5 * x * (1 + math.erf(x / math.sqrt(2)))),
+    "gelu_approx": lambda x: 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "tanh": np.tanh,
+    "relu": lambda x: x * (x > 0),
+}
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+def test_activations_from_the_middle_to_the_far_ends(backend):
+    s = Sketch()
+    x, xs = s.given(np.concatenate([np.arange(-8, 8, 0.125), [-500, -100, 100, 500]]))
+    compilation = s.compile(*map(x.map, FORMULAS), x.map("pow", 3.0), x.map("pow", 0.0))
+    expected = [formula(xs) for formula in FORMULAS.values()] + [xs**3, np.ones_like(xs)]
+    for got, wanted in zip(s.run(compilation, backend=backend), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6)
+
+
+def test_more_workgroups_than_one_dimension_allows():
+    s = Sketch()
+    x, xs = s.random(7000)
+    compilation = s.compile(x + 1.0, on=replace(target("plain"), workgroups_per_dimension=5))
+    (source,) = find_backend("wgpu").render(compilation.program)
+    assert source.grid == (5, 3, 1)
+    assert_close(s.run(compilation)[0], xs + 1, 1e-6)
+
+
+def test_the_subgroup_path_has_a_plain_twin():
+    s = Sketch()
+    y = s.random(1, 256)[0].matmul(s.weight(8, 256)[0])
+    for subgroups in (True, False):
+        program = s.compile(y, on=replace(target("plain"), subgroups=subgroups)).program
+        (source,) = find_backend("wgpu").render(program)
+        assert ("subgroupAdd" in source.text) is subgroups
+
+
+def test_dawn_rejects_a_barrier_that_wgpu_would_let_through():
+    with pytest.raises(RuntimeError, match="uniform"):
+        dawn.validate(
+            """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
+                if (i == 0u) { return; }
+                workgroupBarrier();
+            }"""
+        )

@@ -1,0 +1,155 @@
+"""Every class and profile key changes what runs, and says what it did."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from rlx_studio.compiler.fusion.rules import RULES
+from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.program import BufferKind
+from rlx_studio.ir.target import Target
+from rlx_studio.models.open import open_model
+from rlx_studio.profile.registry import BUILT_CLASSES
+from support.graphs import profile, reasons, statuses
+
+
+@cache
+def graph(sample, phase):
+    model = open_model(sample)
+    return model.graph(model.workload(phase))
+
+
+def compiled(using, sample="tiny-llama", phase="decode", target=None):
+    return compile_graph(graph(sample, phase), using, phase, target or Target(f16=True))
+
+
+def code(compilation):
+    return [source.text for source in find_backend("wgpu").render(compilation.program)]
+
+
+BERT, PREFILL = {"sample": "minilm-l6", "phase": "prefill"}, {"phase": "prefill"}
+WHERE_IT_FIRES = {
+    "gemm_bias": ((), BERT),
+    "mat_mul_bias_gelu": ((), BERT),
+    "mat_mul_residual": ((), BERT),
+    "layer_norm": ((), BERT),
+    "flash_prefill": ((), PREFILL),
+    "last_layer_rows": ((), PREFILL),
+    "strided_read": ((), PREFILL),
+    "softmax": (("flash_decode",), {}),
+    "elementwise_chains": (("norm_weight",), {}),
+}
+
+
+def test_every_built_class_has_one_rule():
+    assert sorted(rule.class_id for rule in RULES) == sorted(x.id for x in BUILT_CLASSES)
+
+
+@pytest.mark.parametrize("policy", ["direct", "fusable"])
+@pytest.mark.parametrize("class_id", [each.id for each in BUILT_CLASSES])
+def test_a_class_is_a_real_switch(class_id, policy):
+    others, where = WHERE_IT_FIRES.get(class_id, ((), {}))
+    on = compiled(profile(*others, fusion__policy=policy), **where)
+    off = compiled(profile(*others, class_id, fusion__policy=policy), **where)
+    assert "fired" in statuses(on, class_id)
+    assert set(statuses(off, class_id)) == {"off"}
+    assert any(class_id in launch.classes for launch in on.program.launches)
+    assert not any(class_id in launch.classes for launch in off.program.launches)
+    assert code(on) != code(off)
+
+
+def test_a_decode_layer_is_eight_launches():
+    launches = compiled(profile()).program.launches
+    assert [x.name for x in launches if x.scope.startswith("layer1")] == [
+        "mlp_residual+input_norm",
+        "q_proj|k_proj|v_proj+v_cache",
+        "q_rope|k_rope+k_cache",
+        "attention",
+        "o_proj",
+        "attn_residual+post_norm",
+        "gate_proj|up_proj+act+glu",
+        "down_proj",
+    ]
+
+
+def test_freed_nodes_may_join_another_merge():
+    assert set(reasons(compiled(profile()), "mat_mul_residual")) == {"taken by add_norm"}
+    assert set(statuses(compiled(profile("add_norm")), "mat_mul_residual")) == {"fired"}
+
+
+@pytest.mark.parametrize(
+    ("specific", "general"),
+    [("glu_act_mul", "elementwise_chains"), ("rope_kv_append", "row_write")],
+)
+def test_no_general_class_makes_the_merge_of_one_that_is_off(specific, general):
+    compilation = compiled(profile(specific))
+    assert f"this merge belongs to {specific}, which is not on" in reasons(compilation, general)
+
+
+def test_a_class_is_blocked_by_the_one_that_it_needs():
+    compilation = compiled(profile("norm_weight"))
+    assert statuses(compilation, "add_norm") == ["blocked"] * 8
+    assert set(reasons(compilation, "add_norm")) == {"needs norm_weight"}
+
+
+def test_one_site_can_be_switched_alone():
+    using = profile().with_class("add_norm", False, site="layer2/post_norm")
+    decisions = [x for x in compiled(using).decisions if x.class_id == "add_norm"]
+    assert [x.site for x in decisions if x.status != "fired"] == ["layer2/post_norm"]
+
+
+def test_skip_leaves_one_computing_node_in_each_launch():
+    compilation = compiled(profile(fusion__skip=True))
+    assert {x.status for x in compilation.decisions} == {"off"}
+    assert not any(launch.classes for launch in compilation.program.launches)
+
+
+def test_the_policy_changes_the_mir_and_not_the_kernels():
+    direct, fusable = (compiled(profile(fusion__policy=x)) for x in ("direct", "fusable"))
+    assert "rms_norm" in {node.op.label for node in direct.mir.nodes}
+    assert "rms_norm" not in {node.op.label for node in fusable.mir.nodes}
+    assert code(direct) == code(fusable)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "class_id"),
+    [
+        ("fusion.target", "tpu", "add_norm"),
+        ("fusion.target", "cuda", "gemv_gate_up_glu"),
+        ("fusion.target", "cpu", "elementwise_chains"),
+        ("backend.cpu.unfuse_regions", True, "elementwise_chains"),
+        ("backend.metal.unfuse_regions", True, "elementwise_chains"),
+    ],
+)
+def test_a_setting_that_turns_a_class_off_is_named(key, value, class_id):
+    start = profile(*WHERE_IT_FIRES.get(class_id, ((),))[0])
+    compilation = compiled(start.with_setting(key, value))
+    assert all(key in reason for reason in reasons(compilation, class_id))
+    assert code(compilation) != code(compiled(start))
+
+
+def test_metal_s_skip_applies_only_to_metal():
+    using, skipped = profile(backend__metal__skip_fusion=True), compiled(profile(fusion__skip=True))
+    assert code(compiled(using)) == code(compiled(profile()))
+    assert code(compiled(using, target=replace(Target(), metal=True))) == code(skipped)
+    assert code(compiled(using.with_setting("fusion.target", "metal"))) == code(skipped)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "kind"),
+    [
+        ("precision.compute", "f16", BufferKind.WEIGHT),
+        ("precision.compute", "bf16", BufferKind.WEIGHT),
+        ("precision.mixed", "auto", BufferKind.TEMPORARY),
+    ],
+)
+def test_precision_halves_the_bytes(key, value, kind):
+    full, half = compiled(profile()), compiled(profile().with_setting(key, value))
+    assert half.program.nbytes(kind) == pytest.approx(full.program.nbytes(kind) / 2, rel=0.02)
+
+
+def test_only_a_verbose_compile_keeps_a_log():
+    assert compiled(profile()).log == ()
+    assert any("34 launches" in line for line in compiled(profile(passes__verbose=True)).log)

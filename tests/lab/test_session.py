@@ -1,0 +1,104 @@
+"""The loop through the Python API, with the device in its own process."""
+
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rlx_studio import CompileProfile, ModelFlow, Session, Shape, StudioError
+from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio_wgpu.runtime import native
+from support.graphs import profile
+from support.oracle import CASES, Case
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with Session(CASES / "llama", past=20) as opened:
+        yield opened
+
+
+@pytest.fixture
+def session(shared):
+    shared.profile = CompileProfile()
+    return shared
+
+
+def test_toggle_measure_export(session, tmp_path):
+    before = session.profile
+    session.profile = before.with_class("MergedQkv", False)
+    result = session.measure(baseline=before)
+    assert len(result.launch_ms) == len(session.compile().program.launches) == 22
+    assert result.step_ms > 0 and result.gpu_ms > 0 and not result.provisional
+    assert result.change.low_ms <= result.change.delta_ms <= result.change.high_ms
+    assert 0 < result.accuracy.error < 1e-4
+    session.export(tmp_path / "tuned.rlx.toml")
+    assert CompileProfile.from_toml_path(tmp_path / "tuned.rlx.toml") == session.profile
+
+
+def test_figures_arrive_provisional_then_settled_then_checked(session):
+    results = list(session.measurements(session.compile()))
+    assert [(x.provisional, x.accuracy is not None) for x in results] == [
+        (True, False),
+        (False, False),
+        (False, True),
+    ]
+
+
+def test_the_error_shows_a_wrong_program(session):
+    compilation = session.compile()
+    launches = tuple(x for x in compilation.program.launches if x.name != "down_proj")
+    broken = replace(compilation, program=replace(compilation.program, launches=launches))
+    assert not list(session.measurements(broken))[-1].accuracy.passed
+
+
+def test_a_lossy_format_is_held_to_its_own_bound(session):
+    session.profile = profile(precision__compute="bf16")
+    accuracy = session.measure().accuracy
+    assert 1e-4 < accuracy.error < accuracy.bound
+
+
+@pytest.mark.parametrize("isolate", [True, False])
+def test_the_newest_request_wins(isolate):
+    with Session(CASES / "llama", past=20, backend="numpy", isolate=isolate) as session:
+        older = session.measurements(session.compile())
+        assert next(older).provisional
+        assert session.measure().accuracy.passed
+        assert not any(result.accuracy for result in older)
+
+
+def test_a_dead_worker_is_reported_and_replaced(session):
+    results = session.measurements(session.compile())
+    next(results)
+    os.kill(session._host._process._child.pid, signal.SIGKILL)
+    with pytest.raises(StudioError, match="process died"):
+        list(results)
+    assert session.measure().accuracy.passed
+
+
+def test_the_public_fallbacks_give_the_same_logits(monkeypatch):
+    monkeypatch.setattr(native, "lib", None)
+    case = Case("llama")
+    with Session(case.path, past=20, isolate=False) as session:
+        np.testing.assert_allclose(
+            session.run(case.inputs)["logits"], case.expected["logits"], atol=1e-4
+        )
+        assert session.measure(verify=False).launch_ms is None
+
+
+def test_a_step_that_is_not_finite_is_given_no_time():
+    flow = ModelFlow("logs").input("x", Shape([1, 64])).custom(lambda _, x: x.map("log"))
+    with (
+        Session(flow, backend="numpy", isolate=False) as session,
+        pytest.raises(StudioError, match="not finite"),
+    ):
+        session.measure()
+
+
+def test_traffic_counts_only_the_rows_that_a_step_touches(session):
+    launches = {x.name: x for x in session.compile().program.launches}
+    row, cached = 48 * 4, 21 * 24 * 4
+    assert bytes_moved(launches["attention"], past=20) == 2 * row + 2 * cached
+    assert bytes_moved(launches["embed+input_norm"], past=20) == 4 * row + 4
