@@ -1,0 +1,158 @@
+"""The peer: ONNX Runtime's WebGPU provider with its own fused operators, in its fastest mode.
+
+That mode replays a captured graph, with validation off and every input already on the device.
+Run as a script, it prints one step's median wall time in milliseconds.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.sustained import sustained_ms
+from rlx_studio.ir.types import Array
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and read at import.
+os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+
+import onnxruntime as ort
+import onnxruntime_ep_webgpu as webgpu
+from onnx import TensorProto, helper, numpy_helper
+
+LAYERS, HIDDEN, FFN, HEADS, KV_HEADS, HEAD_DIM, VOCAB = 30, 576, 1536, 9, 3, 64, 49152
+CAPACITY = 256
+CACHE = [1, KV_HEADS, CAPACITY, HEAD_DIM]
+CACHES = [f"{kind}{layer}" for layer in range(LAYERS) for kind in "kv"]
+
+rng = np.random.default_rng(0)
+
+
+class Smol:
+    """SmolLM2-135M's geometry with random weights, giving the last row's logits."""
+
+    def __init__(self, tokens: int) -> None:
+        self.tokens = tokens
+        self.nodes: list[Any] = []
+        self.weights: list[Any] = []
+
+    def constant(self, array: Array) -> str:
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return f"w{len(self.weights) - 1}"
+
+    def weight(self, *shape: int) -> str:
+        return self.constant(rng.standard_normal(shape, np.float32) * 0.03)
+
+    def op(self, kind: str, *inputs: str, outputs: list[str] | None = None, **settings: Any) -> str:
+        outputs = outputs or [f"t{len(self.nodes)}"]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, **settings))
+        return outputs[0]
+
+    def fused(self, kind: str, *inputs: str, **settings: Any) -> str:
+        return self.op(kind, *inputs, domain="com.microsoft", **settings)
+
+    def linear(self, x: str, inputs: int, outputs: int) -> str:
+        return self.op("MatMul", x, self.weight(inputs, outputs))
+
+    def add_norm(self, x: str, residual: str) -> tuple[str, str]:
+        normed, summed = f"t{len(self.nodes)}", f"sum{len(self.nodes)}"
+        operands, outputs = (x, residual, self.weight(HIDDEN)), [normed, "", "", summed]
+        self.fused("SkipSimplifiedLayerNormalization", *operands, outputs=outputs, epsilon=1e-5)
+        return normed, summed
+
+    def serialised(self) -> bytes:
+        tables = self.weight(CAPACITY, HEAD_DIM // 2), self.weight(CAPACITY, HEAD_DIM // 2)
+        residual = self.op("Gather", self.weight(VOCAB, HIDDEN), "ids")
+        x = self.op("SimplifiedLayerNormalization", residual, self.weight(HIDDEN), epsilon=1e-5)
+        for i in range(LAYERS):
+            qkv = self.linear(x, HIDDEN, (HEADS + 2 * KV_HEADS) * HEAD_DIM)
+            attended = self.fused(
+                "GroupQueryAttention",
+                *(qkv, "", "", f"k{i}", f"v{i}", "last", "total", *tables),
+                outputs=[f"a{i}", f"k{i}+", f"v{i}+"],
+                num_heads=HEADS,
+                kv_num_heads=KV_HEADS,
+                do_rotary=1,
+            )
+            x, residual = self.add_norm(self.linear(attended, HIDDEN, HIDDEN), residual)
+            gate = self.fused("QuickGelu", self.linear(x, HIDDEN, FFN), alpha=1.0)
+            gated = self.op("Mul", gate, self.linear(x, HIDDEN, FFN))
+            x, residual = self.add_norm(self.linear(gated, FFN, HIDDEN), residual)
+        if self.tokens > 1:
+            x = self.op("Gather", x, self.constant(np.array([self.tokens - 1], np.int32)), axis=1)
+        self.op("MatMul", x, self.weight(HIDDEN, VOCAB), outputs=["logits"])
+
+        declare, floats = helper.make_tensor_value_info, TensorProto.FLOAT
+        counters = {"ids": [1, self.tokens], "last": [1], "total": [1]}
+        inputs = [declare(name, TensorProto.INT32, shape) for name, shape in counters.items()]
+        inputs += [declare(name, floats, CACHE) for name in CACHES]
+        outputs = [declare("logits", floats, [1, 1, VOCAB])]
+        outputs += [declare(f"{name}+", floats, CACHE) for name in CACHES]
+        graph = helper.make_graph(self.nodes, "smol", inputs, outputs, self.weights)
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        return bytes(
+            helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+        )
+
+
+def open_session(model: bytes) -> Any:
+    ort.register_execution_provider_library("webgpu", webgpu.get_library_path())
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.enable_mem_pattern = False
+    devices = [x for x in ort.get_ep_devices() if x.ep_name == webgpu.get_ep_name()]
+    fastest = {"enableGraphCapture": "1", "enableInt64": "1", "validationMode": "disabled"}
+    options.add_provider_for_devices(devices[:1], fastest)
+    session = ort.InferenceSession(model, options)
+    if session.get_providers()[0] != webgpu.get_ep_name():
+        raise RuntimeError(f"ONNX Runtime fell back to {session.get_providers()[0]}")
+    return session
+
+
+def make_step(tokens: int, past: int) -> Callable[[], Array]:
+    session = open_session(Smol(tokens).serialised())
+
+    def on_device(array: Array) -> Any:
+        value = session.create_ortvalue_from_shape_and_type(
+            array.shape, array.dtype.type, "webgpu", 0
+        )
+        ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
+        return value
+
+    feeds: dict[str, Array] = {
+        "ids": rng.integers(VOCAB, size=(1, tokens), dtype=np.int32),
+        "last": np.array([past + tokens - 1], np.int32),
+        "total": np.array([past + tokens], np.int32),
+        **{name: rng.standard_normal(CACHE, np.float32) for name in CACHES},
+    }
+    logits = np.zeros((1, 1, VOCAB), np.float32)
+    held = {name: on_device(array) for name, array in (feeds | {"logits": logits}).items()}
+    binding, readback = session.io_binding(), ort.OrtValue.ortvalue_from_numpy(logits)
+    for name in feeds:
+        binding.bind_ortvalue_input(name, held[name])
+    for output in session.get_outputs():
+        binding.bind_ortvalue_output(output.name, held[output.name.removesuffix("+")])
+
+    def step() -> Array:
+        session.run_with_iobinding(binding)
+        ort.copy_tensors([held["logits"]], [readback])
+        return logits
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=int, default=1)
+    parser.add_argument("--past", type=int, default=128)
+    arguments = parser.parse_args()
+    step = make_step(arguments.tokens, arguments.past)
+    milliseconds, logits = sustained_ms(step), step()
+    if not logits.any() or not np.isfinite(logits).all():
+        raise RuntimeError("ONNX Runtime's logits are empty or not finite")
+    print(milliseconds)
+
+
+if __name__ == "__main__":
+    main()
