@@ -68,7 +68,7 @@ def test_shape_options_reach_the_graph(cli, llama):
 
 
 def test_assert_clean_fails_after_showing_what_was_declined(cli, llama, monkeypatch):
-    cramped = Adapter("wgpu", "cramped", "Vulkan", Target(storage_buffers=5))
+    cramped = Adapter("wgpu", "cramped", "Vulkan", Target(storage_buffers=4))
     monkeypatch.setattr(Session, "adapter", cramped)
     status, out, err = cli("inspect", llama, "--set", "fusion.assert_clean=true", "--json")
     assert status == 1
