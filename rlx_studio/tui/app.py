@@ -28,7 +28,7 @@ from rlx_studio.tui.messages import Edited, Selected
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.profile_tab import ProfileTab
 from rlx_studio.tui.source_tab import SourceTab
-from rlx_studio.tui.theme import ANSI_COLOURS, THEME
+from rlx_studio.tui.theme import ANSI_COLOURS, STALE_OPACITY, THEME
 from rlx_studio.views.dumps import memory_dump
 from rlx_studio.views.svg import graph_svg
 
@@ -86,7 +86,7 @@ class StudioApp(App[None]):
             *self.panes[:2],
             Vertical(*self.panes[2:], id="results"),
             id="body",
-            classes="graph-first",
+            classes="front-2",
         )
         yield Footer(compact=True)
 
@@ -99,6 +99,7 @@ class StudioApp(App[None]):
     def _start(self) -> None:
         self.session.profile = self.edits.profile
         self._run(self.edits.profile, self.edits.baseline)
+        self.refresh_bindings()
 
     @work(exclusive=True, group="loop")
     async def _run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
@@ -108,9 +109,9 @@ class StudioApp(App[None]):
         loop, compiled = self.loop, self.loop.compiled
         self.header.show(loop, self.edits)
         self._show_problems()
-        self.switches.show(self.edits.profile, compiled and compiled.compilation.decisions)
+        self.switches.show(self.edits.profile, compiled and compiled.compilation)
         self.fields.show(self.edits.current)
-        self.panes[3].set_class(loop.compiled_is_stale, "stale")
+        self.panes[3].styles.opacity = STALE_OPACITY if loop.compiled_is_stale else 1
         if compiled:
             measurement = None if loop.measurement_is_stale else loop.measurement
             self.kernels.show(compiled.compilation.program, measurement)
@@ -119,7 +120,7 @@ class StudioApp(App[None]):
             self.graph.show(compiled.compilation)
             self.fusion.show(compiled.compilation)
             self.memory.update(memory_dump(compiled.compilation))
-        self.refresh_bindings()
+            self.refresh_bindings()
 
     def _show_problems(self) -> None:
         loop, problems = self.loop, []
@@ -163,7 +164,7 @@ class StudioApp(App[None]):
     def action_open_tab(self, number: int, tab: int) -> None:
         pane = self.panes[number - 1]
         if number > 1:
-            self.query_one("#body").set_class(pane is self.graph, "graph-first")
+            self.query_one("#body").set_classes(f"front-{number}")
         if tab != pane.tab:
             pane.switch_to(tab)
         pane.enter()

@@ -1,7 +1,6 @@
 """A switch for each fusion class, with how many of its sites fired."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import ClassVar
 
 from rich.text import Text
@@ -9,12 +8,14 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, OptionList
 
+from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import BUILT_CLASSES, FusionClass, letters
 from rlx_studio.tui.messages import Edited
+from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, fixed, stretch
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.decisions import class_title, status_counts
@@ -33,10 +34,10 @@ class ClassesTab(Vertical):
     def __init__(self, profile: CompileProfile, phase: str) -> None:
         super().__init__()
         self.search = Input(placeholder="name, group or meaning", compact=True)
-        self.list = Rows(stretch(), fixed(8), follows=False)
-        self.note = Static(classes="note")
+        self.list = Rows(stretch(), fixed(7), follows=False)
+        self.note = Note()
         self._profile, self._phase = profile, phase
-        self._decisions: Sequence[Decision] | None = None
+        self._compilation: Compilation | None = None
         self._sites: dict[str, list[Decision]] = defaultdict(list)
         self._folded = {_NO_SITE}
 
@@ -47,12 +48,12 @@ class ClassesTab(Vertical):
     def on_mount(self) -> None:
         self._fill()
 
-    def show(self, profile: CompileProfile, decisions: Sequence[Decision] | None) -> None:
-        if profile is self._profile and decisions is self._decisions:
+    def show(self, profile: CompileProfile, compilation: Compilation | None) -> None:
+        if profile is self._profile and compilation is self._compilation:
             return
-        self._profile, self._decisions = profile, decisions
+        self._profile, self._compilation = profile, compilation
         self._sites.clear()
-        for decision in decisions or ():
+        for decision in compilation.decisions if compilation else ():
             self._sites[decision.class_id].append(decision)
         self._fill()
 
@@ -109,17 +110,19 @@ class ClassesTab(Vertical):
     def _is_idle(self, entry: FusionClass) -> bool:
         """A class that the user has switched stays in sight, even with no site."""
         untouched = self._profile.is_on(entry.id, self._phase) == entry.default
-        return self._decisions is not None and not self._sites[entry.id] and untouched
+        return self._compilation is not None and not self._sites[entry.id] and untouched
 
     def _row(self, entry: FusionClass) -> Row:
         is_on, sites = self._profile.is_on(entry.id, self._phase), self._sites[entry.id]
         fired = sum(site.status is Status.FIRED for site in sites)
         name = line(f" [{'x' if is_on else ' '}] {class_title(entry.id)}", "" if is_on else "dim")
         if sites:
-            style = "green" if fired == len(sites) else "yellow" if is_on else "dim"
-            tally = line(f"{fired}/{len(sites)}", style)
+            refused = any(site.status in (Status.DECLINED, Status.BLOCKED) for site in sites)
+            current = self._compilation and self._compilation.profile == self._profile
+            style = "yellow" if refused else "green" if fired else "dim"
+            tally = line(f"{fired}/{len(sites)}", style if current else "dim")
         else:
-            tally = line("" if self._decisions is None else "no site", "dim")
+            tally = line("" if self._compilation is None else "no site", "dim")
         origin = frozenset(node for site in sites for node in site.origin)
         return Row(entry, (name, tally), Subject.of_class(entry.id, origin, fired > 0))
 
@@ -127,16 +130,16 @@ class ClassesTab(Vertical):
     def _explain(self) -> None:
         entry = self.list.row and self.list.row.key
         if not isinstance(entry, FusionClass):
-            self.note.update(Text("The figures are sites fired, of all the class's sites.", "dim"))
+            self.note.show(Text("The figures are sites fired, of all the class's sites.", "dim"))
             return
-        note = Text.assemble((class_title(entry.id), "bold"), " ", entry.meaning)
+        note = Text.assemble((class_title(entry.id), "bold"), "\n", entry.meaning)
         if entry.needs:
             note.append(f" Needs {', '.join(map(class_title, entry.needs))}.")
         if entry.lossy:
             note.append(" Changes values.", "yellow")
         if sites := self._sites[entry.id]:
             note.append(f"\n{status_counts(sites)}", "dim")
-        self.note.update(note)
+        self.note.show(note)
 
 
 def _flipped(profile: CompileProfile, class_id: str, phase: str) -> CompileProfile:

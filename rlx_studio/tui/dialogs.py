@@ -45,10 +45,11 @@ class Confirm(Dialog[bool]):
 
 
 class Choose(Dialog[str]):
-    def __init__(self, title: str, choices: Sequence[str], current: str) -> None:
+    def __init__(self, title: str, choices: Sequence[str], current: str, note: str = "") -> None:
         options = OptionList(*map(line, choices))
         options.highlighted = choices.index(current) if current in choices else 0
-        super().__init__(title, "enter choose · esc cancel", options)
+        explanation = [Static(Text(f"\n{note}"))] if note else []
+        super().__init__(title, "enter choose · esc cancel", options, *explanation)
         self._choices = choices
 
     @on(OptionList.OptionSelected)

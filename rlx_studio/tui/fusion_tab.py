@@ -4,10 +4,10 @@ from rich.table import Column
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.widgets import Static
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, stretch
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.decisions import describe_sites, fold_decisions, status_mark
@@ -19,7 +19,7 @@ class FusionTab(Vertical):
     def __init__(self) -> None:
         super().__init__()
         self.list = Rows(Column(width=2), stretch(wrap=True))
-        self.note = Static(classes="note")
+        self.note = Note()
 
     def compose(self) -> ComposeResult:
         yield from (self.list, self.note)
@@ -31,4 +31,4 @@ class FusionTab(Vertical):
             cells = status_mark(sites.status), describe_sites(sites)
             rows.append(Row((sites.class_id, sites.site), cells, subject))
         self.list.fill(rows)
-        self.note.update(Text(fusion_totals(compilation)))
+        self.note.show(Text(fusion_totals(compilation)))

@@ -53,7 +53,7 @@ class GraphView(ScrollView, can_focus=True):
         self._selection: Subject | None = None
 
     def show(self, drawing: Drawing) -> None:
-        """The cursor goes to what it was on before, as near as the new drawing has it."""
+        """The cursor goes to the selection, or else to what it was on in the last drawing."""
         was_on = self.cursor and _subject(self.cursor)
         self.drawing = drawing
         self.virtual_size = Size(drawing.width, len(drawing.rows))
@@ -63,7 +63,7 @@ class GraphView(ScrollView, can_focus=True):
             ranks.setdefault(self._regions[box.id].y, []).append(box)
         self._ranks = list(ranks.values())
         self._mark()
-        self._place(self._closest(was_on) or self._closest(self._selection) or self._ranks[0][0])
+        self._place(self._closest(self._selection) or self._closest(was_on) or self._ranks[0][0])
 
     def link(self, selection: Subject) -> None:
         self._selection = selection
@@ -146,8 +146,9 @@ class GraphView(ScrollView, can_focus=True):
 
     def _reveal_cursor(self) -> None:
         if self.cursor:
-            around = min(8, self.size.height // 4)
-            region = self._regions[self.cursor.id].grow((around, 2, around, 2))
+            box, window = self._regions[self.cursor.id], self.scrollable_content_region
+            above, beside = window.height // 4, max(0, window.width - box.width) // 2
+            region = box.grow((above, beside, above, beside))
             self.scroll_to_region(region, animate=False, immediate=True)
 
 

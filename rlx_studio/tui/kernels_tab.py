@@ -7,6 +7,7 @@ from textual.widgets import Static
 
 from rlx_studio.ir.program import Program
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, aligned, fixed, stretch
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, KernelRow, kernel_cells, kernel_rows
@@ -23,7 +24,7 @@ class KernelsTab(Vertical):
         super().__init__()
         self.heading = Static(classes="heading")
         self.list = Rows()
-        self.note = Static(classes="note")
+        self.note = Note()
         self.kernels: list[KernelRow] = []
         self.stale = True
         self._past = past
@@ -47,7 +48,7 @@ class KernelsTab(Vertical):
         ]
         self._fill()
         total = kernel_total(measurement) if measurement else Text("not measured yet", "dim")
-        self.note.update(Text.assemble("sum ", total, (f"\n{TRAFFIC_NOTE}", "dim")))
+        self.note.show(Text.assemble("sum ", total, (f"\n{TRAFFIC_NOTE}", "dim")))
 
     def on_resize(self) -> None:
         self._fill()

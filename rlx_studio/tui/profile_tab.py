@@ -8,13 +8,14 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import OptionList, Static
+from textual.widgets import OptionList
 
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile
 from rlx_studio.profile.fields import FIELDS, Field, spell
 from rlx_studio.tui.dialogs import Choose
 from rlx_studio.tui.edits import Configuration
 from rlx_studio.tui.messages import Edited
+from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, fixed, stretch
 from rlx_studio.views.text import line
 
@@ -30,8 +31,8 @@ class ProfileTab(Vertical):
 
     def __init__(self, configuration: Configuration) -> None:
         super().__init__()
-        self.list = Rows(stretch(), fixed(12))
-        self.note = Static(classes="note")
+        self.list = Rows(stretch(), fixed(11))
+        self.note = Note()
         self._configuration = configuration
 
     def compose(self) -> ComposeResult:
@@ -70,7 +71,8 @@ class ProfileTab(Vertical):
         field, ask = self.list.row and self.list.row.key, self.app.push_screen_wait
         if isinstance(field, Field):
             now = spell(self._configuration.profile.get(field.key))
-            if value := await ask(Choose(field.key, list(map(spell, field.choices)), now)):
+            choices = list(map(spell, field.choices))
+            if value := await ask(Choose(field.key, choices, now, field.effect)):
                 self.post_message(Edited(lambda profile: profile.with_setting(field.key, value)))
         elif name := await ask(Choose("Preset", ("default", *PRESETS), self._configuration.name)):
             self.post_message(Edited(lambda _: CompileProfile.preset(name), preset=name))
@@ -93,6 +95,6 @@ class ProfileTab(Vertical):
         field = self.list.row and self.list.row.key
         if isinstance(field, Field):
             default = (f" Default: {spell(field.default)}.", "dim")
-            self.note.update(Text.assemble((field.key, "bold"), " ", field.effect, default))
+            self.note.show(Text.assemble((field.key, "bold"), "\n", field.effect, default))
         else:
-            self.note.update(Text("A preset replaces every field and switch; u undoes it.", "dim"))
+            self.note.show(Text("A preset replaces every field and switch; u undoes it.", "dim"))

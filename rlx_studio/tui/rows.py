@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import ClassVar, NamedTuple
 
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 from textual import on
@@ -34,6 +35,19 @@ def aligned(columns: Sequence[Column], cells: Sequence[RenderableType], mark: st
     grid = Table.grid(Column(width=1), *(column.copy() for column in columns), expand=True)
     grid.add_row(Text(mark, "bold yellow"), *cells)
     return grid
+
+
+class _Remembered:
+    """Renders once for each width: an OptionList renders every row again when one changes."""
+
+    def __init__(self, renderable: RenderableType) -> None:
+        self._renderable = renderable
+        self._segments: dict[int, list[Segment]] = {}
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> list[Segment]:
+        if options.max_width not in self._segments:
+            self._segments[options.max_width] = list(console.render(self._renderable, options))
+        return self._segments[options.max_width]
 
 
 class Rows(OptionList):
@@ -89,8 +103,9 @@ class Rows(OptionList):
         if self._follows and self.linked and not self.has_focus:
             self.highlighted = max(sorted(self.linked), key=closeness)
 
-    def _prompt(self, index: int) -> Table:
-        return aligned(self.columns, self.rows[index].cells, "▸" * (index in self.linked))
+    def _prompt(self, index: int) -> RenderableType:
+        mark = "▸" * (index in self.linked)
+        return _Remembered(aligned(self.columns, self.rows[index].cells, mark))
 
     def on_show(self) -> None:
         self.scroll_to_highlight()

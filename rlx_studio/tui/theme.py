@@ -8,6 +8,8 @@ _BACKGROUND, _FOREGROUND = "#12161d", "#d5dbe5"
 _RED, _GREEN, _YELLOW = "#f2777a", "#7fd19a", "#eec170"
 _BLUE, _MAGENTA, _CYAN = "#74aef5", "#b99af0", "#6fd0d8"
 
+STALE_OPACITY = 0.55
+
 THEME = Theme(
     "studio",
     primary=_BLUE,

@@ -32,7 +32,7 @@ class Box(NamedTuple):
     attributes: str = ""
     holds: tuple[str, ...] = ()
     """The weights, state and scalars that it reads, which have no box of their own."""
-    members: tuple[str, ...] = ()
+    members: str = ""
     """The ops of a launch."""
     classes: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class Box(NamedTuple):
     @property
     def work(self) -> str:
         """Its op or ops, unless its name already says that."""
-        ops = ", ".join(self.members) or self.op
+        ops = self.members or self.op
         return "" if ops == self.name else ops
 
     @property

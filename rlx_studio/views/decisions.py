@@ -9,7 +9,7 @@ from rich.text import Text
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.profile.registry import find_class
 from rlx_studio.views.layers import in_any_layer, spanning
-from rlx_studio.views.text import plain, times
+from rlx_studio.views.text import plain, tallied, times
 
 MARKS = {
     Status.FIRED: ("✓", "green"),
@@ -71,11 +71,17 @@ def describe_sites(sites: Sites) -> Text:
         text.append(f" {times(sites.repeats)}", "cyan")
     text.append("\n")
     if sites.status is Status.FIRED:
-        repeated = Counter(sites.members).items()
-        members = ", ".join(f"{name} {times(count)}".rstrip() for name, count in repeated)
-        return text.append(plain(members), "dim")
+        return text.append(plain(_list_members(sites.members)), "dim")
     text.append(sites.status.value, MARKS[sites.status][1])
     return text.append(f": {plain(sites.reason)}" if sites.reason else "")
+
+
+def _list_members(titles: Iterable[str]) -> str:
+    """The parts of an expanded op share a role, which is given once: `norm(mul ×2, rsqrt)`."""
+    roles: dict[str, list[str]] = defaultdict(list)
+    for title in titles:
+        roles[title.partition(":")[0]].append(title.rpartition(":")[2])
+    return ", ".join(f"{role}({tallied(ops)})" if ops[1:] else role for role, ops in roles.items())
 
 
 def status_counts(decisions: Iterable[Decision]) -> str:

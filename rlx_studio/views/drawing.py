@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from rlx_studio.views.boxes import Box, Kind, Picture
+from rlx_studio.views.boxes import Box, Picture
 from rlx_studio.views.canvas import Canvas, Ink, Stroke
+from rlx_studio.views.decisions import class_title
 from rlx_studio.views.layers import layer_of
 from rlx_studio.views.placement import Slot, place
 from rlx_studio.views.routing import Net, Span, route
@@ -48,7 +49,7 @@ def _label(box: Box) -> Label:
 
     label = wrapped(box.name, Ink.NAME) or [("", Ink.NAME)]
     label += [row for fact in (box.work, *box.remarks) for row in wrapped(fact, Ink.FACT)]
-    return label + wrapped(" ".join(box.classes), Ink.CLASS)
+    return label + wrapped(" ".join(map(class_title, box.classes)), Ink.CLASS)
 
 
 def _width(box: Box, label: Label) -> int:

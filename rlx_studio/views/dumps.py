@@ -13,7 +13,7 @@ from rlx_studio.views import timing
 from rlx_studio.views.decisions import describe_sites, fold_decisions, status_counts, status_mark
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
 from rlx_studio.views.layers import in_any_layer
-from rlx_studio.views.text import counted, line, plain, size, times
+from rlx_studio.views.text import counted, line, plain, size, tallied
 
 _BAR_WIDTH = 10
 
@@ -50,13 +50,12 @@ def memory_dump(compilation: Compilation) -> RenderableType:
 
 
 def _slot_table(program: Program) -> Table:
-    tenants: dict[int | None, Counter[str]] = defaultdict(Counter)
+    tenants: dict[int | None, list[str]] = defaultdict(list)
     for buffer in program.buffers:
-        tenants[buffer.slot][in_any_layer(buffer.name).removeprefix("layer*/")] += 1
+        tenants[buffer.slot].append(in_any_layer(buffer.name).removeprefix("layer*/"))
     table = _table(_figures("slot"), _figures("size"), Column("holds in turn", overflow="fold"))
     for slot, nbytes in enumerate(program.slots):
-        names = (f"{name} {times(count)}".rstrip() for name, count in tenants[slot].items())
-        table.add_row(str(slot), size(nbytes), Text(plain(", ".join(names))))
+        table.add_row(str(slot), size(nbytes), Text(plain(tallied(tenants[slot]))))
     return table
 
 

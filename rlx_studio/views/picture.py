@@ -1,8 +1,7 @@
 """What a drawing of a graph shows. The SVG and the terminal both start from this."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Literal, get_args
 
 from rlx_studio.compiler.compilation import Compilation
@@ -13,9 +12,8 @@ from rlx_studio.ir.primitives import View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.views.boxes import Box, Edge, Kind, Picture
-from rlx_studio.views.decisions import class_title
 from rlx_studio.views.folding import fold
-from rlx_studio.views.text import distinct, plain, times
+from rlx_studio.views.text import distinct, plain, tallied
 
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -51,7 +49,7 @@ def graph_picture(graph: Graph) -> Picture:
             result=str(node.type),
             attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
             holds=_held(operands),
-            classes=tuple(map(class_title, node.classes)),
+            classes=node.classes,
         )
     results = [
         (name, Edge(node, str(graph[node].type)))
@@ -96,7 +94,6 @@ def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], 
     """A launch that spans two layers goes in the first, so that every layer has one."""
     members = [graph[node] for node in sorted(launch.nodes)]
     work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
-    ops = Counter(node.op.label for node in work)
     return Box(
         id,
         Kind.LAUNCH,
@@ -106,16 +103,16 @@ def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], 
         reads,
         result=result,
         holds=_held(graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs)),
-        members=tuple(f"{label} {times(count)}".rstrip() for label, count in ops.items()),
-        classes=tuple(map(class_title, launch.classes)),
+        members=tallied(node.op.label for node in work),
+        classes=launch.classes,
     )
 
 
 def _home(nodes: Sequence[Node]) -> str:
     """The innermost scope that holds all of these that are in the first one's top-level scope."""
     paths = [node.scope.split("/") for node in nodes]
-    shared = commonprefix([path for path in paths if path[0] == paths[0][0]])
-    return join_scope(*shared)
+    levels = zip(*(path for path in paths if path[0] == paths[0][0]), strict=False)
+    return join_scope(*(names[0] for names in takewhile(lambda x: len(set(x)) == 1, levels)))
 
 
 def _with_outputs(boxes: list[Box], results: Sequence[tuple[str, Edge]]) -> list[Box]:

@@ -9,6 +9,7 @@ import graphviz
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.views.boxes import Box, Kind, Picture
+from rlx_studio.views.decisions import class_title
 from rlx_studio.views.layers import layer_of
 from rlx_studio.views.layout import lay_out
 from rlx_studio.views.picture import stage_picture
@@ -85,7 +86,7 @@ def _add_box(dot: graphviz.Digraph, box: Box) -> None:
         facts += [", ".join(box.holds)]
     facts += [box.result if box.feeds_layers else "", "  ".join(box.remarks)]
     rows += [_span(part, 10, _MUTED) for fact in facts for part in textwrap.wrap(fact, _WRAP)]
-    classes = textwrap.wrap(" + ".join(box.classes), _WRAP)
+    classes = textwrap.wrap(", ".join(map(class_title, box.classes)), _WRAP)
     rows += [f"<B>{_span(part, 10, _CLASS_INK)}</B>" for part in classes]
     cells = "".join(f"<TR><TD>{row}</TD></TR>" for row in rows)
     label = f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{cells}</TABLE>>'

@@ -1,10 +1,9 @@
 """Names and figures as they are shown."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from rich.text import Text
-
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def plain(name: str) -> str:
@@ -31,6 +30,11 @@ def times(count: int) -> str:
     return f"×{count}" if count > 1 else ""
 
 
+def tallied(names: Iterable[str]) -> str:
+    """Each name once, with how often it came: `mul ×2, add`."""
+    return ", ".join(f"{name} {times(count)}".rstrip() for name, count in Counter(names).items())
+
+
 def figure(value: float, sign: str = "") -> str:
     """About three significant digits, with no exponent."""
     decimals = sum(abs(value) < limit for limit in (100, 10, 1))
@@ -45,5 +49,5 @@ def size(nbytes: int) -> str:
 
 
 def bar(fraction: float, width: int) -> str:
-    full, rest = divmod(round(min(max(fraction, 0), 1) * width * 8), 8)
-    return ("█" * full + _EIGHTHS[rest]).rstrip().ljust(width)
+    full, half = divmod(round(min(max(fraction, 0), 1) * width * 2), 2)
+    return ("━" * full + "╸" * half).ljust(width)

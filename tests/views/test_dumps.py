@@ -47,7 +47,7 @@ def test_kernels_are_grouped_by_name_with_time_share_and_rate(smollm):
     table = lines(dumps.kernel_table(smollm, replace(MEASURED, launch_ms=launch_ms), past=128))
     rows = {line.split()[0]: line.split()[1:] for line in table}
     # The head reads 49152 × 576 floats, 113 MB, in 3 ms.
-    assert rows["lm_head"] == ["×1", "3,000", "█" * 10, "75%", "37.8"]
+    assert rows["lm_head"] == ["×1", "3,000", "━" * 10, "75%", "37.8"]
     runs, each, _, share, _ = rows["attention"]
     assert (runs, each, share) == ("×30", "33.3", "25%")
     assert "estimated" in table[-1]

@@ -1,0 +1,11 @@
+"""Text in a space of fixed size."""
+
+from textual.visual import VisualType
+from textual.widgets import Static
+
+
+class Note(Static):
+    """Changes with every move of a cursor, so it spares the screen a new layout."""
+
+    def show(self, content: VisualType) -> None:
+        self.update(content, layout=False)
