@@ -147,7 +147,7 @@ class GraphView(ScrollView, can_focus=True):
     def _reveal_cursor(self) -> None:
         if self.cursor:
             box, window = self._regions[self.cursor.id], self.scrollable_content_region
-            above, beside = window.height // 4, max(0, window.width - box.width) // 2
+            above, beside = window.height // 6, max(0, window.width - box.width) // 2
             region = box.grow((above, beside, above, beside))
             self.scroll_to_region(region, animate=False, immediate=True)
 

@@ -60,24 +60,25 @@ def _slot_table(program: Program) -> Table:
 
 
 def kernel_table(
-    compilation: Compilation, measurement: Measurement | None, past: int = 0
+    compilation: Compilation, measurement: Measurement | None, past: int | None = None
 ) -> RenderableType:
     """The launches by name: with their times if there are any, or else with their classes.
 
-    `past` is how many tokens the caches hold, which decides how many bytes attention reads.
+    GB/s is left out without `past`, the tokens in the caches: it decides what attention reads.
     """
-    rows = kernel_rows(compilation.program, measurement, past)
+    rows = kernel_rows(compilation.program, measurement, past or 0)
     name, runs = Column(HEADINGS[0], overflow="fold"), _figures(HEADINGS[1])
     if measurement is None or measurement.launch_ms is None:
         table = _table(name, runs, Column("classes", overflow="fold"))
         for row in rows:
             table.add_row(Text(plain(row.name)), f"×{len(row.launches)}", ", ".join(row.classes))
         return table
-    table = _table(name, runs, *map(_figures, HEADINGS[2:]))
+    shown = len(HEADINGS) - (past is None)
+    table = _table(name, runs, *map(_figures, HEADINGS[2:shown]))
     largest = max((row.share for row in rows), default=0)
     for row in rows:
-        table.add_row(Text(plain(row.name)), *kernel_cells(row, _BAR_WIDTH, largest)[1:])
-    return Group(table, Text(TRAFFIC_NOTE, "dim"))
+        table.add_row(Text(plain(row.name)), *kernel_cells(row, _BAR_WIDTH, largest)[1:shown])
+    return table if past is None else Group(table, Text(TRAFFIC_NOTE, "dim"))
 
 
 def summary(measurement: Measurement) -> RenderableType:

@@ -51,6 +51,8 @@ def test_kernels_are_grouped_by_name_with_time_share_and_rate(smollm):
     runs, each, _, share, _ = rows["attention"]
     assert (runs, each, share) == ("×30", "33.3", "25%")
     assert "estimated" in table[-1]
+    without_past = lines(dumps.kernel_table(smollm, replace(MEASURED, launch_ms=launch_ms)))
+    assert without_past[0] == "kernel runs µs each share"
 
 
 def test_unmeasured_kernels_show_their_classes_and_no_times(smollm):
