@@ -1,9 +1,12 @@
 """The ops that only HIR has: what an author writes. Lowering always expands them."""
 
+import math
 from dataclasses import dataclass
 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention, Defined, Rope
+from rlx_studio.ir.primitives import DeltaScan, Expand, RowWrite
+from rlx_studio.ir.types import DType
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class RoPE(Block):
     """
 
     head_dim: int
+    interleaved: bool = False
 
     @property
     def label(self) -> str:
@@ -65,15 +69,18 @@ class RoPE(Block):
         cos, sin = (table.reshape(x.shape[-2], 1, table.shape[-1]) for table in (cos, sin))
         width = 2 * cos.shape[-1]
         if width == self.head_dim:
-            return heads.apply(Rope(), cos, sin).reshape(*x.shape)
-        turned = heads.narrow(-1, 0, width).apply(Rope(), cos, sin)
+            return heads.apply(Rope(self.interleaved), cos, sin).reshape(*x.shape)
+        turned = heads.narrow(-1, 0, width).apply(Rope(self.interleaved), cos, sin)
         rest = heads.narrow(-1, width, self.head_dim - width)
         return x.builder.concat([turned, rest], axis=-1).reshape(*x.shape)
 
 
 @dataclass(frozen=True)
 class MultiHeadAttention(Block):
-    """`core`, over q, k and v whose heads are packed as `[B, S, heads * head_dim]`."""
+    """`core`, over q, k and v whose heads are packed as `[B, S, heads * head_dim]`.
+
+    v has as many heads as k, but they may be of another width.
+    """
 
     head_dim: int
     core: Attention
@@ -83,5 +90,25 @@ class MultiHeadAttention(Block):
         return "attention"
 
     def define(self, *operands: Value) -> Value:
-        q, k, v = (x.reshape(*x.shape[:2], -1, self.head_dim) for x in operands[:3])
-        return q.apply(self.core, k, v, *operands[3:]).reshape(*operands[0].shape)
+        q, k = (x.reshape(*x.shape[:2], -1, self.head_dim) for x in operands[:2])
+        v = operands[2].reshape(*k.shape[:3], -1)
+        return q.apply(self.core, k, v, *operands[3:]).reshape(*q.shape[:2], -1)
+
+
+@dataclass(frozen=True)
+class GatedDeltaNet(Block):
+    """`DeltaScan`'s rows over √K. Operands: q, k, v, g, beta, and optionally the memory to start
+    from, as `[B, K, H * V]`. With `carry` that memory is state, and is updated in place."""
+
+    carry: bool = False
+
+    def define(self, *operands: Value) -> Value:
+        q, k, v, g, beta, *start = operands
+        (batch, tokens, heads, depth), builder = q.shape, q.builder
+        shape = (batch, depth, heads, v.shape[-1])
+        memory = start[0].reshape(*shape) if start else builder.constant(0).apply(Expand(shape))
+        scanned = q.apply(DeltaScan(), k, v, g, beta, memory)
+        if self.carry:
+            last = scanned.narrow(1, tokens, depth).reshape(batch, depth, -1)
+            start[0].apply(RowWrite(), last, builder.constant(0, DType.I32))
+        return scanned.narrow(1, 0, tokens) * (1 / math.sqrt(depth))

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rlx_studio.ir.graph import Graph, Node, Op, join_scope
-from rlx_studio.ir.leaves import Constant, Input
+from rlx_studio.ir.leaves import Constant, Input, Iota
 from rlx_studio.ir.primitives import (
     Concat,
+    Gather,
     MatMul,
     Narrow,
     Pointwise,
@@ -132,6 +133,12 @@ class Value:
 
     def narrow(self, axis: int, start: int, length: int, name: str = "") -> Value:
         return self.apply(Narrow(self.axis(axis), start, length), name=name)
+
+    def take(self, ids: Value, name: str = "") -> Value:
+        """Each row's elements at that row's `ids`, along the last axis."""
+        rows = self.builder.add(Iota(self.type.size // self.shape[-1]), name=name)
+        starts = rows.reshape(*self.shape[:-1], 1).map("mul", self.shape[-1], name=name)
+        return self.reshape(-1).apply(Gather(), ids.map("add", starts, name=name), name=name)
 
 
 def trace(function: Callable[..., Value], operands: Sequence[Type]) -> Graph:

@@ -107,17 +107,28 @@ class Softmax(Composite):
 
 @dataclass(frozen=True)
 class Rope(Composite):
-    """Rotates the pairs (i, i + half) of the last axis. Operands: x, cos, sin."""
+    """Rotates pairs along the last axis: (i, i + half), or neighbours. Operands: x, cos, sin."""
+
+    interleaved: bool = False
 
     def define(self, *operands: Value) -> Value:
         x, cos, sin = operands
+        if self.interleaved:
+            pairs = x.reshape(*x.shape[:-1], -1, 2)
+            cos, sin = (table.reshape(*table.shape, 1) for table in (cos, sin))
+            return self._rotate(pairs, cos, sin).reshape(*x.shape)
+        return self._rotate(x, cos, sin)
+
+    @staticmethod
+    def _rotate(x: Value, cos: Value, sin: Value) -> Value:
         half = x.shape[-1] // 2
         a, b = x.narrow(-1, 0, half), x.narrow(-1, half, x.shape[-1] - half)
         return x.builder.concat([a * cos - b * sin, b * cos + a * sin], axis=-1)
 
     @classmethod
     def forms(cls) -> Iterator[Form]:
-        yield cls(), (_ROWS, Type((3,)), Type((3,)))
+        for interleaved in (True, False):
+            yield cls(interleaved), (_ROWS, Type((3,)), Type((3,)))
 
 
 Mask = Literal["keep", "bias"]

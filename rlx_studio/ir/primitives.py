@@ -87,6 +87,76 @@ class MatMul(Primitive):
 
 
 @dataclass(frozen=True)
+class ExpertMatMul(Primitive):
+    """Each token by the matrices of its chosen experts alone.
+
+    x `[T, slots or 1, K]`, weights `[experts, N, K]` and ids `[T, slots]` give `[T, slots, N]`.
+    """
+
+    @property
+    def label(self) -> str:
+        return "expert_matmul"
+
+    def infer(self, *operands: Type) -> Type:
+        x, weights, ids = operands
+        fits = len(weights.shape) == 3 and len(ids.shape) == 2 and ids.dtype is DType.I32
+        fits = fits and x.shape in [(ids.shape[0], n, weights.shape[2]) for n in (1, ids.shape[1])]
+        self.require(fits, operands, "[T,slots or 1,K], [experts,N,K] and i32 [T,slots]")
+        return Type((*ids.shape, weights.shape[1]))
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, weights, ids = operands
+        rows = np.broadcast_to(x, (*ids.shape, x.shape[-1]))
+        result = np.zeros((*ids.shape, weights.shape[1]), x.dtype)
+        for expert in np.unique(ids):
+            result[ids == expert] = rows[ids == expert] @ weights[expert].T
+        return result
+
+
+@dataclass(frozen=True)
+class TopK(Primitive):
+    """Where each row's `count` largest values are, largest first; ties go to the lower index."""
+
+    count: int
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        fits = x.dtype is DType.F32 and x.shape[-1:] >= (self.count,) > (0,)
+        self.require(fits, operands, f"rows of {self.count} floats or more")
+        return Type((*x.shape[:-1], self.count), DType.I32)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.argsort(-operands[0], axis=-1, kind="stable")[..., : self.count]
+
+
+@dataclass(frozen=True)
+class DeltaScan(Primitive):
+    """The gated delta rule, token by token, on each head's memory `M`.
+
+    Operands: q and k `[B, S, H, K]`, v `[B, S, H, V]`, g and beta `[B, S, H]`, M `[B, K, H, V]`.
+    A token scales M by `exp(g)`, adds `outer(k, beta * (v - kᵀM))`, and gives `qᵀM`.
+    The result `[B, S + K, H, V]` holds those S rows, and then the last M.
+    """
+
+    def infer(self, *operands: Type) -> Type:
+        q, k, v, g, beta, memory = (operand.shape for operand in operands)
+        fits = len(q) == len(v) == 4 and q == k and q[:3] == v[:3] == g == beta
+        fits = fits and memory == (q[0], q[3], *v[2:])
+        self.require(fits, operands, "q, k, v, g, beta and a memory of the same heads")
+        return Type(resized(v, 1, q[1] + q[3]))
+
+    def evaluate(self, *operands: Array) -> Array:
+        *sequences, memory = operands
+        rows = []
+        for q, k, v, g, beta in zip(*(x.swapaxes(0, 1) for x in sequences), strict=True):
+            memory = memory * np.exp(g)[:, None, :, None]
+            delta = beta[..., None] * (v - np.einsum("bhk,bkhv->bhv", k, memory))
+            memory = memory + np.einsum("bhk,bhv->bkhv", k, delta)
+            rows.append(np.einsum("bhk,bkhv->bhv", q, memory))
+        return np.concatenate([np.stack(rows, axis=1), memory], axis=1)
+
+
+@dataclass(frozen=True)
 class Gather(Primitive):
     """Looks up a table's rows: `[V, ...]` by ids `[...]`."""
 
@@ -195,6 +265,44 @@ class Narrow(View):
     def evaluate(self, *operands: Array) -> Array:
         span = slice(self.start, self.start + self.length)
         return operands[0][(slice(None),) * self.axis + (span,)]
+
+
+@dataclass(frozen=True)
+class Strided(View):
+    """A regular walk over the operand's row-major elements: windows, or a stepped slice."""
+
+    shape: Dims
+    steps: Dims
+    offset: int = 0
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        reach = sum((n - 1) * step for n, step in zip(self.shape, self.steps, strict=True))
+        fits = min(*self.steps, self.offset, 0) == 0 and self.offset + reach < x.size
+        self.require(fits and math.prod(self.shape) > 0, operands, "a walk that stays inside")
+        return Type(self.shape, x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        flat = operands[0].ravel()[self.offset :]
+        steps = [step * flat.itemsize for step in self.steps]
+        return np.lib.stride_tricks.as_strided(flat, self.shape, steps, writeable=False)
+
+
+@dataclass(frozen=True)
+class Pad(View):
+    widths: tuple[tuple[int, int], ...]
+    """For each axis, how many elements come before and after."""
+    value: float = 0.0
+
+    def infer(self, *operands: Type) -> Type:
+        (x,) = operands
+        fits = len(self.widths) == len(x.shape) and all(min(pair) >= 0 for pair in self.widths)
+        self.require(fits, operands, "a pair of widths, none negative, for each axis")
+        lengths = (n + sum(pair) for n, pair in zip(x.shape, self.widths, strict=True))
+        return Type(tuple(lengths), x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.pad(operands[0], self.widths, constant_values=self.value)
 
 
 @dataclass(frozen=True)

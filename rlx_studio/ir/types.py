@@ -2,7 +2,7 @@
 
 import math
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +38,16 @@ class DType(StrEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """The layout in a buffer, where a boolean takes a whole word."""
-        if self is DType.BF16:
-            import ml_dtypes
+        import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
-        codes: dict[str, str] = {"f32": "<f4", "f16": "<f2", "i32": "<i4", "bool": "<u4"}
-        layout: np.dtype[Any] = np.dtype(codes[self])
-        return layout
+        layouts = {
+            "f32": "<f4",
+            "f16": "<f2",
+            "bf16": ml_dtypes.bfloat16,
+            "i32": "<i4",
+            "bool": "<u4",
+        }
+        return cast(np.dtype[Any], np.dtype(cast(Any, layouts[self])))
 
 
 class Type(NamedTuple):

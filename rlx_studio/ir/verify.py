@@ -2,8 +2,8 @@
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph, Node, join_scope
-from rlx_studio.ir.leaves import Constant, Input, Position, State
-from rlx_studio.ir.primitives import RowRead, RowWrite
+from rlx_studio.ir.leaves import Constant, Input, Param, Position, State
+from rlx_studio.ir.primitives import RowRead, RowWrite, View
 
 
 def verify(graph: Graph) -> None:
@@ -29,10 +29,27 @@ def _fault(graph: Graph, index: int, node: Node) -> str | None:
         start = graph[node.inputs[-1]].op
         if not isinstance(start, Position | Constant):
             return "must start at the step's position, or at a constant"
-    if isinstance(node.op, RowWrite):
-        table = graph[node.inputs[0]]
-        if not isinstance(table.op, State | RowWrite):
-            return "writes in place, so its table must be state"
-        if len(graph.readers[table.id]) > 1 or table.id in graph.outputs:
-            return "overwrites a version of its table that is also read elsewhere"
+    return _write_fault(graph, node) if isinstance(node.op, RowWrite) else None
+
+
+def _write_fault(graph: Graph, write: Node) -> str | None:
+    """A write is in place, so whatever reads the table as it was must come before it."""
+    table = graph[write.inputs[0]]
+    if isinstance(table.op, Input | Param | View):
+        return "writes in place, so its table must be state, or computed for it"
+    readers = _computing_readers(graph, table.id) - {write.id}
+    ancestors = set(write.inputs[1:])
+    for node in reversed(graph.nodes[min(readers, default=write.id) : write.id]):
+        if node.id in ancestors:
+            ancestors.update(node.inputs)
+    if table.id in graph.outputs or not readers <= ancestors:
+        return "overwrites a version of its table that is also read elsewhere"
     return None
+
+
+def _computing_readers(graph: Graph, node: int) -> set[int]:
+    found = set[int]()
+    for reader in graph.readers[node]:
+        passes_on = isinstance(graph[reader].op, View) and reader not in graph.outputs
+        found |= _computing_readers(graph, reader) if passes_on else {reader}
+    return found
