@@ -81,8 +81,7 @@ class NumpyExecutable:
             for used in launch.buffers:
                 if (live := self._program.buffers[used].live) and live[1] == index:
                     del computed[used]
-        outputs = self._program.outputs
-        return {name: computed[buffer].reshape(type.shape) for name, buffer, type in outputs}
+        return self._program.collect(computed[output.buffer] for output in self._program.outputs)
 
     def time_device(self) -> None:
         return None

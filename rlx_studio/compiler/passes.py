@@ -1,6 +1,6 @@
 """Graph to graph simplifications that run before fusion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,7 +29,12 @@ GRAPHS_KEPT = 16
 @lru_cache(GRAPHS_KEPT)
 def eliminate_dead_code(graph: Graph) -> Graph:
     """Drop what no output and no write to state depends on."""
-    live = set(graph.outputs)
+    return keep_only(graph, ())
+
+
+def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
+    """What these nodes, the outputs and the writes depend on."""
+    live = {*graph.outputs, *roots}
     for node in reversed(graph.nodes):
         if node.id in live or isinstance(node.op, RowWrite):
             live.update((node.id, *node.inputs))
@@ -86,7 +91,9 @@ def store_outputs(graph: Graph) -> Graph:
         source = graph[output]
         while isinstance(source.op, Reshape):
             source = graph[source.inputs[0]]
-        if isinstance(source.op, Leaf | View | RowWrite) and not isinstance(source.op, Narrow):
+        while isinstance(source.op, RowWrite):
+            source = graph[source.inputs[0]]
+        if isinstance(source.op, Leaf | View) and not isinstance(source.op, Narrow):
             outputs[index] = len(nodes)
             copy = graph[output]._replace(id=len(nodes), op=Pointwise("copy"), inputs=(output,))
             nodes.append(copy)

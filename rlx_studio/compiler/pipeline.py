@@ -1,10 +1,11 @@
 """The way of a model: HIR, MIR, passes, fusion, Program."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 from rlx_studio.compiler.assemble import assemble
+from rlx_studio.compiler.canonical import canonicalise
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import fuse, rules_for
@@ -18,6 +19,7 @@ from rlx_studio.compiler.passes import (
     store_outputs,
 )
 from rlx_studio.compiler.settings import Settings
+from rlx_studio.compiler.splitting import split_large_tensors
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
@@ -37,14 +39,16 @@ def compile_graph(
     mir = _lowered(hir, whole=profile.fusion.policy == "direct")
     mir = _open_refused_composites(mir, settings, tuple(rules))
     log.append(f"lower: {len(hir.nodes)} HIR nodes to {len(mir.nodes)} MIR nodes")
-    passes = [
-        (fold_constants, profile.passes.constant_folding),
-        (eliminate_dead_code, profile.passes.dce),
-        (store_outputs, True),
+    passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
+        ("constant_folding", profile.passes.constant_folding, fold_constants),
+        ("dce", profile.passes.dce, eliminate_dead_code),
+        ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
+        ("store_outputs", True, store_outputs),
     ]
-    for run in (run for run, enabled in passes if enabled):
-        before, mir = mir, run(mir)
-        log.append(f"{run.__name__}: {_census(before)} to {_census(mir)}")
+    for name, enabled, run in passes:
+        if enabled:
+            before, mir = mir, run(mir)
+            log.append(f"{name}: {_census(before)} to {_census(mir)}")
 
     groups, decisions = fuse(mir, settings, rules)
     statuses = Counter(decision.status for decision in decisions)
@@ -72,9 +76,9 @@ def assert_clean(compilation: Compilation) -> None:
 @lru_cache(GRAPHS_KEPT)
 def _lowered(hir: Graph, whole: bool) -> Graph:
     verify(hir)
-    mir = lower(hir, lambda _: whole)
+    mir = canonicalise(lower(hir, lambda _: True))
     verify(mir)
-    return mir
+    return mir if whole else lower(mir)
 
 
 def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, ...]) -> Graph:

@@ -85,6 +85,14 @@ class Value:
     def shape(self) -> Dims:
         return self.type.shape
 
+    @property
+    def op(self) -> Op:
+        return self.builder.nodes[self.id].op
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return tuple(Value(self.builder, x) for x in self.builder.nodes[self.id].inputs)
+
     def axis(self, axis: int) -> int:
         """The axis counted from the front."""
         return axis + len(self.shape) if axis < 0 else axis

@@ -116,7 +116,38 @@ class AttentionStage:
     stores: tuple[Store, ...]
 
 
-Stage = MapStage | RowStage | MatMulStage | AttentionStage
+@dataclass(frozen=True, eq=False)
+class TopKStage:
+    """A team owns a row, and stores the column that holds each `rank`."""
+
+    row: Variable
+    column: Variable
+    rank: Variable
+    value: Expression
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ScanStage:
+    """The gated delta rule; a team owns one column of one head's memory."""
+
+    batch: Variable
+    token: Variable
+    head: Variable
+    depth: Variable
+    column: Variable
+    row: Variable
+    """Of the result: a token, or after those a row of the last memory."""
+    q: Expression
+    k: Expression
+    v: Expression
+    decay: Expression
+    beta: Expression
+    memory: Expression
+    stores: tuple[Store, ...]
+
+
+Stage = MapStage | RowStage | MatMulStage | AttentionStage | TopKStage | ScanStage
 
 
 class Binding(NamedTuple):

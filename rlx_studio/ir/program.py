@@ -1,12 +1,15 @@
 """A compiled model: buffers and an ordered list of launches. Backends see nothing else."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import Type
+from rlx_studio.ir.types import Array, Type
 from rlx_studio.ir.weights import Weight
 
 
@@ -58,6 +61,18 @@ class Program:
     outputs: tuple[Output, ...]
     slots: tuple[int, ...]
     """The size in bytes of each allocation that temporaries share."""
+
+    @property
+    def submits(self) -> int:
+        """A step's launches go to the device together."""
+        return 1
+
+    def collect(self, arrays: Iterable[Array]) -> dict[str, Array]:
+        """Name the outputs' arrays. Outputs of one name are parts of it, along its last axis."""
+        parts: dict[str, list[Array]] = {}
+        for output, array in zip(self.outputs, arrays, strict=True):
+            parts.setdefault(output.name, []).append(array.reshape(output.type.shape))
+        return {name: np.concatenate(x, -1) if x[1:] else x[0] for name, x in parts.items()}
 
     def nbytes(self, kind: BufferKind) -> int:
         """The total size of one kind of buffer, before any sharing."""

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.ir.blocks import Linear, SwiGLU
+from rlx_studio.ir.blocks import GatedDeltaNet, Linear, SwiGLU
 from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.leaves import Position
-from rlx_studio.ir.primitives import Expand, Gather, RowWrite
+from rlx_studio.ir.primitives import Expand, ExpertMatMul, Gather, RowWrite, TopK
+from rlx_studio.ir.spatial import Conv, Pool
 from support import dawn
-from support.graphs import SCHEDULES, Sketch, assert_close, profile, target
+from support.graphs import SCHEDULES, Sketch, assert_close, device, profile, target
 
 every_schedule = pytest.mark.parametrize("schedule", SCHEDULES)
 
@@ -139,6 +140,8 @@ FORMULAS = {
     "silu": lambda x: x / (1 + np.exp(-x)),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+    "softplus": lambda x: np.log1p(np.exp(x)),
     "relu": lambda x: x * (x > 0),
 }
 
@@ -179,3 +182,68 @@ def test_dawn_rejects_a_barrier_that_wgpu_would_let_through():
                 workgroupBarrier();
             }"""
         )
+
+
+@every_schedule
+@pytest.mark.parametrize(("width", "count"), [(7, 7), (300, 3)])
+def test_top_k_breaks_ties_towards_the_lower_index(schedule, width, count):
+    s = Sketch()
+    x, xs = s.given(s.rng.integers(-40, 3, (5, width)) // 9 * 1.0)
+    ids = x.apply(TopK(count))
+    got, values = s.run(s.compile(ids, x.take(ids), on=target(schedule)))
+    expected = [sorted(range(width), key=lambda i, row=row: (-row[i], i))[:count] for row in xs]
+    assert got.tolist() == expected
+    assert_close(values, -np.sort(-xs)[:, :count], 0)
+
+
+@every_schedule
+@pytest.mark.parametrize("slots", [1, 2])
+def test_each_token_meets_only_its_experts(schedule, slots):
+    s = Sketch()
+    (x, xs), (w, ws) = s.random(3, slots, 12), s.weight(5, 7, 12)
+    ids, chosen = s.given(np.array([[4, 0], [1, 1], [2, 3]]))
+    (got,) = s.run(s.compile(x.apply(ExpertMatMul(), w, ids), on=target(schedule)))
+    assert_close(got, (ws[chosen] * xs[:, :, None]).sum(-1), 1e-5)
+
+
+@every_schedule
+@pytest.mark.parametrize("depth", [10, 40])
+def test_the_delta_rule_carries_its_memory_from_step_to_step(schedule, depth):
+    s = Sketch()
+    (q, qs), (k, ks), (v, vs) = (s.random(2, 3, 2, width) for width in (depth, depth, 5))
+    (g, gs), (beta, betas), (memory, start) = (
+        s.random(2, 3, 2),
+        s.random(2, 3, 2),
+        s.cache(2, depth, 10),
+    )
+    y = q.apply(GatedDeltaNet(carry=True), k * 0.2, v, g * 0.1, beta, memory)
+    program = s.compile(y, on=target(schedule)).program
+    executable = device().load(program, device().allocate_state(s.state))
+    got = np.concatenate([executable.run(s.arrays)["y0"] for _ in range(2)], axis=1)
+    expected = np.zeros_like(got)
+    for b, h in np.ndindex(2, 2):
+        m = start.reshape(2, depth, 2, 5)[b, :, h]
+        for step in range(6):
+            at = b, step % 3, h
+            m = m * np.exp(0.1 * gs[at])
+            m = m + np.outer(0.2 * ks[at], betas[at] * (vs[at] - 0.2 * ks[at] @ m))
+            expected[b, step, h] = qs[at] @ m / np.sqrt(depth)
+    assert_close(got, expected, 1e-5)
+
+
+@every_schedule
+def test_convolution_and_pooling(schedule):
+    s = Sketch()
+    (x, xs), (w, ws), (b, bs) = s.random(2, 4, 9, 7), s.weight(10, 2, 3, 2), s.weight(10)
+    conv = x.apply(Conv((2, 1), ((1, 2), (1, 0)), (1, 2), groups=2), w, b)
+    pool = (x - 9.0).apply(Pool("max", (3, 3), (2, 2), ((1, 1), (1, 1))))
+    got = s.run(s.compile(conv, pool, on=target(schedule)))
+    padded = np.pad(xs, [(0, 0), (0, 0), (1, 2), (1, 0)])
+    expected = np.zeros((2, 10, 5, 6))
+    for n, o, i, j in np.ndindex(expected.shape):
+        patch = padded[n, o // 5 * 2 : o // 5 * 2 + 2, 2 * i : 2 * i + 3, j : j + 3 : 2]
+        expected[n, o, i, j] = (patch * ws[o]).sum() + bs[o]
+    assert_close(got[0], expected, 1e-5)
+    for n, c, i, j in np.ndindex(2, 4, 5, 4):
+        window = xs[n, c, max(0, 2 * i - 1) : 2 * i + 2, max(0, 2 * j - 1) : 2 * j + 2]
+        assert got[1][n, c, i, j] == pytest.approx(window.max() - 9)

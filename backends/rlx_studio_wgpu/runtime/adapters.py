@@ -49,8 +49,8 @@ def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
     for adapter, handle in found:
         if len(wanted) > 1 and wanted.lower() in str(adapter).lower():
             return adapter, handle
-    listed = "; ".join(f"{index}: {adapter}" for index, (adapter, _) in enumerate(found))
-    raise StudioError(f"no adapter matches {wanted!r}; there are {listed}")
+    listed = "; ".join(f"[{index}] {adapter}" for index, (adapter, _) in enumerate(found))
+    raise StudioError(f"no adapter matches {wanted!r}; choose from {listed}")
 
 
 def _describe(handle: Any) -> Adapter:

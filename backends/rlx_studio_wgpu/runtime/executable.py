@@ -26,6 +26,7 @@ class WgpuExecutable:
         timer: Timer | None,
     ) -> None:
         self._device = device
+        self._program = program
         self._buffers = buffers
         self._position = position
         self._dispatches = dispatches
@@ -34,7 +35,7 @@ class WgpuExecutable:
         self._inputs = [(x, handle) for x, handle in bound if x.kind is BufferKind.INPUT]
         *offsets, size = accumulate((padded(x.type.nbytes) for x in program.outputs), initial=0)
         self._outputs = list(zip(program.outputs, offsets, strict=True))
-        self._readback = native.Readback(device, size)
+        self._readback = native.Readback(device, max(size, 4))
         self._encoded = self._encode()
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
@@ -46,10 +47,10 @@ class WgpuExecutable:
         self._device.queue.submit([self._encoded])
         self._encoded = self._encode()
         data = self._readback.read()
-        return {
-            name: np.frombuffer(data, held.dtype.numpy, held.size, offset).reshape(held.shape)
-            for (name, _, held), offset in self._outputs
-        }
+        return self._program.collect(
+            np.frombuffer(data, held.dtype.numpy, held.size, offset)
+            for (_, _, held), offset in self._outputs
+        )
 
     def time_device(self) -> float | None:
         seconds = self._timer.time([self._dispatches]) if self._timer else None

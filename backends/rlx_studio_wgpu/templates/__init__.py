@@ -2,13 +2,23 @@
 
 from typing import Protocol
 
-from rlx_studio.ir.kernel import AttentionStage, MapStage, MatMulStage, RowStage, Stage
+from rlx_studio.ir.kernel import (
+    AttentionStage,
+    MapStage,
+    MatMulStage,
+    RowStage,
+    ScanStage,
+    Stage,
+    TopKStage,
+)
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.attention import Attention
 from rlx_studio_wgpu.templates.gemm import Gemm
 from rlx_studio_wgpu.templates.gemv import Gemv
 from rlx_studio_wgpu.templates.map import Map
 from rlx_studio_wgpu.templates.row import Row
+from rlx_studio_wgpu.templates.scan import Scan
+from rlx_studio_wgpu.templates.top_k import TopK
 from rlx_studio_wgpu.wgsl.shader import Shader
 
 MOST_GEMV_ROWS = 4
@@ -36,3 +46,7 @@ def template_for(stage: Stage, target: Target) -> Template:
             return (Gemv if stage.m.extent <= MOST_GEMV_ROWS else Gemm).scheduled(stage, target)
         case AttentionStage():
             return Attention.scheduled(stage, target)
+        case TopKStage():
+            return TopK.scheduled(stage, target)
+        case ScanStage():
+            return Scan.scheduled(stage, target)

@@ -7,7 +7,7 @@ from rlx_studio.ir.kernel import RowStage
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.team import COMBINE, Combine, Teams
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, LOWEST, Code, ceil_div, power_of_two, sweep
+from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, Code, ceil_div, power_of_two, sweep
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Row:
     def _reduction(self, teams: Teams, number: int, earlier: list[Code]) -> str:
         stage, (kind, expression) = self.stage, self.stage.reductions[number]
         combine: Combine = "max" if kind == "max" else "sum"
-        identity, join = LOWEST if kind == "max" else "0f", COMBINE[combine].format
+        identity, join = f"-{LARGEST}" if kind == "max" else "0f", COMBINE[combine].format
         variables = [stage.row, stage.column]
         term = teams.shader.vector(f"term{number}", expression, variables, earlier, identity)
         part = f"part{number}"

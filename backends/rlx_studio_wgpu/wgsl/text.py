@@ -11,6 +11,8 @@ from rlx_studio.ir.types import DType
 LANES = 4
 """Every template works on vectors of this many elements along its innermost axis."""
 
+LARGEST = "3.4028234e38f"
+
 LOWEST = "-1e37f"
 """Below any score, yet far enough from overflow to be subtracted from."""
 

@@ -51,8 +51,8 @@ def cut_kernel(flow: Dataflow, members: tuple[int, ...], stored: list[int]) -> F
     for node in map(graph.__getitem__, stored):
         value = ids[node.id]
         if isinstance(node.op, RowWrite):
-            if node.inputs[0] in members:
-                raise FormingError("it would write one table twice")
+            if sum(node.inputs[0] in (x, *graph[x].inputs) for x in inside) > 1:
+                raise FormingError("it would overwrite a table that it also uses")
             binding = body.bindings[body.bound.index(node.inputs[0])]
         else:
             binding = body.bind("y", Type(node.shape, flow.format(node.id)), node.id, written=True)

@@ -7,7 +7,7 @@ from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.compiler.settings import Storage
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Input, Leaf, Param, State
-from rlx_studio.ir.primitives import Gather, MatMul, Narrow, Reshape, RowWrite, View
+from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul, Narrow, Reshape, RowWrite, View
 from rlx_studio.ir.types import DType
 
 
@@ -48,11 +48,12 @@ class Dataflow:
     def is_halved(self, node: int) -> bool:
         found = self.graph[node]
         temporary = not isinstance(found.op, Leaf | RowWrite) and node not in self.results
-        return self.storage.halve_temporaries and temporary and found.dtype is DType.F32
+        halved = self.storage.halve_temporaries and temporary and found.dtype is DType.F32
+        return halved and not any(self._holder(x) == node for x in self.consumers[node])
 
     def _is_matrix(self, param: int) -> bool:
         readers = [self.graph[consumer].op for consumer in self.consumers[param]]
-        multiplied = all(isinstance(op, MatMul | Gather) for op in readers)
+        multiplied = all(isinstance(op, MatMul | ExpertMatMul | Gather) for op in readers)
         return len(self.graph[param].shape) > 1 and multiplied
 
     def _is_stored(self, member: int, members: tuple[int, ...]) -> bool:
@@ -62,7 +63,7 @@ class Dataflow:
 
     def _holder(self, node: int) -> int:
         found = self.graph[node]
-        return self._holder(found.inputs[0]) if isinstance(found.op, Reshape) else node
+        return self._holder(found.inputs[0]) if isinstance(found.op, Reshape | RowWrite) else node
 
 
 @lru_cache(GRAPHS_KEPT)

@@ -12,10 +12,13 @@ from rlx_studio.ir.primitives import (
     Expand,
     Gather,
     Narrow,
+    Pad,
     Pointwise,
     Reshape,
     RowRead,
+    Strided,
     Transpose,
+    View,
 )
 from rlx_studio.ir.types import Dims, DType, resized, strides
 
@@ -75,6 +78,10 @@ class Reader:
                 return Call(node.dtype, function, tuple(map(self.at, node.inputs, indices)))
             case Concat(axis):
                 return self._concat(node, axis, index)
+            case Pad():
+                return self._padded(node, node.op, index)
+        if not isinstance(node.op, View | Gather):
+            raise FormingError(f"no template computes {node.op.label} here")
         return self.at(node.inputs[0], self._source_index(node, shapes[0], index))
 
     def _source_index(self, node: Node, source: Dims, index: Index) -> Index:
@@ -88,13 +95,32 @@ class Reader:
                 return index.restride(node.shape, tuple(steps[axis] for axis in order))
             case Narrow(axis, start):
                 return index.restride(node.shape, steps) + start * steps[axis]
+            case Strided(shape, walk, offset):
+                return index.restride(shape, walk) + offset
             case RowRead(count):
                 return index + self.start(node.inputs[1], source[0] - count + 1) * steps[0]
             case Gather():
                 which, column = index.divmod(steps[0])
                 row = Lookup(self.at(node.inputs[1], which), source[0])
                 return Index.of(row) * steps[0] + column
-        raise FormingError(f"{node.op.label} cannot be computed as it is loaded")
+        raise NotImplementedError(node.op)
+
+    def _padded(self, node: Node, pad: Pad, index: Index) -> Expression:
+        """The source is read at coordinates wrapped into its range, and kept if they were in it."""
+        source = self.graph[node.inputs[0]].shape
+        address, limits = Index(), list[tuple[Expression, Expression]]()
+        for length, step, (before, after) in zip(
+            source[::-1], strides(source)[::-1], pad.widths[::-1], strict=True
+        ):
+            index, along = index.divmod(before + length + after)
+            address += (along + -before % length) % length * step
+            own = Coordinate(DType.I32, along)
+            limits += [(Number(DType.I32, before), own)] * (before > 0)
+            limits += [(own, Number(DType.I32, before + length - 1))] * (after > 0)
+        value, fill = self.at(node.inputs[0], address), Number(node.dtype, pad.value)
+        for limit in limits:
+            value = Call(node.dtype, "where", (Call(DType.BOOL, "le", limit), value, fill))
+        return value
 
     def _concat(self, node: Node, axis: int, index: Index) -> Expression:
         """Every part is read, at a coordinate wrapped into its range, and one is selected."""

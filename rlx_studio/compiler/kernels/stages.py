@@ -1,14 +1,14 @@
 """From a kernel's body to its stages: each connected part is a branch around one kind of anchor."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from rlx_studio.compiler.kernels.expressions import FormingError, Given, Reader, broadcast_index
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.composites import Attention
-from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.index import Index, Variable
+from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.index import Index, Lookup, Variable
 from rlx_studio.ir.kernel import (
     AttentionStage,
     Binding,
@@ -20,12 +20,14 @@ from rlx_studio.ir.kernel import (
     Reduction,
     Result,
     RowStage,
+    ScanStage,
     Stage,
     StepPosition,
     Store,
+    TopKStage,
 )
 from rlx_studio.ir.leaves import Input
-from rlx_studio.ir.primitives import MatMul, Reduce, RowWrite, View
+from rlx_studio.ir.primitives import DeltaScan, ExpertMatMul, MatMul, Reduce, RowWrite, TopK, View
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import DType, Type, strides
 
@@ -58,7 +60,7 @@ def _flat(*variables: Variable) -> Index:
 class _Branch:
     def __init__(self, graph: Graph, bindings: tuple[Binding, ...], nodes: list[Node]) -> None:
         self.graph = graph
-        self.anchors = [node for node in nodes if isinstance(node.op, MatMul | Reduce | Attention)]
+        self.anchors = [node for node in nodes if type(node.op) in _FORMERS]
         slots = {binding.name: slot for slot, binding in enumerate(bindings)}
         stored = zip(graph.outputs, graph.output_names, strict=True)
         self.outputs = [(graph[x], slots[name]) for x, name in stored if graph[x] in nodes]
@@ -73,12 +75,8 @@ class _Branch:
         kinds = {type(anchor.op): anchor.op.label for anchor in self.anchors}
         if len(kinds) > 1:
             raise FormingError(f"no template runs {' and '.join(kinds.values())} together")
-        if MatMul in kinds:
-            return self._matmul()
-        if Reduce in kinds:
-            return self._row()
-        if Attention in kinds:
-            return self._attention()
+        if kinds:
+            return _FORMERS[type(self.anchors[0].op)](self)
         element = Variable("element", self._written(self.outputs[0][0]).type.size)
         return MapStage(element, self._stores(self.outputs, element))
 
@@ -120,10 +118,54 @@ class _Branch:
         stores = self._stores(self.outputs, batch, m, n)
         return MatMulStage(batch, m, n, k, activation, rights, stores)
 
+    def _experts(self) -> MatMulStage:
+        """Each (token, slot) is a one-row matmul whose weights are looked up."""
+        first = self.anchors[0]
+        x, weights, ids = (self.graph[operand] for operand in first.inputs)
+        if len({(a.inputs[::2], self.graph[a.inputs[1]].type) for a in self.anchors}) > 1:
+            raise FormingError("its matmuls do not share an activation, experts and a shape")
+        experts, columns, depth = weights.shape
+        batch, m, n, k = map(Variable, ("batch", "m", "n", "k"), (ids.type.size, 1, columns, depth))
+        activation = self.reader.at(
+            x.id, broadcast_index(_flat(batch, k), (*ids.shape, depth), x.shape)
+        )
+        expert = Index.of(Lookup(self.reader.at(ids.id, _flat(batch)), experts))
+        address = expert * (columns * depth) + _flat(n, k)
+        rights = tuple(self.reader.at(anchor.inputs[1], address) for anchor in self.anchors)
+        for number, anchor in enumerate(self.anchors):
+            self._own(anchor, number, batch, n)
+        return MatMulStage(batch, m, n, k, activation, rights, self._stores(self.outputs, batch, n))
+
+    def _top_k(self) -> TopKStage:
+        anchor = self._only_anchor()
+        *rows, width = self.graph[anchor.inputs[0]].shape
+        extents = math.prod(rows), width, anchor.shape[-1]
+        row, column, rank = map(Variable, ("row", "column", "rank"), extents)
+        value = self.reader.at(anchor.inputs[0], _flat(row, column))
+        self._own(anchor, 0, row, rank)
+        return TopKStage(row, column, rank, value, self._stores(self.outputs, row, rank))
+
+    def _scan(self) -> ScanStage:
+        anchor = self._only_anchor()
+        names = "batch", "token", "head", "depth"
+        batch, token, head, depth = map(Variable, names, self.graph[anchor.inputs[0]].shape)
+        column, row = Variable("column", anchor.shape[3]), Variable("row", anchor.shape[1])
+        keys, gates = _flat(batch, token, head, depth), _flat(batch, token, head)
+        values, memory = _flat(batch, token, head, column), _flat(batch, depth, head, column)
+        q, k, v, g, beta, start = map(
+            self.reader.at, anchor.inputs, (keys, keys, values, gates, gates, memory)
+        )
+        self._own(anchor, 0, batch, row, head, column)
+        stores = self._stores(self.outputs, batch, row, head, column)
+        return ScanStage(batch, token, head, depth, column, row, q, k, v, g, beta, start, stores)
+
+    def _only_anchor(self) -> Node:
+        if len(self.anchors) > 1:
+            raise FormingError(f"one {self.anchors[0].op.label} depends on another")
+        return self.anchors[0]
+
     def _attention(self) -> AttentionStage:
-        anchor, *others = self.anchors
-        if others:
-            raise FormingError("one attention depends on another")
+        anchor = self._only_anchor()
         assert isinstance(anchor.op, Attention)
         q, k, v, *extras = (self.graph[operand] for operand in anchor.inputs)
         batch, query, head, depth = map(Variable, ("batch", "query", "head", "depth"), q.shape)
@@ -160,7 +202,7 @@ class _Branch:
         def result(index: Index) -> Expression:
             if index != owned:
                 raise FormingError(f"it reads parts of {anchor.op.label} that others compute")
-            return Result(DType.F32, number)
+            return Result(anchor.dtype, number)
 
         self.given[anchor.id] = result
 
@@ -179,3 +221,13 @@ class _Branch:
                 address = index.restride(values.shape, steps) + start * steps[1]
             stores.append(Store(slot, address, self.reader.at(values.id, index)))
         return tuple(stores)
+
+
+_FORMERS: dict[type[Op], Callable[[_Branch], Stage]] = {
+    Reduce: _Branch._row,
+    MatMul: _Branch._matmul,
+    ExpertMatMul: _Branch._experts,
+    Attention: _Branch._attention,
+    TopK: _Branch._top_k,
+    DeltaScan: _Branch._scan,
+}

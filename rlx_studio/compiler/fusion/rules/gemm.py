@@ -54,7 +54,8 @@ def merged_qkv(graph: Graph, first: Node) -> Match | None:
         and _is_weight(graph, node.inputs[1])
         and not _is_gate_or_up(graph, node)
     ]
-    return together(siblings) if len(siblings) > 1 and siblings[0] is first else None
+    several = len({node.origin for node in siblings}) > 1  # not the pieces of one split matmul
+    return together(siblings) if several and siblings[0] is first else None
 
 
 def _is_weight(graph: Graph, node: int) -> bool:

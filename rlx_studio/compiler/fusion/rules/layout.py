@@ -15,7 +15,8 @@ def strided_read(graph: Graph, narrow: Node) -> Match | None:
 def row_write(graph: Graph, write: Node) -> Match | None:
     rows = source(graph, write.inputs[1])
     computed = not isinstance(rows.op, Leaf | View | RowWrite)
-    return together([rows, write]) if computed and read_once(graph, rows) else None
+    alone = read_once(graph, rows) and read_once(graph, graph[write.inputs[0]])
+    return together([rows, write]) if computed and alone else None
 
 
 @rule("last_layer_rows", Move.REWRITE, Narrow)
