@@ -1,6 +1,7 @@
 """Every name that `rlx_studio` makes public. These keep working in every later release."""
 
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError
+from rlx_studio.flow.decoder.specs import SelfAttnPrefillSpec
 from rlx_studio.flow.emit import Emit, FlowStage
 from rlx_studio.flow.model_flow import BuiltModel, ModelFlow
 from rlx_studio.flow.shape import DType, Shape
@@ -10,7 +11,6 @@ from rlx_studio.flow.specs import (
     LlamaDecoderSpec,
     MaskKind,
     RopeTablesStage,
-    SelfAttnPrefillSpec,
 )
 from rlx_studio.flow.stages import LayerStack
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource

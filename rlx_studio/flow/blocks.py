@@ -1,8 +1,7 @@
 """The small blocks, as functions that load their weights and add their nodes."""
 
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.specs import GatedFfnSpec
-from rlx_studio.ir.blocks import Linear, SwiGLU
+from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, RmsNorm
 from rlx_studio.ir.primitives import Gather
@@ -43,20 +42,6 @@ def rms_norm(emit: Emit, x: Value, key: str, eps: float, name: str) -> Value:
 def layer_norm(emit: Emit, x: Value, gamma_key: str, beta_key: str, eps: float, name: str) -> Value:
     gamma, beta = (emit.load_param(key, shape=x.shape[-1:]) for key in (gamma_key, beta_key))
     return x.apply(LayerNorm(eps), gamma, beta, name=name)
-
-
-def gated_ffn(emit: Emit, x: Value, spec: GatedFfnSpec) -> Value:
-    width = x.shape[-1]
-    if spec.bias:
-        with emit.module.scope("mlp"):
-            gate = linear(emit, x, spec.gate_key, spec.intermediate_size, "gate_proj", bias=True)
-            up = linear(emit, x, spec.up_key, gate.shape[-1], "up_proj", bias=True)
-            gated = gate.map(spec.activation, name="act").map("mul", up, name="glu")
-            return linear(emit, gated, spec.down_key, width, "down_proj", bias=True)
-    gate = emit.load_param(spec.gate_key, shape=(spec.intermediate_size, width))
-    up = emit.load_param(spec.up_key, shape=gate.shape)
-    down = emit.load_param(spec.down_key, shape=(width, gate.shape[0]))
-    return x.apply(SwiGLU(spec.activation), gate, up, down, name="mlp")
 
 
 def plain_ffn(emit: Emit, x: Value, prefix: str, inner: int | None, activation: str) -> Value:

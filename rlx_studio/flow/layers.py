@@ -3,28 +3,11 @@
 from rlx_studio.errors import StudioError
 from rlx_studio.flow import blocks
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.specs import BertEncoderLayerSpec, DecoderLayerSpec, SelfAttnPrefillSpec
-from rlx_studio.ir.blocks import MultiHeadAttention, RoPE
+from rlx_studio.flow.specs import BertEncoderLayerSpec
+from rlx_studio.ir.blocks import MultiHeadAttention
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention
-from rlx_studio.ir.graph import join_scope
-from rlx_studio.ir.leaves import State
-from rlx_studio.ir.primitives import RowWrite
-from rlx_studio.ir.types import DType, Type, resized
-
-
-def decoder_layer(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:
-    def norm(x: Value, key: str, name: str) -> Value:
-        return blocks.rms_norm(emit, x, f"{spec.prefix}.{key}.weight", spec.eps, name)
-
-    normed = norm(x, "input_layernorm", "input_norm")
-    with emit.module.scope("self_attn"):
-        mixed = self_attention(emit, normed, spec.attention)
-        o_key = f"{spec.prefix}.self_attn.o_proj.weight"
-        attended = blocks.linear(emit, mixed, o_key, x.shape[-1], "o_proj", bias=spec.output_bias)
-    x = x.map("add", attended, name="attn_residual")
-    normed = norm(x, "post_attention_layernorm", "post_norm")
-    return x.map("add", blocks.gated_ffn(emit, normed, spec.ffn), name="mlp_residual")
+from rlx_studio.ir.types import DType
 
 
 def bert_encoder_layer(emit: Emit, x: Value, spec: BertEncoderLayerSpec) -> Value:
@@ -48,52 +31,6 @@ def bert_encoder_layer(emit: Emit, x: Value, spec: BertEncoderLayerSpec) -> Valu
     x = norm(x.map("add", attended, name="attn_residual"), "attention.output", "attn_norm")
     fed = blocks.plain_ffn(emit, x, spec.layer_prefix, spec.intermediate_size, spec.activation)
     return norm(x.map("add", fed, name="mlp_residual"), "output", "mlp_norm")
-
-
-def self_attention(emit: Emit, x: Value, spec: SelfAttnPrefillSpec) -> Value:
-    """Attends over this step's tokens, and over the earlier ones if the flow has a cache."""
-
-    def project(key: str, heads: int, name: str) -> Value:
-        return blocks.linear(emit, x, key, heads * spec.head_dim, name, bias=spec.bias)
-
-    _require_sequence(x)
-    cos, sin = rope_rows(emit, x.shape[1])
-    q = project(spec.q_key, spec.num_heads, "q_proj")
-    k = project(spec.k_key, spec.num_kv_heads, "k_proj")
-    v = project(spec.v_key, spec.num_kv_heads, "v_proj")
-    q = q.apply(RoPE(spec.head_dim), cos, sin, name="q_rope")
-    k = k.apply(RoPE(spec.head_dim), cos, sin, name="k_rope")
-    if emit.state.cache_rows:
-        if not spec.mask.causal:
-            raise StudioError("attention over a kv_cache must be causal")
-        k, v = _cached(emit, k, "k_cache"), _cached(emit, v, "v_cache")
-
-    position = [emit.position()] if spec.mask.causal else []
-    mask = [emit.state.key_mask] if emit.state.key_mask else []
-    core = Attention(
-        scale=spec.head_dim**-0.5 if spec.score_scale is None else spec.score_scale,
-        causal=spec.mask.causal,
-        window=spec.mask.window,
-        softcap=spec.attn_logit_softcap,
-        mask="keep" if mask else None,
-    )
-    attention = MultiHeadAttention(spec.head_dim, core)
-    return q.apply(attention, k, v, *position, *mask, name="attention")
-
-
-def rope_rows(emit: Emit, count: int) -> tuple[Value, Value]:
-    cos, sin = emit.state.rope_cos, emit.state.rope_sin
-    if cos is None or sin is None:
-        raise StudioError("attention needs an earlier rope_tables stage")
-    return emit.step_rows(cos, count, "rope_cos"), emit.step_rows(sin, count, "rope_sin")
-
-
-def _cached(emit: Emit, rows: Value, name: str) -> Value:
-    """The cache with this step's rows in it. Prefill and decode give it the same name."""
-    path = join_scope(emit.module.nodes[rows.id].scope, name)
-    table = Type(resized(rows.shape, 1, emit.state.cache_rows))
-    cache = emit.module.add(State(path, table), name=name)
-    return cache.apply(RowWrite(), rows, emit.position(), name=name)
 
 
 def _require_sequence(x: Value) -> None:

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow import blocks, layers
+from rlx_studio.flow.decoder.attention import rope_rows
+from rlx_studio.flow.decoder.layer import decoder_layer
+from rlx_studio.flow.decoder.specs import DecoderLayerSpec, GatedFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.flow.emit import Emit, FlowStage
 from rlx_studio.flow.shape import Shape, graph_type
 from rlx_studio.flow.specs import (
     BertEncoderLayerSpec,
     BertQkvStyle,
-    DecoderLayerSpec,
-    GatedFfnSpec,
     LlamaDecoderSpec,
     RopeTablesStage,
-    SelfAttnPrefillSpec,
 )
 from rlx_studio.flow.stages import LayerStack, Stages, chained, transform
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
@@ -165,7 +165,7 @@ class ModelFlow(Stages):
             emit.state.rope_cos = emit.synth_param(tables.cos_key, tables.cos_data, shape)
             emit.state.rope_sin = emit.synth_param(tables.sin_key, tables.sin_data, shape)
             if x is not None and len(x.shape) > 1 and x.shape[1] <= tables.max_positions:
-                layers.rope_rows(emit, x.shape[1])  # Here, so that layer 0 is like the others.
+                rope_rows(emit, x.shape[1])  # Here, so that layer 0 is like the others.
             return x
 
         return self.stage(define)
@@ -246,7 +246,7 @@ class ModelFlow(Stages):
 
     def decoder_layer(self, layer_idx: int, spec: DecoderLayerSpec) -> Self:
         """A pre-norm decoder layer in scope `layer{i}`; after `kv_cache`, a cached one."""
-        layer = transform("decoder_layer", lambda emit, x: layers.decoder_layer(emit, x, spec))
+        layer = transform("decoder_layer", lambda emit, x: decoder_layer(emit, x, spec))
         return self.named_layer(f"layer{layer_idx}", layer)
 
     def llama_prefill_layer(self, layer_idx: int, spec: LlamaDecoderSpec) -> Self:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Self
 
 from rlx_studio.errors import StudioError
-from rlx_studio.flow import blocks, layers
+from rlx_studio.flow import blocks
+from rlx_studio.flow.decoder.attention import self_attention
+from rlx_studio.flow.decoder.ffn import gated_ffn
+from rlx_studio.flow.decoder.specs import GatedFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.flow.emit import Emit, FlowStage
-from rlx_studio.flow.specs import GatedFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 
@@ -111,18 +113,16 @@ class Stages:
         spec = GatedFfnSpec(
             gate_key=gate_key, up_key=up_key, down_key=down_key, intermediate_size=intermediate_size
         )
-        return self._then("swiglu", lambda emit, x: blocks.gated_ffn(emit, x, spec))
+        return self._then("swiglu", lambda emit, x: gated_ffn(emit, x, spec))
 
     def swiglu_hf_mlp(self, prefix: str, *, intermediate_size: int | None = None) -> Self:
         """`swiglu` on `{prefix}.gate_proj.weight` and its kin."""
         spec = GatedFfnSpec.hf_mlp(prefix, intermediate_size)
-        return self._then("swiglu_hf_mlp", lambda emit, x: blocks.gated_ffn(emit, x, spec))
+        return self._then("swiglu_hf_mlp", lambda emit, x: gated_ffn(emit, x, spec))
 
     def self_attn_prefill(self, spec: SelfAttnPrefillSpec) -> Self:
         """Attention with RoPE, and no output projection."""
-        attend = transform(
-            "self_attn_prefill", lambda emit, x: layers.self_attention(emit, x, spec)
-        )
+        attend = transform("self_attn_prefill", lambda emit, x: self_attention(emit, x, spec))
         return self.stage(chained([attend], "self_attn"))
 
 

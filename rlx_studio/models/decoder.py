@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlx_studio.errors import StudioError
+from rlx_studio.flow.decoder.specs import DecoderLayerSpec
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.flow.shape import DType, Shape
-from rlx_studio.flow.specs import DecoderLayerSpec, RopeTablesStage
+from rlx_studio.flow.specs import RopeTablesStage
 from rlx_studio.ir.types import Array
 from rlx_studio.models.inputs import conform, token_shape
 from rlx_studio.models.model import DEFAULT_TOKENS, Workload, bucket, check_request

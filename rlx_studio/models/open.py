@@ -11,7 +11,7 @@ from rlx_studio.files import bundled
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.config import Config
 from rlx_studio.models.families.bert import Bert
-from rlx_studio.models.families.llama import llama
+from rlx_studio.models.families.decoders.llama import llama
 from rlx_studio.models.fixed import FixedModel
 from rlx_studio.models.model import Model
 from rlx_studio.models.pretrained import Source

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rlx_studio.flow.specs import DecoderLayerSpec, GatedFfnSpec, SelfAttnPrefillSpec
+from rlx_studio.flow.decoder.specs import DecoderLayerSpec, GatedFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS
 from rlx_studio.models.decoder import Decoder, DecoderSpec
 from rlx_studio.models.pretrained import Source
