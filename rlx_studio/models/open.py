@@ -1,13 +1,16 @@
 """From what the user names to a `Model`."""
 
+import ast
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import get_close_matches
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import bundled
+from rlx_studio.files import bundled, read_text
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.config import Config
 from rlx_studio.models.families.bert import Bert
@@ -22,8 +25,12 @@ DEFAULT_SAMPLE = "tiny-llama"
 FAMILIES: dict[str, Callable[[Source], Model]] = {"llama": llama, "bert": Bert}
 """By the `model_type` of a config."""
 
+_READERS = {".gguf": "gguf", ".onnx": "onnx", ".py": "script"}
+"""By a file's suffix, the module of this package whose `open_file` reads it."""
+
 _WEIGHT_FILE = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|gguf|onnx)(\.index\.json)?$")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.py)")
+_SCRIPT_FUNCTION = re.compile(r"(.+\.py):(\w+)")
 
 
 class Sample(NamedTuple):
@@ -33,39 +40,49 @@ class Sample(NamedTuple):
 
 def samples() -> list[Sample]:
     """The bundled models, the default first."""
-    found = [
-        Sample(name, Config.read(file).values["description"])
-        for name, file in _sample_configs().items()
-    ]
+    found = [Sample(name, _description(file)) for name, file in _sample_files().items()]
     return sorted(found, key=lambda sample: (sample.name != DEFAULT_SAMPLE, sample.name))
 
 
-def open_model(source: str | Path | ModelFlow | None = None) -> Model:
-    """Open a flow, a path, a bundled sample or a hub id; a name is tried in that order."""
+def open_model(
+    source: str | Path | ModelFlow | None = None, *, random_weights: bool = False
+) -> Model:
+    """Open a flow, a path, a bundled sample or a hub id; a name is tried in that order.
+
+    With `random_weights`, a folder or a hub id is opened from its config alone.
+    """
     if isinstance(source, ModelFlow):
         return FixedModel(source.build(), family="flow")
     try:
-        found = _sample(DEFAULT_SAMPLE) if source is None else _find(source)
+        found = _file(_sample_files()[DEFAULT_SAMPLE]) if source is None else _find(source)
     except OSError as error:
         raise StudioError(f"cannot open {source}: {error.strerror}") from error
+    if isinstance(found, Model):
+        return found
+    if random_weights:
+        found = replace(found, has_weights=False)
     return found.config.choice("model_type", FAMILIES)(found)
 
 
-def _find(source: str | Path) -> Source:
+def _find(source: str | Path) -> Source | Model:
     if source == "":
         raise StudioError("the model's name is empty")
     path = Path(source).expanduser()
     if path.is_dir():
         return _folder(path)
     if path.exists():
-        return _config_alone(path)
+        return _file(path)
+    if named := _SCRIPT_FUNCTION.fullmatch(str(path)):
+        if not Path(named[1]).is_file():
+            raise StudioError(f"no such file: {named[1]}")
+        return _read("script", Path(named[1]), named[2])
     if isinstance(source, Path):
         raise StudioError(f"no such file or folder: {source}")
-    if source in _sample_configs():
-        return _sample(source)
+    if source in _sample_files():
+        return _file(_sample_files()[source])
     if _HUB_ID.fullmatch(source) and not _WEIGHT_FILE.search(source) and not path.parent.exists():
         return _hub(source)
-    if nearest := get_close_matches(source.lower(), _sample_configs(), n=1):
+    if nearest := get_close_matches(source.lower(), _sample_files(), n=1):
         raise StudioError(f"no such file, folder or sample: {source}; did you mean {nearest[0]!r}?")
     hint = " (a hub id is written owner/name)" if re.fullmatch(r"[\w-]+", source) else ""
     raise StudioError(f"no such file or folder: {source}{hint}")
@@ -80,11 +97,22 @@ def _folder(path: Path) -> Source:
     return Source(folder.path.name, Config.read(path / CONFIG), folder, has_weights)
 
 
-def _config_alone(file: Path) -> Source:
+def _file(file: Path) -> Source | Model:
+    if reader := _READERS.get(file.suffix.lower()):
+        return _read(reader, file)
     if file.suffix.lower() != ".json" or _WEIGHT_FILE.search(file.name):
-        raise StudioError(f"cannot open {file}: name a model's folder, or its {CONFIG}")
-    name = file.absolute().parent.name if file.name == CONFIG else file.stem
-    return Source(name, Config.read(file))
+        kinds = ", ".join(_READERS)
+        raise StudioError(f"cannot open {file}: name a model's folder, or a {kinds} or .json file")
+    config = Config.read(file)
+    if "nodes" in config or "mir" in config:
+        return _read("rlx_json", file)
+    return Source(file.absolute().parent.name if file.name == CONFIG else file.stem, config)
+
+
+def _read(reader: str, file: Path, *options: object) -> Model:
+    """Readers are imported late, since each brings a library that is slow to load."""
+    model: Model = import_module(f"{__package__}.{reader}").open_file(file, *options)
+    return model
 
 
 def _hub(repo_id: str) -> Source:
@@ -95,9 +123,14 @@ def _hub(repo_id: str) -> Source:
     return Source(repo_id.rpartition("/")[2], config, hub, has_weights=True)
 
 
-def _sample(name: str) -> Source:
-    return Source(name, Config.read(_sample_configs()[name]))
+def _sample_files() -> dict[str, Path]:
+    folder = bundled("sample_models")
+    configs = {file.parent.name: file for file in folder.glob(f"*/{CONFIG}")}
+    return configs | {file.stem: file for file in folder.glob("[!_]*.py")}
 
 
-def _sample_configs() -> dict[str, Path]:
-    return {file.parent.name: file for file in bundled("sample_models").glob(f"*/{CONFIG}")}
+def _description(sample: Path) -> str:
+    if sample.name == CONFIG:
+        return str(Config.read(sample).values["description"])
+    docstring = ast.get_docstring(ast.parse(read_text(sample))) or ""
+    return " ".join(docstring.partition("\n\n")[0].split())
