@@ -115,4 +115,6 @@ class NumpyExecutable:
 
 def _stored(values: Array, buffer: Buffer) -> Array:
     dtype = buffer.type.dtype
-    return np.asarray(values, dtype.numpy).astype(dtype.computed.numpy, copy=False)
+    is_exact = buffer.weight is not None and buffer.weight.format is dtype
+    rounded = np.asarray(values, None if is_exact else dtype.numpy)
+    return rounded.astype(dtype.computed.numpy, copy=False)

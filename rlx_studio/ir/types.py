@@ -17,27 +17,42 @@ class ShapeError(StudioError):
     """Operands that do not fit their op."""
 
 
+class Block(NamedTuple):
+    """The smallest run of values that a format stores by itself."""
+
+    values: int
+    nbytes: int
+
+
 class DType(StrEnum):
-    """Graphs compute in F32, I32 and BOOL. F16 and BF16 are formats that a buffer may hold."""
+    """Graphs compute in F32, I32 and BOOL. The rest are formats that a buffer may hold F32 in.
+
+    Those that start with Q are GGUF's block formats, which only a weight can have.
+    """
 
     F32 = "f32"
     F16 = "f16"
     BF16 = "bf16"
     I32 = "i32"
     BOOL = "bool"
+    Q8_0 = "q8_0"
+    Q4_0 = "q4_0"
+    Q4_K = "q4_k"
+    Q5_K = "q5_k"
+    Q6_K = "q6_k"
 
     @property
     def computed(self) -> "DType":
         """What a value of this format is once loaded."""
-        return DType.F32 if self.itemsize == 2 else self
+        return DType.F32 if self in _PACKED else self
 
     @property
-    def itemsize(self) -> int:
-        return 2 if self in (DType.F16, DType.BF16) else 4
+    def block(self) -> Block:
+        return _PACKED.get(self, Block(1, 4))
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The layout in a buffer, where a boolean takes a whole word."""
+        """The layout in a buffer, where a boolean takes a whole word. Blocks have none."""
         import ml_dtypes
 
         layouts = {
@@ -50,6 +65,17 @@ class DType(StrEnum):
         return cast(np.dtype[Any], np.dtype(cast(Any, layouts[self])))
 
 
+_PACKED = {
+    DType.F16: Block(1, 2),
+    DType.BF16: Block(1, 2),
+    DType.Q8_0: Block(32, 34),
+    DType.Q4_0: Block(32, 18),
+    DType.Q4_K: Block(256, 144),
+    DType.Q5_K: Block(256, 176),
+    DType.Q6_K: Block(256, 210),
+}
+
+
 class Type(NamedTuple):
     shape: Dims
     dtype: DType = DType.F32
@@ -60,7 +86,8 @@ class Type(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        block = self.dtype.block
+        return self.size // block.values * block.nbytes
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"

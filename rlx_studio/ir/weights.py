@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlx_studio.ir.types import Array, Dims
+from rlx_studio.ir.types import Array, Dims, DType
 
 PACK_ALIGNMENT = 4
 """Parts of a packed weight start at multiples of this many elements, so they load as vectors."""
@@ -25,6 +25,39 @@ class Weight(ABC):
     @abstractmethod
     def load(self) -> Array:
         """The values, in any float format. Raises `StudioError` if they cannot be had."""
+
+    @property
+    def format(self) -> DType:
+        """How it is stored. Unless that is F32, a device holds it the same way."""
+        return DType.F32
+
+    def encoded(self) -> Array:
+        """Its bytes in `format`. The last axis counts bytes, and the others are its own."""
+        return np.ascontiguousarray(self.load(), self.format.numpy).view(np.uint8)
+
+    def rows(self, start: int, count: int) -> "Weight":
+        """A span of the first axis, in the same format."""
+        name = f"{self.name}[{start}:{start + count}]"
+        return Rows(name, (count, *self.shape[1:]), self, start)
+
+
+@dataclass(frozen=True)
+class Rows(Weight):
+    whole: Weight
+    start: int
+
+    def load(self) -> Array:
+        return self.whole.load()[self.start : self.start + self.shape[0]]
+
+    @property
+    def format(self) -> DType:
+        """A span of a vector might cut through a block."""
+        return self.whole.format if len(self.shape) > 1 else DType.F32
+
+    def encoded(self) -> Array:
+        if self.format is DType.F32:
+            return super().encoded()
+        return self.whole.encoded()[self.start : self.start + self.shape[0]]
 
 
 @dataclass(frozen=True)

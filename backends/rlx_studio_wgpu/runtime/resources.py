@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import wgpu
 
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.ir.weights import Weight
+from rlx_studio_wgpu.wgsl.formats import FORMATS
 
 SPARE_WEIGHT_BYTES = 2 << 30
 """Weights that the latest program does not use are kept up to this size, for the next toggle."""
@@ -32,14 +33,28 @@ def allocate(device: Any, size: int) -> Any:
 
 
 def write(device: Any, buffer: Any, values: Array, dtype: DType) -> None:
-    data = np.ascontiguousarray(values, dtype.numpy).reshape(-1).view(np.uint8)
-    device.queue.write_buffer(buffer, 0, np.pad(data, (0, 2)) if data.size % 4 else data)
+    _write_bytes(device, buffer, np.ascontiguousarray(values, dtype.numpy))
 
 
 def upload(device: Any, values: Array, dtype: DType) -> Any:
-    buffer = allocate(device, values.size * dtype.itemsize)
+    buffer = allocate(device, Type(values.shape, dtype).nbytes)
     write(device, buffer, values, dtype)
     return buffer
+
+
+def upload_weight(device: Any, weight: Weight, dtype: DType) -> Any:
+    """A weight that is already in this format is never decoded on the host."""
+    if dtype is not weight.format or dtype not in FORMATS:
+        return upload(device, weight.load(), dtype)
+    buffer = allocate(device, Type(weight.shape, dtype).nbytes)
+    for offset, plane in FORMATS[dtype].planes(weight.encoded()):
+        _write_bytes(device, buffer, plane, offset)
+    return buffer
+
+
+def _write_bytes(device: Any, buffer: Any, array: Array, offset: int = 0) -> None:
+    data = np.ravel(array).view(np.uint8)
+    device.queue.write_buffer(buffer, offset, np.pad(data, (0, 2)) if data.size % 4 else data)
 
 
 class Weights:
@@ -58,7 +73,7 @@ class Weights:
             if key in self._buffers:
                 self._buffers[key] = self._buffers.pop(key)
                 continue
-            self._buffers[key] = upload(self._device, key[0].load(), key[1])
+            self._buffers[key] = upload_weight(self._device, *key)
             in_flight += self._buffers[key].size
             if in_flight > UPLOAD_BYTES_IN_FLIGHT:
                 self._device.queue.submit([])

@@ -2,15 +2,10 @@
 
 from rlx_studio.ir.kernel import Binding
 from rlx_studio.ir.types import DType
+from rlx_studio_wgpu.wgsl.formats import FORMATS
 from rlx_studio_wgpu.wgsl.text import Code
 
 _ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "f16"}
-
-_WIDEN_PAIR = {
-    DType.F16: "unpack2x16float({0})",
-    DType.BF16: "bitcast<vec2f>(vec2u({0} << 16u, {0} & 0xffff0000u))",
-}
-"""Half formats are read as words, which needs no device feature."""
 
 
 class Bindings:
@@ -23,20 +18,22 @@ class Bindings:
     def __len__(self) -> int:
         return len(self._bindings)
 
-    def is_paired(self, slot: int) -> bool:
-        """Whether each word that is read holds two values."""
-        return self._bindings[slot].type.dtype in _WIDEN_PAIR
+    def is_packed(self, slot: int) -> bool:
+        """Whether the buffer is read through a function that decodes four values at a time."""
+        _, held, written = self._bindings[slot]
+        return held.dtype in FORMATS and not written
+
+    def decoder(self, slot: int, functions: dict[str, str]) -> str:
+        """Add that function to `functions`, with those that it calls, and return its name."""
+        name, held, _ = self._bindings[slot]
+        functions |= FORMATS[held.dtype].functions(f"read_{name}", name, held)
+        return f"read_{name}"
 
     def element(self, slot: int, index: str) -> str:
         return f"{self._bindings[slot].name}[{index}]"
 
     def decode(self, slot: int, raw: str, vector: bool) -> str:
-        """The values in an element as it was read. A paired scalar gives both of its values."""
-        dtype = self._bindings[slot].type.dtype
-        if dtype in _WIDEN_PAIR:
-            pair = _WIDEN_PAIR[dtype].format
-            return f"vec4f({pair(f'{raw}.x')}, {pair(f'{raw}.y')})" if vector else pair(raw)
-        if dtype is DType.BOOL:
+        if self._bindings[slot].type.dtype is DType.BOOL:
             return f"{raw} != {'vec4u()' if vector else '0u'}"
         return raw
 
@@ -50,8 +47,8 @@ class Bindings:
     def declarations(self) -> list[str]:
         lines = []
         for slot, (name, held, written) in enumerate(self._bindings):
-            if self.is_paired(slot) and not written:
-                element = "u32" if slot in self.scalar else "vec2u"
+            if self.is_packed(slot):
+                element = FORMATS[held.dtype].element
             else:
                 element = _ELEMENTS[held.dtype]
                 element = element if slot in self.scalar else f"vec4<{element}>"

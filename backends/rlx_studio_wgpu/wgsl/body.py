@@ -103,26 +103,29 @@ class Body:
         return Code(self._let(INLINE[function].format(*texts, T=result)), dtype, vector)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
-        bindings = self._bindings
         if vector := self._as_vector(slot, addresses):
-            return Code(self._let(bindings.decode(slot, self._let(vector), True)), dtype, True)
+            return Code(self._let(self._bindings.decode(slot, vector, True)), dtype, True)
+        return self._gather([self._element(slot, address) for address in addresses], dtype)
+
+    def _element(self, slot: int, address: Index) -> str:
+        bindings = self._bindings
+        if bindings.is_packed(slot):
+            vector, lane = address.divmod(LANES)
+            return f"{self._let(self._vector(slot, vector))}[{self._index(lane)}]"
         bindings.scalar.add(slot)
-        elements = []
-        for address in addresses:
-            paired = bindings.is_paired(slot)
-            word, half = address.divmod(2) if paired else (address, Index())
-            decoded = bindings.decode(
-                slot, self._let(bindings.element(slot, self._index(word))), False
-            )
-            elements.append(f"{decoded}[{self._index(half)}]" if paired else decoded)
-        return self._gather(elements, dtype)
+        return bindings.decode(slot, self._let(bindings.element(slot, self._index(address))), False)
+
+    def _vector(self, slot: int, index: Index) -> str:
+        if self._bindings.is_packed(slot):
+            return f"{self._bindings.decoder(slot, self._helpers)}({self._index(index)})"
+        return self._bindings.element(slot, self._index(index))
 
     def _as_vector(self, slot: int, addresses: list[Index]) -> str | None:
         whole, misaligned = addresses[0].split(LANES)
         adjacent = addresses == [addresses[0] + lane for lane in _ALL]
         if not adjacent or misaligned != Index() or slot in self._bindings.scalar:
             return None
-        return self._bindings.element(slot, self._index(whole))
+        return self._vector(slot, whole)
 
     def _gather(self, elements: list[str], dtype: DType) -> Code:
         if len(set(elements)) == 1:
