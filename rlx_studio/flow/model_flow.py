@@ -7,11 +7,12 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from rlx_studio.errors import StudioError
-from rlx_studio.flow import blocks, layers
+from rlx_studio.flow import blocks
 from rlx_studio.flow.decoder.attention import rope_rows
 from rlx_studio.flow.decoder.layer import decoder_layer
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, GatedFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.flow.emit import Emit, FlowStage
+from rlx_studio.flow.encoder.layer import bert_encoder_layer
 from rlx_studio.flow.shape import Shape, graph_type
 from rlx_studio.flow.specs import (
     BertEncoderLayerSpec,
@@ -284,7 +285,7 @@ class ModelFlow(Stages):
 
 
 def _bert_layer(spec: BertEncoderLayerSpec) -> FlowStage:
-    return transform("bert_encoder_layer", lambda emit, x: layers.bert_encoder_layer(emit, x, spec))
+    return transform("bert_encoder_layer", lambda emit, x: bert_encoder_layer(emit, x, spec))
 
 
 def _source(weights: Weights) -> WeightSource:

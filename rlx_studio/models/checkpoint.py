@@ -17,7 +17,6 @@ from rlx_studio.models.config import Config
 from rlx_studio.models.repository import Repository
 
 WHOLE = "model.safetensors"
-INDEX = "model.safetensors.index.json"
 
 Renames = tuple[tuple[str, str], ...]
 """Patterns and replacements that turn the names in a file into those that a recipe uses."""
@@ -36,13 +35,19 @@ class Tensor(NamedTuple):
 class Checkpoint(WeightSource):
     repository: Repository
     renames: Renames = ()
+    whole: str = WHOLE
+    """The name of the file, if there are no shards."""
+
+    @property
+    def index(self) -> str:
+        return f"{self.whole}.index.json"
 
     @property
     def is_local(self) -> bool:
         """Whether reading the headers would download nothing."""
         find = self.repository.find
-        index = find(INDEX)
-        return bool(find(WHOLE) or (index and all(map(find, _shard_names(index)))))
+        index = find(self.index)
+        return bool(find(self.whole) or (index and all(map(find, _shard_names(index)))))
 
     def has(self, key: str) -> bool:
         return key in _tensors(self)
@@ -56,26 +61,26 @@ class Checkpoint(WeightSource):
     def tensor(self, key: str) -> Tensor:
         tensors = _tensors(self)
         if key not in tensors:
-            listing = WHOLE if self.repository.find(WHOLE) else INDEX
+            listing = self.whole if self.repository.find(self.whole) else self.index
             raise StudioError(f"{self.repository}/{listing} has no tensor {key!r}")
         return tensors[key]
 
     def fetch(self) -> list[Path]:
         """The weight files, downloaded if need be."""
         repository = self.repository
-        cached = repository.find(WHOLE) or repository.find(INDEX)
-        listing = cached or repository.fetch(WHOLE) or repository.fetch(INDEX)
+        cached = repository.find(self.whole) or repository.find(self.index)
+        listing = cached or repository.fetch(self.whole) or repository.fetch(self.index)
         if listing is None:
             raise StudioError(
-                f"{repository} has neither {WHOLE} nor {INDEX}, and Studio reads no other weights;"
-                " to use random ones, open its config.json"
+                f"{repository} has neither {self.whole} nor {self.index}, and Studio reads no"
+                " other weights; to use random ones, open its config.json"
             )
-        if listing.name == WHOLE:
+        if listing.name == self.whole:
             return [listing]
         shards = []
         for name in _shard_names(listing):
             if (shard := repository.fetch(name)) is None:
-                raise StudioError(f"{repository} lacks {name}, which its {INDEX} lists")
+                raise StudioError(f"{repository} lacks {name}, which its {self.index} lists")
             shards.append(shard)
         return shards
 

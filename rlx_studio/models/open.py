@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
@@ -13,17 +12,13 @@ from rlx_studio.errors import StudioError
 from rlx_studio.files import bundled, read_text
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.config import Config
-from rlx_studio.models.families.bert import Bert
-from rlx_studio.models.families.decoders.llama import llama
+from rlx_studio.models.families import open_family
 from rlx_studio.models.fixed import FixedModel
 from rlx_studio.models.model import Model
 from rlx_studio.models.pretrained import Source
 from rlx_studio.models.repository import CONFIG, Folder, Hub
 
 DEFAULT_SAMPLE = "tiny-llama"
-
-FAMILIES: dict[str, Callable[[Source], Model]] = {"llama": llama, "bert": Bert}
-"""By the `model_type` of a config."""
 
 _READERS = {".gguf": "gguf", ".onnx": "onnx", ".py": "script"}
 """By a file's suffix, the module of this package whose `open_file` reads it."""
@@ -61,7 +56,7 @@ def open_model(
         return found
     if random_weights:
         found = replace(found, has_weights=False)
-    return found.config.choice("model_type", FAMILIES)(found)
+    return open_family(found)
 
 
 def _find(source: str | Path) -> Source | Model:

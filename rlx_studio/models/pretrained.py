@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.model_flow import ModelFlow
-from rlx_studio.flow.weights import RandomWeights
+from rlx_studio.flow.weights import RandomWeights, WeightSource
 from rlx_studio.ir.graph import Graph
-from rlx_studio.models.checkpoint import Checkpoint, Renames
+from rlx_studio.models.checkpoint import WHOLE, Checkpoint, Renames
 from rlx_studio.models.config import Config
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.repository import Repository
@@ -25,15 +25,23 @@ class Source:
     repository: Repository | None = None
     """The files beside the config."""
     has_weights: bool = False
+    weights: WeightSource | None = None
+    """Where the weights are, by the recipe's names, if not in the repository's safetensors."""
+
+
+def family_key(config: Config) -> str:
+    """Where a config names its family. Those of `diffusers` name a class."""
+    return "_class_name" if "_class_name" in config and "model_type" not in config else "model_type"
 
 
 class Pretrained(Model):
     renames: ClassVar[Renames] = ()
+    weights_file: ClassVar[str] = WHOLE
 
     def __init__(self, source: Source) -> None:
         source.config.require(quantization_config=None)
         self.name = source.name
-        self.family = source.config.values["model_type"]
+        self.family = source.config.values[family_key(source.config)]
         self.random_weights = not source.has_weights
         self._source = source
         self._graphs: dict[Workload, Graph] = {}
@@ -45,15 +53,21 @@ class Pretrained(Model):
     def graph(self, workload: Workload) -> Graph:
         key = replace(workload, past=0)
         if key not in self._graphs:
-            self._graphs[key] = self.flow(workload).build(self.checkpoint or RandomWeights()).hir
+            self._graphs[key] = self.flow(workload).build(self.weights).hir
         return self._graphs[key]
 
     @property
+    def weights(self) -> WeightSource:
+        given = None if self.random_weights else self._source.weights
+        return given or self.checkpoint or RandomWeights()
+
+    @property
     def checkpoint(self) -> Checkpoint | None:
-        repository = self._source.repository
-        return (
-            Checkpoint(repository, self.renames) if repository and not self.random_weights else None
-        )
+        """The safetensors files, if they are where the weights come from."""
+        source = self._source
+        if self.random_weights or source.weights or not source.repository:
+            return None
+        return Checkpoint(source.repository, self.renames, self.weights_file)
 
     @cached_property
     def stop_tokens(self) -> frozenset[int]:
