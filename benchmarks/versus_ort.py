@@ -14,7 +14,7 @@ from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
 from rlx_studio.ir.backend import find_backend, reference
 from rlx_studio.lab.accuracy import error_bound, relative_error
-from rlx_studio.lab.jobs import Trial
+from rlx_studio.lab.measuring import Trial
 
 
 def studio(session: Session) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter, LaunchTimes, Source
+from rlx_studio.ir.backend import Adapter, LaunchTimes, Source, fits_in_host_memory
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
@@ -48,6 +48,9 @@ class NumpyDevice:
 
     def __init__(self) -> None:
         self._weights: _Weights = {}
+
+    def can_hold(self, nbytes: int) -> bool:
+        return fits_in_host_memory(nbytes)
 
     def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Array]:
         return dict(contents)

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol, cast
 
+import psutil
+
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
@@ -57,6 +59,8 @@ class Executable(Protocol):
 class Device(Protocol):
     adapter: Adapter
 
+    def can_hold(self, nbytes: int) -> bool: ...
+
     def allocate_state(self, contents: Mapping[str, Array]) -> object:
         """State buffers by name, to be shared by the programs that are loaded with them."""
 
@@ -84,6 +88,11 @@ class Reference(Protocol):
         self, graph: Graph, arrays: Mapping[str, Array], position: int
     ) -> dict[str, Array]:
         """Any graph's outputs in float64, unfused, from its inputs and state by name."""
+
+
+def fits_in_host_memory(nbytes: int) -> bool:
+    """For a device that shares the machine's memory, and must leave half of it to the rest."""
+    return bool(nbytes <= psutil.virtual_memory().total // 2)
 
 
 def backend_names() -> list[str]:

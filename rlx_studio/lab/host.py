@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from typing import IO, Any, Protocol, TypeVar
 
 from rlx_studio.errors import StudioError
-from rlx_studio.lab.jobs import Bench
+from rlx_studio.lab.bench import Bench
 
 T = TypeVar("T")
 Job = Callable[..., Iterator[T | None]]

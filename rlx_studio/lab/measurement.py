@@ -46,6 +46,9 @@ class Measurement:
     """True for the quick first figure, taken before the clocks have risen."""
     change: Change | None = None
     accuracy: Accuracy | None = None
+    estimated: bool = False
+    """True if the model is too big for the device, and its distinct layers were timed one at a
+    time. The totals are then sums of those, and there is no change and no accuracy."""
 
     @property
     def unexplained_ms(self) -> float | None:

@@ -1,9 +1,10 @@
 """One model, one workload and one device: the loop that the TUI and the commands both drive."""
 
 import threading
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -18,11 +19,11 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
-from rlx_studio.lab import jobs
+from rlx_studio.lab import measuring, running
 from rlx_studio.lab.accuracy import error_bound
 from rlx_studio.lab.host import Host, InProcess, Job, Worker
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.models.model import Workload
+from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.open import open_model
 from rlx_studio.profile.compile_profile import CompileProfile, load_profile
 
@@ -56,9 +57,11 @@ class Session:
         backend: str = "wgpu",
         adapter: str | None = None,
         isolate: bool = True,
+        random_weights: bool = False,
     ) -> None:
-        self.model = open_model(model)
-        self.workload = self.model.workload(phase, batch, seq, past)
+        self._source = partial(open_model, model, random_weights=random_weights)
+        self._request = phase, batch, seq, past
+        self._adopt(self._source())
         if profile is None:
             self.profile = self.model.profile(self.workload)
             self.profile_name = self.model.preset(self.workload)
@@ -66,7 +69,6 @@ class Session:
             self.profile, self.profile_name = profile, "custom"
         else:
             self.profile, self.profile_name = load_profile(profile), Path(profile).name
-        self._graph = lru_cache(8)(self.model.graph)
         self._isolate = isolate
         self._opening = threading.Lock()
         self._connect(backend, adapter)
@@ -85,7 +87,13 @@ class Session:
         self.close()
         self._connect(backend, adapter)
 
-    @cached_property
+    def reload(self) -> None:
+        """Open the model again, as after its script was edited. If that fails, nothing changes."""
+        model = self._source()
+        model.graph(model.workload(*self._request))
+        self._adopt(model)
+
+    @property
     def hir(self) -> Graph:
         return self._graph(self.workload)
 
@@ -95,7 +103,7 @@ class Session:
         with self._opening:
             if self._adapter is None:
                 try:
-                    self._adapter = self._call(jobs.describe)
+                    self._adapter = self._call(running.describe)
                 except NoAdapterError as error:
                     self._adapter = error
             if isinstance(self._adapter, NoAdapterError):
@@ -116,16 +124,23 @@ class Session:
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
         workload, arrays = self.model.bind(self._example_inputs if inputs is None else inputs)
-        return self._call(jobs.run, self._runnable(workload), arrays)
+        return self._call(running.run, self._runnable(workload), arrays)
 
-    def generate(self, prompt: str | Sequence[int], max_new: int = 32) -> Generation:
-        """Greedy decoding. Text stops at the model's end token; token ids get all of `max_new`."""
+    def generate(
+        self, prompt: str | Sequence[int], max_new: int = 32, *, chat: bool = False
+    ) -> Generation:
+        """Greedy decoding. Text stops at the model's end token; token ids get all of `max_new`.
+
+        With `chat`, the text is one user turn, put through the model's chat template.
+        """
         model = self.model
         if not model.generates:
             raise StudioError(f"{model.name} is not a decoder, so it cannot generate")
         if max_new < 1:
             raise StudioError(f"the number of new tokens must be at least 1, not {max_new}")
-        tokens = self._encode(prompt) if isinstance(prompt, str) else list(prompt)
+        if chat and not isinstance(prompt, str):
+            raise StudioError("a chat template applies to text, not to token ids")
+        tokens = self._encode(prompt, chat) if isinstance(prompt, str) else list(prompt)
         if not tokens:
             raise StudioError("the prompt is empty")
         model.bind({"input_ids": np.array([tokens])})
@@ -133,7 +148,7 @@ class Session:
         prefill = replace(model.workload("prefill", seq=len(tokens)), capacity=decode.capacity)
         stop = model.stop_tokens if isinstance(prompt, str) else frozenset()
         programs = self._runnable(prefill), self._runnable(decode)
-        new = self._call(jobs.generate, *programs, tokens, max_new, stop)
+        new = self._call(running.generate, *programs, tokens, max_new, stop)
         tokenizer = model.tokenizer()
         return Generation(new, tokenizer.decode(new) if tokenizer else None)
 
@@ -143,10 +158,10 @@ class Session:
         """Time the session's profile, and its change from `baseline` if there is one."""
         if isinstance(baseline, CompileProfile):
             baseline = self.compile(baseline)
-        results = list(self.measurements(self.compile(), baseline, verify=verify))
-        if not results or results[-1].provisional or (verify and not results[-1].accuracy):
-            raise StudioError("the measurement gave way to a newer request")
-        return results[-1]
+        for result in self.measurements(self.compile(), baseline, verify=verify):
+            if result.estimated or result.accuracy or not (verify or result.provisional):
+                return result
+        raise StudioError("the measurement gave way to a newer request")
 
     def measurements(
         self, compilation: Compilation, baseline: Compilation | None = None, *, verify: bool = True
@@ -156,14 +171,21 @@ class Session:
         It ends early when a newer request is made of the device, from any thread.
         """
         self._prepare_to_run(self.hir)
-        trial = jobs.Trial(self.workload, self.hir, self._example_inputs, self.workload.past)
+        trial = measuring.Trial(
+            self._reference_key, self.hir, self._example_inputs, self.workload.past
+        )
         bound = error_bound(compilation.profile) if verify else None
         programs = compilation.program, baseline and baseline.program
-        return self._host.stream(jobs.measure, trial, *programs, bound)
+        return self._host.stream(measuring.measure, trial, *programs, bound)
 
     def export(self, path: str | Path) -> None:
         """Write the session's profile as a `.rlx.toml`."""
         self.profile.save(path)
+
+    def _adopt(self, model: Model) -> None:
+        self.model, self.workload = model, model.workload(*self._request)
+        self._graph = lru_cache(8)(model.graph)
+        self._reference_key = uuid.uuid4()
 
     def _connect(self, backend: str, adapter: str | None) -> None:
         self._backend = find_backend(backend)
@@ -197,12 +219,14 @@ class Session:
             return result
         raise StudioError("the session was closed")
 
-    @cached_property
+    @property
     def _example_inputs(self) -> dict[str, Array]:
         return self.model.example_inputs(self.workload)
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, chat: bool) -> list[int]:
         tokenizer = self.model.tokenizer()
         if tokenizer is None:
             raise StudioError(f"{self.model.name} has no tokenizer.json: give token ids instead")
+        if chat:  # The template has written the special tokens already.
+            return list(tokenizer.encode(self.model.chat(text), add_special_tokens=False).ids)
         return list(tokenizer.encode(text).ids)

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import IO
 
 from rlx_studio.errors import StudioError
-from rlx_studio.lab.jobs import Bench
+from rlx_studio.lab.bench import Bench
 
 Requests = SimpleQueue[tuple[int, bytes]]
 

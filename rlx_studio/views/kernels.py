@@ -1,10 +1,11 @@
-"""A program's launches, with those of one name gathered into a row."""
+"""A program's launches, with those of one name and kernel gathered into a row."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from rich.text import Text
 
+from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.program import Program
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.traffic import bytes_moved
@@ -29,13 +30,13 @@ class KernelRow(NamedTuple):
 
 def kernel_rows(program: Program, measurement: Measurement | None, past: int) -> list[KernelRow]:
     """In the order that they first run. `past` is how many tokens the caches hold."""
-    named: dict[str, list[int]] = defaultdict(list)
+    named: dict[tuple[str, Kernel], list[int]] = defaultdict(list)
     for index, launch in enumerate(program.launches):
-        named[launch.name].append(index)
+        named[launch.name, launch.kernel].append(index)
     timed = measurement.launch_ms if measurement else None
     total = sum(timed or ())
     rows = []
-    for name, indices in named.items():
+    for (name, _), indices in named.items():
         launches = [program.launches[index] for index in indices]
         ms = sum(timed[index] for index in indices) if timed else None
         rows.append(

@@ -20,6 +20,8 @@ def step_time(measurement: Measurement) -> Text:
     text = Text.assemble((milliseconds(measurement.step_ms), "bold"))
     if measurement.provisional:
         text.append(" provisional", "yellow")
+    if measurement.estimated:
+        text.append(" estimate: too big for the device, timed a layer at a time", "yellow")
     return text
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from rlx_studio import CompileProfile, ModelFlow, Session, Shape, StudioError
+from rlx_studio.lab.pieces import device_bytes
 from rlx_studio.lab.traffic import bytes_moved
 from rlx_studio_wgpu.runtime import native
 from support.graphs import profile
@@ -102,3 +103,18 @@ def test_traffic_counts_only_the_rows_that_a_step_touches(session):
     row, cached = 48 * 4, 21 * 24 * 4
     assert bytes_moved(launches["attention"], past=20) == 2 * row + 2 * cached
     assert bytes_moved(launches["embed+input_norm"], past=20) == 4 * row + 4
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+def test_a_model_too_big_for_the_device_is_timed_a_layer_at_a_time(backend, monkeypatch):
+    with Session(backend=backend, isolate=False) as session:
+        program, device = session.compile().program, session._host._bench.device
+        monkeypatch.setattr(device, "can_hold", lambda nbytes: nbytes < device_bytes(program) / 2)
+        result = session.measure()
+        assert result.estimated and result.accuracy is None
+        by_scope = {
+            (x.scope, x.name): ms for x, ms in zip(program.launches, result.launch_ms, strict=True)
+        }
+        assert by_scope["layer1/mlp", "down_proj"] == by_scope["layer3/mlp", "down_proj"] > 0
+        with pytest.raises(StudioError, match="GiB, more than"):
+            session.run()

@@ -11,7 +11,7 @@ from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Buffer, BufferKind, Program
 from rlx_studio.ir.types import Array, DType
 from rlx_studio_wgpu.render import render
-from rlx_studio_wgpu.runtime import native
+from rlx_studio_wgpu.runtime import capacity, native
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.resources import (
@@ -36,6 +36,7 @@ class WgpuDevice:
         self.adapter = adapter
         device = handle.request_device_sync(required_features=sorted(FEATURES & handle.features))
         self._device = device
+        self._known_to_fit = 0
         self._weights, self._pipelines = Weights(device), Pipelines(device)
         period = native.nanoseconds_per_tick(device) if "timestamp-query" in device.features else 0
         self._timer = None
@@ -43,6 +44,12 @@ class WgpuDevice:
             (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
             probe = self._dispatch(tiny, [allocate(device, 4)], (1, 1, 1), self._uniform())
             self._timer = Timer(device, period, probe)
+
+    def can_hold(self, nbytes: int) -> bool:
+        """The last model's weights are still here, so only the bytes beyond those are tried."""
+        if nbytes > self._known_to_fit and capacity.fits(self._device, nbytes, self._known_to_fit):
+            self._known_to_fit = nbytes
+        return nbytes <= self._known_to_fit
 
     def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Any]:
         with self._explained():

@@ -1,23 +1,24 @@
-"""The work that needs a device. A job is a generator over a `Bench`, run by the device's host."""
+"""The job that times a step and checks its outputs."""
 
 import statistics
 import time
 import zlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter, Device, Executable, find_backend, reference
+from rlx_studio.ir.backend import Adapter, Device, Executable, reference
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.accuracy import relative_error
+from rlx_studio.lab.bench import Bench, finite, load
 from rlx_studio.lab.measurement import Accuracy, Measurement
+from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
 from rlx_studio.lab.timing import Budget, Pausing, compare, median_ms, repeat
 
 QUICK = Budget(0.02, 1)
@@ -26,18 +27,6 @@ RAISE_CLOCKS = Budget(1.0, 1)
 SETTLED = Budget(0.5, 5)
 COMPARED = Budget(1.0, 12)
 TIMESTAMPED = Budget(0.25, 3)
-
-
-class Bench:
-    """What a host keeps between jobs."""
-
-    def __init__(self, backend: str, adapter: str | None) -> None:
-        self._backend, self._adapter = backend, adapter
-        self.expected: dict[Hashable, dict[str, Array]] = {}
-
-    @cached_property
-    def device(self) -> Device:
-        return find_backend(self._backend).open(self._adapter)
 
 
 @dataclass(frozen=True)
@@ -59,44 +48,16 @@ class Trial:
 
 class _Step(NamedTuple):
     executable: Executable
-    trial: Trial
+    inputs: Mapping[str, Array]
+    position: int
 
     def outputs(self) -> dict[str, Array]:
-        return self.executable.run(self.trial.inputs, self.trial.position)
+        return self.executable.run(self.inputs, self.position)
 
     def seconds(self) -> float:
         start = time.perf_counter()
         self.outputs()
         return time.perf_counter() - start
-
-
-def describe(bench: Bench) -> Iterator[Adapter]:
-    yield bench.device.adapter
-
-
-def run(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    yield bench.device.load(program, _empty_state(bench.device, program)).run(inputs)
-
-
-def generate(
-    bench: Bench,
-    prefill: Program,
-    decode: Program,
-    prompt: Sequence[int],
-    count: int,
-    stop: frozenset[int],
-) -> Iterator[list[int]]:
-    """Greedy tokens. Both programs are loaded over the same caches."""
-    state = _empty_state(bench.device, prefill)
-    executable, fed, tokens = bench.device.load(prefill, state), list(prompt), list[int]()
-    while len(tokens) < count and not stop.intersection(tokens[-1:]):
-        if len(tokens) == 1:
-            executable = bench.device.load(decode, state)
-        position = len(prompt) + len(tokens) - len(fed)
-        outputs = _finite(executable.run({"input_ids": np.array([fed], np.int32)}, position))
-        fed = [int(outputs["logits"][0, -1].argmax())]
-        tokens += fed
-    yield tokens
 
 
 def measure(
@@ -105,13 +66,16 @@ def measure(
     """A provisional figure, then the settled one, then that with its accuracy if given a bound."""
     yield None
     device = bench.device
+    if not device.can_hold(device_bytes(program)):
+        yield (yield from _estimate(device, program, trial.position))
+        return
     state = device.allocate_state(trial.state)
-    step = _Step(device.load(program, state), trial)
-    outputs = _finite(step.outputs())
+    step = _Step(device.load(program, state), trial.inputs, trial.position)
+    outputs = finite(step.outputs())
     quick = yield from median_ms(step.seconds, QUICK)
     yield (yield from _with_timestamps(device.adapter, step, quick, provisional=True))
 
-    other = _Step(device.load(baseline, state), trial) if baseline else None
+    other = step._replace(executable=device.load(baseline, state)) if baseline else None
     if other:
         other.outputs()
     if not device.adapter.target.software:
@@ -131,6 +95,34 @@ def measure(
         yield replace(settled, accuracy=Accuracy(error, bound))
 
 
+def _estimate(device: Device, program: Program, position: int) -> Pausing[Measurement]:
+    """Each piece's time on the device as often as it runs, plus one submit and readback."""
+    timed = []
+    for piece in distinct_pieces(program):
+        timed.append((piece, (yield from _time_piece(device, piece, position))))
+    last = timed[-1][1]
+    busy = [(x.step_ms if x.gpu_ms is None else x.gpu_ms) * len(piece.starts) for piece, x in timed]
+    runs = sorted((start, x.launch_ms or ()) for piece, x in timed for start in piece.starts)
+    launch_ms = tuple(ms for _, times in runs for ms in times)
+    return replace(
+        last,
+        step_ms=sum(busy) + last.step_ms - (last.gpu_ms or last.step_ms),
+        gpu_ms=last.gpu_ms and sum(busy),
+        launch_ms=launch_ms if len(launch_ms) == len(program.launches) else None,
+        estimated=True,
+    )
+
+
+def _time_piece(device: Device, piece: Piece, position: int) -> Pausing[Measurement]:
+    executable = load(device, piece.program, device.allocate_state(piece.arrays(BufferKind.STATE)))
+    step = _Step(executable, piece.arrays(BufferKind.INPUT), position)
+    step.outputs()
+    if not device.adapter.target.software:
+        yield from repeat(step.seconds, RAISE_CLOCKS)
+    step_ms = yield from median_ms(step.seconds, SETTLED)
+    return (yield from _with_timestamps(device.adapter, step, step_ms, provisional=False))
+
+
 def _with_timestamps(
     adapter: Adapter, step: _Step, step_ms: float, provisional: bool
 ) -> Pausing[Measurement]:
@@ -145,15 +137,3 @@ def _with_timestamps(
     seconds = np.maximum(np.median([times.seconds for times in each], axis=0) - cost, 0)
     launch_ms = tuple((seconds * 1e3).tolist())
     return Measurement(adapter, step_ms, gpu_ms, launch_ms, cost * 1e3, provisional)
-
-
-def _empty_state(device: Device, program: Program) -> object:
-    states = (buffer for buffer in program.buffers if buffer.kind is BufferKind.STATE)
-    return device.allocate_state({x.name: np.zeros(x.type.shape, np.float32) for x in states})
-
-
-def _finite(outputs: dict[str, Array]) -> dict[str, Array]:
-    for name, values in outputs.items():
-        if not np.isfinite(values).all():
-            raise StudioError(f"the model's output {name!r} is not finite")
-    return outputs

@@ -1,0 +1,24 @@
+"""Whether a model fits. wgpu reports no memory size, so a card is simply asked for the bytes."""
+
+from typing import Any
+
+import wgpu
+
+from rlx_studio.ir.backend import fits_in_host_memory
+
+_CHUNK = 256 << 20
+
+
+def fits(device: Any, nbytes: int, already_held: int) -> bool:
+    if device.adapter.info["adapter_type"] != "DiscreteGPU":
+        return fits_in_host_memory(nbytes)
+    chunks = []
+    try:
+        for _ in range((nbytes - already_held) // _CHUNK):
+            chunks.append(device.create_buffer(size=_CHUNK, usage=wgpu.BufferUsage.STORAGE))
+    except wgpu.GPUError:
+        return False
+    finally:
+        for chunk in chunks:
+            chunk.destroy()
+    return True

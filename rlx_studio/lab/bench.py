@@ -1,0 +1,37 @@
+"""What jobs work on. A job is a generator over a `Bench`, run by the device's host."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Device, Executable, find_backend
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.types import Array
+from rlx_studio.lab.pieces import device_bytes
+
+
+class Bench:
+    """What a host keeps between jobs."""
+
+    def __init__(self, backend: str, adapter: str | None) -> None:
+        self._backend, self._adapter = backend, adapter
+        self.expected: dict[Hashable, dict[str, Array]] = {}
+
+    @cached_property
+    def device(self) -> Device:
+        return find_backend(self._backend).open(self._adapter)
+
+
+def load(device: Device, program: Program, state: object) -> Executable:
+    if not device.can_hold(needed := device_bytes(program)):
+        raise StudioError(f"this needs {needed / 2**30:.1f} GiB, more than {device.adapter} holds")
+    return device.load(program, state)
+
+
+def finite(outputs: dict[str, Array]) -> dict[str, Array]:
+    for name, values in outputs.items():
+        if not np.isfinite(values).all():
+            raise StudioError(f"the model's output {name!r} is not finite")
+    return outputs

@@ -1,0 +1,35 @@
+"""Tensors past the binding limit, under a limit that is shrunk to a few hundred bytes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rlx_studio.ir.primitives import ExpertMatMul, Gather
+from support.graphs import Sketch, assert_close, target
+
+LIMIT = 1200
+
+
+def run_within_the_limit(s, output, backend="wgpu"):
+    compilation = s.compile(output, on=replace(target("software"), binding_bytes=LIMIT))
+    assert max(buffer.type.nbytes for buffer in compilation.program.buffers) <= LIMIT
+    (got,) = s.run(compilation, backend=backend)
+    return got
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+@pytest.mark.parametrize("tokens", [2, 9], ids=["weights", "logits too"])
+def test_a_tied_embedding_and_head(tokens, backend):
+    s = Sketch()
+    (table, rows), (ids, picks) = s.weight(101, 8), s.given(np.arange(100, 0, -11)[:tokens])
+    logits = table.apply(Gather(), ids).matmul(table)
+    assert_close(run_within_the_limit(s, logits, backend), rows[picks] @ rows.T, 1e-5)
+
+
+def test_a_stack_of_experts():
+    s = Sketch()
+    (x, xs), (w, ws) = s.random(3, 1, 12), s.weight(7, 9, 12)
+    ids, chosen = s.given(np.array([[6, 0], [1, 2], [5, 3]]))
+    got = run_within_the_limit(s, x.apply(ExpertMatMul(), w, ids))
+    assert_close(got, (ws[chosen] * xs[:, :, None]).sum(-1), 1e-5)
