@@ -39,6 +39,8 @@ class Dataflow:
     def format(self, node: int) -> DType:
         """How a node's buffer holds its values."""
         op = self.graph[node].op
+        if isinstance(op, Param) and op.weight.format is not DType.F32:
+            return op.weight.format
         if isinstance(op, Param) and self._is_matrix(node):
             return self.storage.matrices
         if self.is_halved(node) and self.storage.target.f16:

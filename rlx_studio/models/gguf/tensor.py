@@ -1,0 +1,60 @@
+"""A tensor in a GGUF file, mapped into memory only when a device asks for it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Weight
+
+DEVICE_FORMATS = {GGMLQuantizationType[x.name]: x for x in DType if x.computed is DType.F32}
+
+
+@dataclass(frozen=True)
+class Tensor(Weight):
+    kind: GGMLQuantizationType
+    file: Path
+    offset: int
+
+    @property
+    def format(self) -> DType:
+        return DEVICE_FORMATS.get(self.kind, DType.F32)
+
+    def load(self) -> Array:
+        return gguf.dequantize(self._bytes(), self.kind)
+
+    def encoded(self) -> Array:
+        return self._bytes() if self.kind in DEVICE_FORMATS else super().encoded()
+
+    def rows(self, start: int, count: int) -> Weight:
+        span = super().rows(start, count)
+        if len(self.shape) == 1:
+            return span
+        skipped = start * math.prod(self._byte_shape[1:])
+        return replace(self, name=span.name, shape=span.shape, offset=self.offset + skipped)
+
+    @property
+    def _byte_shape(self) -> tuple[int, ...]:
+        return gguf.quant_shape_to_byte_shape(self.shape, self.kind)
+
+    def _bytes(self) -> Array:
+        try:
+            return np.asarray(np.memmap(self.file, np.uint8, "r", self.offset, self._byte_shape))
+        except (OSError, ValueError) as error:
+            raise StudioError(f"cannot read tensor {self.name!r} in {self.file}: {error}") from None
+
+
+@cache
+def is_decodable(kind: GGMLQuantizationType) -> bool:
+    """The package keeps no public list of the types that it decodes."""
+    try:
+        gguf.dequantize(np.zeros((1, GGML_QUANT_SIZES[kind][1]), np.uint8), kind)
+    except NotImplementedError:
+        return False
+    return True

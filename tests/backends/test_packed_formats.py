@@ -1,0 +1,121 @@
+"""Weights that stay packed on the device, against the `gguf` package's dequantiser."""
+
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+
+from rlx_studio.ir.leaves import Param
+from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
+from rlx_studio.ir.types import DType
+from rlx_studio.ir.weights import Literal, Weight
+from rlx_studio.models.gguf.tensor import Tensor
+from support.graphs import Sketch, assert_close, profile, target
+
+HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [104]}
+"""Which 16-bit words of a block are floats. Every other bit is drawn at random."""
+
+FORMATS = ["F16", "BF16", *HALVES]
+
+
+@pytest.fixture
+def packed(tmp_path):
+    def make(name, *shape, scale=1.0):
+        kind, rng = gguf.GGMLQuantizationType[name], np.random.default_rng(1)
+        if name in HALVES:
+            data = rng.integers(0, 256, gguf.quant_shape_to_byte_shape(shape, kind), np.uint8)
+            words = data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1]).view(np.float16)
+            words[:, HALVES[name]] = scale * rng.uniform(-1, 1, (len(words), len(HALVES[name])))
+        else:
+            data = gguf.quantize(rng.standard_normal(shape, np.float32), kind).view(np.uint8)
+        data.tofile(tmp_path / name)
+        return Tensor("w", shape, kind, tmp_path / name, 0), gguf.dequantize(data, kind)
+
+    return make
+
+
+def weight_buffers(compilation):
+    return [x.type for x in compilation.program.buffers if x.weight]
+
+
+@pytest.mark.parametrize("scale", [1.0, 2e-5], ids=["normal", "subnormal"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_gather_gives_every_value(packed, name, scale):
+    weight, values = packed(name, 5, 768, scale=scale)
+    sketch = Sketch()
+    ids, rows = sketch.given(np.array([4, 0, 3, 1, 2, 4]))
+    compilation = sketch.compile(sketch.add(Param(weight)).apply(Gather(), ids))
+    assert_close(sketch.run(compilation)[0], values[rows], 1e-6)
+    (held,) = weight_buffers(compilation)
+    assert (held.dtype.name, held.nbytes) == (name, weight.file.stat().st_size)
+
+
+@pytest.mark.parametrize("schedule", ["software", "plain"])
+@pytest.mark.parametrize("rows", [1, 6], ids=["gemv", "gemm"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_matmul(packed, name, rows, schedule):
+    weight, values = packed(name, 7, 512 if name.endswith("K") else 96)
+    sketch = Sketch()
+    x, given = sketch.random(rows, weight.shape[1])
+    compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))), on=target(schedule))
+    assert_close(sketch.run(compilation)[0], given @ values.T, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q6_K"])
+def test_experts(packed, name):
+    weight, values = packed(name, 5, 3, 256)
+    sketch = Sketch()
+    (x, given), (ids, chosen) = sketch.random(2, 1, 256), sketch.given(np.array([[4, 0], [1, 3]]))
+    compilation = sketch.compile(x.apply(ExpertMatMul(), sketch.add(Param(weight)), ids))
+    assert [held.dtype.name for held in weight_buffers(compilation)] == [name]
+    assert_close(sketch.run(compilation)[0], (values[chosen] * given[:, :, None]).sum(-1), 1e-5)
+
+
+def test_a_weight_past_the_binding_limit_is_split_and_stays_packed(packed):
+    weight, values = packed("Q5_K", 40, 256)
+    sketch = Sketch()
+    x, given = sketch.random(1, 256)
+    small = replace(target("software"), binding_bytes=4096)
+    compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))), on=small)
+    held = weight_buffers(compilation)
+    assert len(held) > 1
+    assert {part.dtype for part in held} == {DType.Q5_K}
+    assert_close(sketch.run(compilation)[0], given @ values.T, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["F16", "BF16"])
+def test_rows_that_start_within_a_word(packed, name):
+    weight, values = packed(name, 7, 13)
+    sketch = Sketch()
+    x, given = sketch.random(1, 13)
+    compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))))
+    assert_close(sketch.run(compilation)[0], given @ values.T, 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+def test_precision_compute_leaves_a_packed_weight_alone(packed, backend):
+    weight, values = packed("Q6_K", 3, 256)
+    sketch = Sketch()
+    x, given = sketch.random(1, 256)
+    using = profile(precision__compute="bf16")
+    compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))), using=using)
+    assert [held.dtype for held in weight_buffers(compilation)] == [DType.Q6_K]
+    assert_close(sketch.run(compilation, backend=backend)[0], given @ values.T, 1e-5)
+
+
+@pytest.mark.parametrize("rows", [Tensor.rows, Weight.rows])
+def test_a_span_of_rows_keeps_its_format(packed, rows):
+    weight, values = packed("Q4_0", 6, 2, 64)
+    span = rows(weight, 2, 3)
+    assert (span.shape, span.format) == ((3, 2, 64), DType.Q4_0)
+    assert np.array_equal(span.load(), values[2:5])
+    assert np.array_equal(gguf.dequantize(span.encoded(), weight.kind), values[2:5])
+
+
+def test_a_span_that_cannot_stay_packed_is_floats(packed):
+    weight, values = packed("Q8_0", 64)
+    for whole in (weight, Literal.of("w", values)):
+        span = whole.rows(5, 9)
+        assert span.format is DType.F32
+        assert np.array_equal(span.encoded().view(np.float32), values[5:14])
