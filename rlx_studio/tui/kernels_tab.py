@@ -59,9 +59,10 @@ class KernelsTab(Vertical):
         self.heading.update(aligned(self.list.columns, [line(title) for title in HEADINGS]))
         largest = max((row.share for row in self.kernels), default=0)
         rows = []
-        for kernel in self.kernels:
+        for index, kernel in enumerate(self.kernels):
+            namesakes_before = sum(x.name == kernel.name for x in self.kernels[:index])
             cells = kernel_cells(kernel, bar_width, largest)
             for figure in cells[2:] if self.stale else ():
                 figure.stylize("dim")
-            rows.append(Row(kernel.name, cells, Subject.of_kernel(kernel)))
+            rows.append(Row((kernel.name, namesakes_before), cells, Subject.of_kernel(kernel)))
         self.list.fill(rows)

@@ -12,7 +12,16 @@ from rlx_studio.ir.kernel import AttentionStage
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.team import Teams, unravel
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, LOWEST, Code, ceil_div, power_of_two, sweep, when
+from rlx_studio_wgpu.wgsl.text import (
+    LANES,
+    LOWEST,
+    ROLLED,
+    Code,
+    ceil_div,
+    power_of_two,
+    sweep,
+    when,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Attention:
     def scheduled(cls, stage: AttentionStage, target: Target) -> Self:
         decoding = stage.query.extent == 1
         if target.software:
-            return cls(stage, threads=8, lanes=8 if decoding else 1, unroll=1)
+            return cls(stage, threads=8, lanes=8 if decoding else 1, unroll=ROLLED)
         if not decoding:
             return cls(stage, threads=128, lanes=32, unroll=16)
         lanes = min(max(32, power_of_two(stage.key.extent)), target.workgroup_threads, 256)

@@ -16,7 +16,7 @@ from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.matmul import Operands, define_operands
 from rlx_studio_wgpu.templates.team import unravel
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, ceil_div, sweep, when
+from rlx_studio_wgpu.wgsl.text import LANES, ROLLED, ceil_div, sweep, when
 
 THREADS = 128
 THREAD_COLUMNS = 16
@@ -107,7 +107,7 @@ class Gemm:
                 lambda r, j: load(operands.rights[r], stage.n, j * THREAD_COLUMNS, k),
             )
 
-        return sweep(ceil_div(stage.k.extent, LANES), 1, 1, update)
+        return sweep(ceil_div(stage.k.extent, LANES), 1, ROLLED, update)
 
     def _staged(self, shader: Shader, operands: Operands) -> str:
         """The next slice is fetched into registers while this one is multiplied."""

@@ -8,7 +8,7 @@ from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.matmul import define_operands
 from rlx_studio_wgpu.templates.team import Teams
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, ceil_div, power_of_two, sweep
+from rlx_studio_wgpu.wgsl.text import LANES, ROLLED, ceil_div, power_of_two, sweep
 
 THREADS_TO_FILL_A_GPU = 1 << 16
 
@@ -24,7 +24,7 @@ class Gemv:
     @classmethod
     def scheduled(cls, stage: MatMulStage, target: Target) -> Self:
         if target.software:
-            return cls(stage, threads=64, lanes=1, unroll=2)
+            return cls(stage, threads=64, lanes=1, unroll=ROLLED)
         vectors = ceil_div(stage.k.extent, LANES)
         outputs = stage.batch.extent * stage.m.extent * stage.n.extent
         lanes, threads = min(32, power_of_two(vectors)), min(128, target.workgroup_threads)

@@ -7,7 +7,7 @@ from rlx_studio.ir.kernel import RowStage
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.team import COMBINE, Combine, Teams
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, Code, ceil_div, power_of_two, sweep
+from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, ROLLED, Code, ceil_div, power_of_two, sweep
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Row:
     @classmethod
     def scheduled(cls, stage: RowStage, target: Target) -> Self:
         if target.software:
-            return cls(stage, threads=32, lanes=1, unroll=1)
+            return cls(stage, threads=32, lanes=1, unroll=ROLLED)
         lanes = min(
             power_of_two(ceil_div(stage.column.extent, LANES)), target.workgroup_threads, 256
         )

@@ -11,6 +11,10 @@ from rlx_studio.ir.types import DType
 LANES = 4
 """Every template works on vectors of this many elements along its innermost axis."""
 
+ROLLED = 0
+"""An unroll factor that hides the loop's length behind `id.z`, which is always 0. Lavapipe would
+otherwise unroll a short loop itself, and take seconds to compile the result."""
+
 LARGEST = "3.4028234e38f"
 
 LOWEST = "-1e37f"
@@ -79,12 +83,13 @@ def sweep(count: int, lanes: int, unroll: int, body: Callable[[str], str]) -> st
     def index(*offsets: str) -> str:
         return " + ".join(["lane"] * (lanes > 1) + [x for x in offsets if x != "0u"]) or "0u"
 
-    stride = lanes * unroll
+    stride = lanes * max(unroll, 1)
     looped = count // stride * stride if count > stride else 0
+    bound = f"{looped}u + id.z" if unroll == ROLLED else f"{looped}u"
     lines = []
     if looped:
         rounds = (body(index("done", f"{start}u")) for start in range(0, stride, lanes))
-        lines += [f"for (var done = 0u; done < {looped}u; done += {stride}u) {{", *rounds, "}"]
+        lines += [f"for (var done = 0u; done < {bound}; done += {stride}u) {{", *rounds, "}"]
     for start in range(looped, count, lanes):
         lines.append(
             when(f"lane < {count - start}u", start + lanes > count, body(index(f"{start}u")))
