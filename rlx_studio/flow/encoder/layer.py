@@ -1,6 +1,6 @@
 """The encoder layer: attention, then a feed-forward network, each a branch of the residual."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rlx_studio.flow import blocks
 from rlx_studio.flow.emit import Emit
@@ -32,6 +32,16 @@ def encoder_layer(emit: Emit, x: Value, spec: EncoderLayerSpec, tokens: Tokens) 
         x = x.map("add", y, name=f"{name}_residual")
         if not spec.pre_norm:
             x = norm(emit, x, *normed)
+    return x
+
+
+def encoder_layers(
+    emit: Emit, x: Value, specs: Iterable[EncoderLayerSpec], tokens: Tokens
+) -> Value:
+    """A stack, in the scopes `layer0` onwards."""
+    for index, spec in enumerate(specs):
+        with emit.module.scope(f"layer{index}"):
+            x = encoder_layer(emit, x, spec, tokens)
     return x
 
 

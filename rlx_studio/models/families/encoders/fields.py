@@ -1,0 +1,103 @@
+"""Config fields that several families share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlx_studio.flow.encoder.specs import Grid
+from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS, Config
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A transformer's sizes."""
+
+    hidden: int
+    heads: int
+    layers: int
+    eps: float
+    activation: str
+
+    @property
+    def head_dim(self) -> int:
+        return self.hidden // self.heads
+
+
+def geometry(
+    config: Config,
+    *,
+    eps: float,
+    hidden: int = 768,
+    heads: int = 12,
+    layers: int = 12,
+    activation: str = "gelu",
+) -> Geometry:
+    """The keywords are the family's defaults, which a nested config often leaves out."""
+    heads = config.size("num_attention_heads", heads)
+    return Geometry(
+        divisible(config, "hidden_size", hidden, heads, f"it must split into {heads} heads"),
+        heads,
+        config.size("num_hidden_layers", layers, most=MAX_LAYERS),
+        config.number("layer_norm_eps", eps),
+        config.choice("hidden_act", ACTIVATIONS, activation),
+    )
+
+
+def divisible(config: Config, key: str, default: int, by: int, reason: str) -> int:
+    if (value := config.size(key, default)) % by:
+        raise config.refusal(key, reason)
+    return value
+
+
+def sizes(
+    config: Config, key: str, default: Sequence[int], *, count: int | None = None, least: int = 1
+) -> list[int]:
+    values = config.items(key, int) if key in config else list(default)
+    if not values or min(values) < least or count not in (None, len(values)):
+        raise config.refusal(key, f"it must list {count or 'some'} numbers of {least} or more")
+    return values
+
+
+def indices(config: Config, key: str, default: Sequence[int]) -> Sequence[int]:
+    return config.items(key, int) if key in config else default
+
+
+def depths(config: Config, key: str, default: Sequence[int]) -> list[int]:
+    """How many layers each stage has."""
+    if sum(values := sizes(config, key, default)) > MAX_LAYERS:
+        raise config.refusal(key, f"a model has at most {MAX_LAYERS} layers")
+    return values
+
+
+def pair(config: Config, key: str, default: int, *, least: int = 1) -> Grid:
+    """A height and a width, which may be written as one number."""
+    values = sizes(config, key, [default], least=least)
+    if len(values) > 2:
+        raise config.refusal(key, "it must be a number, or a height and a width")
+    return values[0], values[-1]
+
+
+def nested(config: Config, *keys: str) -> Config:
+    """A part's own config, from that of a whole model or from itself."""
+    for key in keys:
+        config = config.section(key) if key in config else config
+    return config
+
+
+def labels(config: Config, stem: str) -> int | None:
+    """How many classes an image classifier tells apart; None for a bare encoder."""
+    bare, classifier = f"{stem}Model", f"{stem}ForImageClassification"
+    names = config.items("architectures", str)
+    if not set(names) <= {bare, classifier}:
+        raise config.refusal("architectures", f"Studio runs {bare} and {classifier}")
+    count = len(config.section("id2label").values) or config.size("num_labels", 2)
+    return count if classifier in names else None
+
+
+def rope_theta(config: Config, kind: str, old_key: str, default: float) -> float:
+    """The base of a RoPE that must be of this kind, and unscaled."""
+    config.require(rope_scaling=None)
+    rope = config.section("rope_parameters")
+    rope.require(rope_type=kind)
+    for key in rope.values.keys() - {"rope_type", "rope_theta"}:
+        rope.require(**{key: None})
+    return rope.number("rope_theta", config.number(old_key, default))
