@@ -31,11 +31,35 @@ def _vit(draw: Draw, head_dim: int, grid: int) -> dict[str, Any]:
     }
 
 
+def vit(draw: Draw) -> Subject:
+    config = hf.ViTConfig(
+        **_vit(draw, draw.between(9, 15), grid=draw.between(3, 6)),
+        intermediate_size=draw.between(53, 111),
+        layer_norm_eps=draw.eps(),
+        num_labels=draw.between(7, 19),
+    )
+    side = config.image_size
+    return Subject(hf.ViTForImageClassification(config), _pixels(draw, side, side), ("logits",))
+
+
 def dinov2(draw: Draw) -> Subject:
     fields = _vit(draw, draw.between(9, 15), grid=draw.between(3, 6))
     config = hf.Dinov2Config(**fields, mlp_ratio=draw.between(2, 4), layer_norm_eps=draw.eps())
     side = config.image_size
     return Subject(hf.Dinov2Model(config), _pixels(draw, side, side), POOLED)
+
+
+def dinov2_resized(draw: Draw) -> Subject:
+    """Fewer rows of patches than the position table has, more columns, and pixels left over."""
+    config = hf.Dinov2Config(
+        **_vit(draw, draw.between(7, 11), grid=5),
+        use_swiglu_ffn=True,
+        qkv_bias=False,
+        num_labels=draw.between(7, 19),
+    )
+    height, width = (config.patch_size * n + 1 for n in (draw.between(2, 4), draw.between(6, 8)))
+    model = hf.Dinov2ForImageClassification(config)
+    return Subject(model, _pixels(draw, height, width), ("logits",))
 
 
 def siglip_vision(draw: Draw) -> Subject:
@@ -58,6 +82,19 @@ def resnet(draw: Draw) -> Subject:
     )
     inputs = _pixels(draw, draw.between(41, 70), draw.between(41, 70))
     return Subject(hf.ResNetForImageClassification(config), inputs, ("logits",))
+
+
+def resnet_basic(draw: Draw) -> Subject:
+    config = hf.ResNetConfig(
+        embedding_size=draw.between(7, 13),
+        hidden_sizes=[draw.between(width, width + 5) for width in (9, 17)],
+        depths=[draw.between(1, 2), 2],
+        layer_type="basic",
+        hidden_act="silu",
+        downsample_in_first_stage=True,
+    )
+    inputs = _pixels(draw, draw.between(33, 50), draw.between(33, 50))
+    return Subject(hf.ResNetModel(config), inputs, POOLED)
 
 
 def sam_vision(draw: Draw) -> Subject:
@@ -123,10 +160,10 @@ def sam2_memory_attention(draw: Draw) -> Subject:
     return Subject(Sam2VideoMemoryAttention(config), inputs, ("output",))
 
 
-def sam3_vit(draw: Draw) -> Subject:
+def _sam3_backbone(draw: Draw) -> Any:
     grid, window = draw.pick((5, 3), (7, 3), (6, 4), (7, 4))  # windows need padding
     fields = _vit(draw, draw.pick(12, 16, 20), grid)
-    config = hf.Sam3ViTConfig(
+    return hf.Sam3ViTConfig(
         **fields,
         intermediate_size=draw.between(53, 111),
         pretrain_image_size=window * fields["patch_size"],
@@ -135,8 +172,19 @@ def sam3_vit(draw: Draw) -> Subject:
         layer_norm_eps=draw.eps(),
         rope_parameters={"rope_type": "axial", "rope_theta": draw.pick(100.0, 10000.0)},
     )
+
+
+def sam3_vit(draw: Draw) -> Subject:
+    config = _sam3_backbone(draw)
     side = config.image_size
     return Subject(hf.Sam3ViTModel(config), _pixels(draw, side, side), ("last_hidden_state",))
+
+
+def sam3_vision(draw: Draw) -> Subject:
+    backbone = _sam3_backbone(draw)
+    config = hf.Sam3VisionConfig(backbone_config=backbone, fpn_hidden_size=draw.pick(4, 8))
+    side, outputs = backbone.image_size, ("last_hidden_state", "fpn_hidden_states")
+    return Subject(hf.Sam3VisionModel(config), _pixels(draw, side, side), outputs)
 
 
 def flux2(draw: Draw) -> Subject:
@@ -174,14 +222,18 @@ def _coordinates(*extents: int) -> Tensor:
 
 
 CASES = {
+    "vit": Recipe(vit, pretrained),
     "dinov2": Recipe(dinov2, pretrained),
+    "dinov2_resized": Recipe(dinov2_resized, pretrained),
     "siglip_vision": Recipe(siglip_vision, pretrained),
     "resnet": Recipe(resnet, pretrained),
+    "resnet_basic": Recipe(resnet_basic, pretrained),
     "sam_vision": Recipe(sam_vision, pretrained),
     "sam2_vision": Recipe(sam2_vision, pretrained),
     "sam2_memory_attention": Recipe(
         sam2_memory_attention, partial(submodule, prefix="memory_attention.")
     ),
     "sam3_vit": Recipe(sam3_vit, pretrained),
+    "sam3_vision": Recipe(sam3_vision, pretrained),
     "flux2": Recipe(flux2, diffusion),
 }
