@@ -8,7 +8,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name[0].isupper() or name == "__all__":  # Python also asks here for submodules
+    # Python also asks here for submodules, which must not load the whole API.
+    if name[0].isupper() or name in ("__all__", "register_hir_extension"):
         api = import_module("rlx_studio.api")
         if hasattr(api, name):
             return getattr(api, name)

@@ -1,18 +1,24 @@
 """Every name that `rlx_studio` makes public. These keep working in every later release."""
 
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError
+from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.decoder.specs import SelfAttnPrefillSpec
-from rlx_studio.flow.emit import Emit, FlowStage
-from rlx_studio.flow.model_flow import BuiltModel, ModelFlow
-from rlx_studio.flow.shape import DType, Shape
+from rlx_studio.flow.emit import Emit, FlowStage, FlowState, GdnInputs
+from rlx_studio.flow.extensions import FlowExtensionPlan, register_hir_extension
+from rlx_studio.flow.hir_module import FlowValue, HirModule
+from rlx_studio.flow.layer_stack import LayerStack
+from rlx_studio.flow.model_flow import ModelFlow, ModelRecipe
+from rlx_studio.flow.shape import DType, Dynamic, Shape, Static
+from rlx_studio.flow.side_outputs import SideOutputs
 from rlx_studio.flow.specs import (
     BertEncoderLayerSpec,
     BertQkvStyle,
+    GdnScanStage,
+    LlamaDecodeLayerSpec,
     LlamaDecoderSpec,
     MaskKind,
     RopeTablesStage,
 )
-from rlx_studio.flow.stages import LayerStack
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Generation, Session
@@ -25,21 +31,33 @@ __all__ = [
     "CheckError",
     "CompileProfile",
     "DType",
+    "Dynamic",
     "Emit",
+    "FlowExtensionPlan",
     "FlowStage",
+    "FlowState",
+    "FlowValue",
+    "GdnInputs",
+    "GdnScanStage",
     "Generation",
+    "HirModule",
     "LayerStack",
+    "LlamaDecodeLayerSpec",
     "LlamaDecoderSpec",
     "MapWeights",
     "MaskKind",
     "Measurement",
     "ModelFlow",
+    "ModelRecipe",
     "NoAdapterError",
     "RandomWeights",
     "RopeTablesStage",
     "SelfAttnPrefillSpec",
     "Session",
     "Shape",
+    "SideOutputs",
+    "Static",
     "StudioError",
     "WeightSource",
+    "register_hir_extension",
 ]

@@ -1,20 +1,14 @@
 """The small blocks, as functions that load their weights and add their nodes."""
 
 from rlx_studio.flow.emit import Emit
+from rlx_studio.flow.hir_module import converted as converted
 from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, RmsNorm
-from rlx_studio.ir.primitives import Gather
-from rlx_studio.ir.types import DType
-
-
-def converted(x: Value, dtype: DType) -> Value:
-    return x if x.type.dtype is dtype else x.map(f"to_{dtype}")
 
 
 def lookup(emit: Emit, ids: Value, key: str, rows: int | None, width: int | None) -> Value:
-    ids = converted(ids, DType.I32)
-    return emit.load_param(key, shape=(rows, width)).apply(Gather(), ids, name="embed")
+    return emit.module.gather(emit.load_param(key, shape=(rows, width)), ids, name="embed")
 
 
 def linear(
@@ -42,11 +36,3 @@ def rms_norm(emit: Emit, x: Value, key: str, eps: float, name: str) -> Value:
 def layer_norm(emit: Emit, x: Value, gamma_key: str, beta_key: str, eps: float, name: str) -> Value:
     gamma, beta = (emit.load_param(key, shape=x.shape[-1:]) for key in (gamma_key, beta_key))
     return x.apply(LayerNorm(eps), gamma, beta, name=name)
-
-
-def plain_ffn(emit: Emit, x: Value, prefix: str, inner: int | None, activation: str) -> Value:
-    """BERT's feed-forward network: two projections with biases, and an activation between."""
-    up_key, down_key = (f"{prefix}.{part}.dense.weight" for part in ("intermediate", "output"))
-    with emit.module.scope("mlp"):
-        up = linear(emit, x, up_key, inner, "up_proj", bias=True, activation=activation)
-        return linear(emit, up, down_key, x.shape[-1], "down_proj", bias=True)

@@ -2,18 +2,39 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rlx_studio.errors import StudioError, unknown
-from rlx_studio.flow.weights import WeightSource, require_shape
-from rlx_studio.ir.builder import Builder, Value
+from rlx_studio.flow.hir_module import HirModule
+from rlx_studio.flow.shape import Binding, Dim, Shape
+from rlx_studio.flow.weights import WeightSource, literal, require_shape
+from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import RowRead
 from rlx_studio.ir.types import DType
-from rlx_studio.ir.weights import Literal
+from rlx_studio.ir.weights import Weight
 from rlx_studio.profile.compile_profile import CompileProfile
+
+
+class DecodeInputs(NamedTuple):
+    cos: Value
+    sin: Value
+    mask: Value | None
+    past_k: list[Value]
+    past_v: list[Value]
+
+
+class GdnInputs(NamedTuple):
+    """q, k and v are `[B, S, heads, n]`, with q and k of unit length; the rest `[B, S, heads]`."""
+
+    q: Value
+    k: Value
+    v: Value
+    g: Value
+    beta: Value
 
 
 @dataclass
@@ -24,7 +45,14 @@ class FlowState:
     named: dict[str, Value] = field(default_factory=dict)
     loaded_params: dict[str, Value] = field(default_factory=dict)
     extra_outputs: dict[str, Value] = field(default_factory=dict)
+    streams: dict[str, Value] = field(default_factory=dict)
     residual_skip: Value | None = None
+    zero_beta: Value | None = None
+    embed_weight: Value | None = None
+    hidden_shape: Shape | None = None
+    """That of the latest embedding's result."""
+    decode: DecodeInputs | None = None
+    gdn: GdnInputs | None = None
     rope_cos: Value | None = None
     rope_sin: Value | None = None
     position: Value | None = None
@@ -32,16 +60,48 @@ class FlowState:
     """The capacity of each attention's key and value caches; 0 if they keep none."""
     key_mask: Value | None = None
 
+    @property
+    def residual_shape(self) -> Shape | None:
+        return None if self.residual_skip is None else Shape(*self.residual_skip.type)
+
 
 class Emit:
     """The graph so far, the weights and the state. Values add their own nodes: `x * x + 1`."""
 
-    def __init__(self, name: str, weights: WeightSource, profile: CompileProfile) -> None:
-        self.module = Builder(name)
+    def __init__(
+        self, name: str, weights: WeightSource, profile: CompileProfile, binding: Binding
+    ) -> None:
+        self.module = HirModule(name)
+        self.binding = binding
         self.weights = weights
         self.profile = profile
         self.state = FlowState()
         self._rows: dict[tuple[int, int, int], Value] = {}
+
+    def hir(self) -> HirModule:
+        return self.module
+
+    @property
+    def params(self) -> dict[str, Weight]:
+        """The weights so far, by name. `load()` reads one."""
+        ops = (node.op for node in self.module.nodes)
+        return {op.weight.name: op.weight for op in ops if isinstance(op, Param)}
+
+    def hir_and_params(self) -> tuple[HirModule, dict[str, Weight]]:
+        return self.module, self.params
+
+    def length(self, dim: Dim) -> int:
+        """What a dimension is in this build."""
+        return self.binding.length(dim)
+
+    def wrap(self, node: int, shape: Shape | None = None) -> Value:
+        """The value of a node. A shape, if one is claimed, is checked."""
+        if node not in range(len(self.module.nodes)):
+            raise StudioError(f"there is no HIR node {node!r}")
+        value = Value(self.module, node)
+        if shape is not None:
+            require_shape(f"node {node}", value.shape, shape.lengths(self.binding))
+        return value
 
     def load_param(
         self, key: str, transpose: bool = False, *, shape: Sequence[int | None] | None = None
@@ -58,8 +118,7 @@ class Emit:
 
     def synth_param(self, name: str, data: ArrayLike, shape: Sequence[int] | None = None) -> Value:
         """A weight whose values the flow itself supplies."""
-        values = np.asarray(data) if shape is None else np.reshape(data, shape)
-        return self.module.add(Param(Literal.of(name, values)))
+        return self.module.add(Param(literal(name, data, shape)))
 
     def synth_zeros(self, name: str, length: int) -> Value:
         return self.synth_param(name, np.zeros(length))
@@ -72,6 +131,9 @@ class Emit:
 
     def named(self, key: str) -> Value:
         return _look_up("named value", key, self.state.named)
+
+    def stream(self, name: str) -> Value:
+        return _look_up("stream", name, self.state.streams)
 
     def add_output(self, name: str, value: Value) -> None:
         """Return `value` too, after the flow's primary output."""

@@ -1,6 +1,6 @@
 """The data that describes a layer."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from typing import ClassVar, Self
 
@@ -9,27 +9,37 @@ from numpy.typing import ArrayLike
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.shape import Shape
+from rlx_studio.ir.composites import Mask
 
 
 @dataclass(frozen=True)
 class MaskKind:
-    """Which keys a query sees: `NONE` hides none; `CAUSAL`; or `sliding_window(w)`."""
+    """Which keys a query sees."""
 
     NONE: ClassVar["MaskKind"]
     CAUSAL: ClassVar["MaskKind"]
+    CUSTOM: ClassVar["MaskKind"]
+    """A mask `[B, keys]` hides the keys where it is below 0.5."""
+    BIAS: ClassVar["MaskKind"]
+    """A mask `[B, heads, queries, keys]` is added to the scaled scores."""
 
     _: KW_ONLY
     causal: bool
     window: int | None = None
+    operand: Mask | None = None
 
     @classmethod
     def sliding_window(cls, window: int) -> Self:
         """A query sees the key at its own position, and the `window` before it."""
+        if window < 0:
+            raise StudioError(f"a sliding window cannot be negative, as {window} is")
         return cls(causal=True, window=window)
 
 
 MaskKind.NONE = MaskKind(causal=False)
 MaskKind.CAUSAL = MaskKind(causal=True)
+MaskKind.CUSTOM = MaskKind(causal=False, operand="keep")
+MaskKind.BIAS = MaskKind(causal=False, operand="bias")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +78,47 @@ class LlamaDecoderSpec:
     head_dim: int
     num_kv_heads: int
     eps: float
-    mask: MaskKind
-    hidden_shape: Shape
+    mask: MaskKind = MaskKind.CAUSAL
+    hidden_shape: Shape | None = None
+    """If given, the layer's input is checked against it."""
     _: KW_ONLY
     intermediate_size: int | None = None
+
+
+@dataclass(frozen=True)
+class LlamaDecodeLayerSpec:
+    num_heads: int
+    head_dim: int
+    num_kv_heads: int
+    kv_group_size: int
+    eps: float
+    use_custom_mask: bool = False
+    hidden_shape: Shape | None = None
+    _: KW_ONLY
+    intermediate_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_kv_heads * self.kv_group_size != self.num_heads:
+            raise StudioError(
+                f"{self.num_kv_heads} key/value heads with a kv_group_size of "
+                f"{self.kv_group_size} do not serve {self.num_heads} query heads"
+            )
+
+
+@dataclass(frozen=True)
+class GdnScanStage:
+    state_size: int
+    out_shape: Shape
+    carry_state: bool = False
+    state_key: str | None = None
+
+    @classmethod
+    def prefill(cls, state_size: int, out_shape: Shape) -> Self:
+        return cls(state_size, out_shape)
+
+    def with_carry(self, state_key: str) -> Self:
+        """Start from the named value `[B, heads, n, n]`, and not from zeros."""
+        return replace(self, carry_state=True, state_key=state_key)
 
 
 class BertQkvStyle(Enum):
@@ -103,6 +150,11 @@ class BertEncoderLayerSpec:
         num_heads: int,
         eps: float,
     ) -> Self:
-        if num_heads < 1 or hidden_size % num_heads:
-            raise StudioError(f"a width of {hidden_size} does not split into {num_heads} heads")
-        return cls(layer_prefix, qkv_style, hidden_size, num_heads, hidden_size // num_heads, eps)
+        head_dim = head_width(hidden_size, num_heads)
+        return cls(layer_prefix, qkv_style, hidden_size, num_heads, head_dim, eps)
+
+
+def head_width(hidden_size: int, num_heads: int) -> int:
+    if num_heads < 1 or hidden_size % num_heads:
+        raise StudioError(f"a width of {hidden_size} does not split into {num_heads} heads")
+    return hidden_size // num_heads

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,19 +17,46 @@ PartialDims = tuple[int | None, ...]
 """The shape that a stage expects, with None for a length that only the weight can tell."""
 
 
-class WeightSource(ABC):
-    """Tensors by key, each in the layout that it is stored in."""
+class WeightSource:
+    """Tensors by key, each in the layout that it is stored in.
+
+    A subclass defines `take`; or `shape` and `weight`, if its values can wait for a device.
+    """
 
     def has(self, key: str) -> bool:
         return False
 
-    @abstractmethod
+    def take(self, key: str, transpose: bool = False) -> tuple[ArrayLike, Sequence[int]]:
+        """A tensor's values, flat, and its shape after any transpose."""
+        values = np.asarray(self.weight(key, self.shape(key)).load(), np.float32)
+        if transpose:
+            require_shape(f"weight {key!r}", values.shape, (None, None))
+            values = values.T
+        return values.flatten(), values.shape
+
     def shape(self, key: str) -> Dims:
         """A tensor's shape. Asked only when a stage cannot tell it."""
+        return self._taken(key).shape
 
-    @abstractmethod
     def weight(self, key: str, shape: Dims) -> Weight:
         """A tensor that should have this shape. Its values need not be read until `load`."""
+        require_shape(f"weight {key!r}", self.shape(key), shape)
+        return self._taken(key)
+
+    def _taken(self, key: str) -> Weight:
+        """Each key is taken once, however many shapes the flow is built for."""
+        if type(self).take is WeightSource.take:
+            raise StudioError(f"{type(self).__name__} must define take(key, transpose)")
+        if key not in self._kept:
+            self._kept[key] = literal(key, *self.take(key, False))
+        return self._kept[key]
+
+    @cached_property
+    def _kept(self) -> dict[str, Weight]:
+        return {}
+
+
+Weights = WeightSource | Mapping[str, ArrayLike]
 
 
 class MapWeights(WeightSource):
@@ -42,10 +69,7 @@ class MapWeights(WeightSource):
 
     def insert(self, key: str, data: ArrayLike, shape: Sequence[int] | None = None) -> None:
         """Add a tensor; flat data needs its `shape`."""
-        values = np.asarray(data)
-        if shape is not None and values.size != math.prod(shape):
-            raise StudioError(f"weight {key!r}: {values.size} values do not fill {list(shape)}")
-        self._weights[key] = Literal.of(key, values if shape is None else values.reshape(shape))
+        self._weights[key] = literal(key, data, shape)
 
     def has(self, key: str) -> bool:
         return key in self._weights
@@ -89,7 +113,9 @@ class Random(Weight):
     seed: int
 
     def load(self) -> Array:
-        if len(self.shape) > 1:
+        if ".experts." in self.name:
+            mean, deviation = 0.0, self.shape[-1] ** -0.5
+        elif len(self.shape) > 1:
             mean, deviation = 0.0, math.prod(self.shape[1:]) ** -0.5
         elif self.name.endswith(("bias", "beta")):
             mean, deviation = 0.0, 0.05
@@ -101,6 +127,18 @@ class Random(Weight):
         values *= width
         values += mean - width / 2
         return values
+
+
+def weight_source(weights: Weights) -> WeightSource:
+    return weights if isinstance(weights, WeightSource) else MapWeights(weights)
+
+
+def literal(key: str, data: ArrayLike, shape: Sequence[int] | None = None) -> Literal:
+    """A weight from values in memory; flat data needs its `shape`."""
+    values = np.asarray(data)
+    if shape is not None and values.size != math.prod(shape):
+        raise StudioError(f"weight {key!r}: {values.size} values do not fill {list(shape)}")
+    return Literal.of(key, values if shape is None else values.reshape(shape))
 
 
 def require_shape(what: str, actual: Dims, expected: PartialDims) -> None:

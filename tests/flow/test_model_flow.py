@@ -12,10 +12,10 @@ from safetensors.numpy import load_file
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.decoder.specs import SelfAttnPrefillSpec
+from rlx_studio.flow.layer_stack import LayerStack
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.flow.shape import DType, Shape
 from rlx_studio.flow.specs import LlamaDecoderSpec, MaskKind, RopeTablesStage
-from rlx_studio.flow.stages import LayerStack
 from rlx_studio.flow.weights import MapWeights, RandomWeights
 from rlx_studio_numpy.interpreter import interpret
 

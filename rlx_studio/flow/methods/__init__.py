@@ -1,0 +1,15 @@
+"""The methods that add stages, in a class for each job. Flows and layer stacks have them all.
+
+Keyword sizes are needed only where the weights cannot tell them, as random ones cannot.
+"""
+
+from rlx_studio.flow.methods.composition import Composition
+from rlx_studio.flow.methods.encoders import EncoderLayers
+from rlx_studio.flow.methods.gdn import GdnScan
+from rlx_studio.flow.methods.llama import LlamaLayers
+from rlx_studio.flow.methods.small_blocks import SmallBlocks
+from rlx_studio.flow.methods.tables import Tables
+
+
+class StageMethods(Composition, Tables, SmallBlocks, GdnScan, LlamaLayers, EncoderLayers):
+    pass
