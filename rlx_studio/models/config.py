@@ -1,19 +1,21 @@
 """Reading a model's JSON files. Every value is checked, and a bad one is refused by name."""
 
 import json
-import math
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import read_text
+from rlx_studio.models.config_keys import may_change_maths
 
 T = TypeVar("T")
 
 MAX_LAYERS = 4096
 _MAX_SIZE = 2**24
+_MAX_SHOWN = 80
 
 ACTIVATIONS = {
     "silu": "silu",
@@ -28,13 +30,18 @@ ACTIVATIONS = {
 
 @dataclass(frozen=True)
 class Config:
-    """A JSON object. A key that is null counts as absent, and one with no default is required."""
+    """A JSON object. A key that is null counts as absent, and one with no default is required.
+
+    It notes which keys are read, so that `refuse_unknown` can look at the rest.
+    """
 
     values: Mapping[str, Any]
     origin: str
     """How messages name the file."""
     path: str = ""
     """The keys that lead here, if this is a nested object."""
+    _known: set[str] = field(default_factory=set, compare=False, repr=False)
+    """The paths that were read, shared with its sections. That of a section ends in a dot."""
 
     @classmethod
     def read(cls, file: Path, origin: str | None = None) -> "Config":
@@ -58,17 +65,45 @@ class Config:
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
 
-    def size(self, key: str, default: int | None = None, *, most: int = _MAX_SIZE) -> int:
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+        """Fill in the keys that are left out. One that is null stays so: it turns something off."""
+        return replace(self, values={**defaults, **self.values})
+
+    def spelling(self, *keys: str) -> str:
+        """Whichever of one setting's names is used here. If several are, they must agree."""
+        self.ignore(*keys)
+        first, *others = [key for key in keys if key in self] or keys[:1]
+        for other in others:
+            if self.values[other] != self.values[first]:
+                raise self.refusal(other, f"{first} says otherwise")
+        return first
+
+    def size(
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = _MAX_SIZE
+    ) -> int:
         value = self._get(key, default)
-        if type(value) not in (int, float) or not 1 <= value <= most or value % 1:
-            raise self.refusal(key, f"it must be a whole number from 1 to {most}")
+        if type(value) not in (int, float) or not least <= value <= most or value % 1:
+            raise self.refusal(key, f"it must be a whole number from {least} to {most}")
         return int(value)
 
-    def number(self, key: str, default: float | None = None) -> float:
+    def count(self, key: str) -> int:
+        """A size that may be 0, and is if absent."""
+        return self.size(key, 0, least=0)
+
+    def number(self, key: str, default: float | None = None, *, zero: bool = False) -> float:
         value = self._get(key, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if not _is_positive(value) and not (zero and value == 0):
             raise self.refusal(key, "it must be a positive number")
         return float(value)
+
+    def optional_number(self, key: str) -> float | None:
+        return self.number(key) if key in self else None
+
+    def numbers(self, key: str, length: int) -> list[float]:
+        value = self._get(key, None)
+        if not isinstance(value, list) or len(value) != length or not all(map(_is_positive, value)):
+            raise self.refusal(key, f"it must be a list of {length} positive numbers")
+        return [float(item) for item in value]
 
     def flag(self, key: str, default: bool = False) -> bool:
         value = self._get(key, default)
@@ -94,22 +129,44 @@ class Config:
         value = self._get(key, {})
         if not isinstance(value, dict):
             raise self.refusal(key, "it must be an object")
-        return Config(value, self.origin, f"{self.path}{key}.")
+        self.ignore(f"{key}.")
+        return replace(self, values=value, path=f"{self.path}{key}.")
 
     def require(self, **supported: object) -> None:
         """Refuse any of these keys that is set to something else, since it changes the maths."""
+        self.ignore(*supported)
         for key, value in supported.items():
             if key in self and self.values[key] != value:
                 only = "does not support it" if value is None else f"needs {json.dumps(value)}"
                 raise self.refusal(key, f"Studio {only}")
 
+    def ignore(self, *keys: str) -> None:
+        """Count these keys as known, though they may not be read."""
+        self._known.update(self.path + key for key in keys)
+
+    def refuse_unknown(self) -> None:
+        """Once a family has read all that it knows, refuse any other key that may matter."""
+        for key, value in self.values.items():
+            if f"{self.path}{key}." in self._known:
+                self.section(key).refuse_unknown()
+            elif self.path + key not in self._known and may_change_maths(key, value):
+                reason = "Studio does not know that key in this family, and it may change the maths"
+                raise self.refusal(key, reason)
+
     def refusal(self, key: str, reason: str) -> StudioError:
-        shown = "set" if isinstance(value := self.values.get(key), dict) else json.dumps(value)
+        shown = json.dumps(value := self.values.get(key))
+        if isinstance(value, dict) or len(shown) > _MAX_SHOWN:
+            shown = "set"
         return StudioError(f"{self.origin}: {self.path}{key} is {shown}, but {reason}")
 
     def _get(self, key: str, default: object) -> Any:
+        self.ignore(key)
         if key in self:
             return self.values[key]
         if default is None:
             raise StudioError(f"{self.origin}: {self.path}{key} is missing")
         return default
+
+
+def _is_positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value <= sys.float_info.max

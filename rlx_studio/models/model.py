@@ -10,7 +10,10 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array
 from rlx_studio.models import inputs as graph_inputs
+from rlx_studio.models.chat import ChatTemplate
 from rlx_studio.models.checkpoint import Stored
+from rlx_studio.models.experts import Stack
+from rlx_studio.models.plan import ExecutionPlan
 from rlx_studio.profile.compile_profile import CompileProfile
 
 if TYPE_CHECKING:
@@ -108,8 +111,21 @@ class Model(ABC):
     def tokenizer(self) -> "CompiledTokenizer | None":
         return None
 
+    def plan(self) -> ExecutionPlan | None:
+        """The constants of its forward pass, if it is a decoder."""
+        return None
+
+    def chat_template(self) -> ChatTemplate | None:
+        return None
+
+    def chat(self, prompt: str) -> str:
+        """The prompt as a user's turn. It holds its special tokens, so encode it without more."""
+        if (template := self.chat_template()) is None:
+            raise StudioError(f"{self.name} has no chat template, so it takes a plain prompt only")
+        return template.render(prompt)
+
     def check_weights(self, graph: Graph) -> None:
         """Fetch a graph's weights if need be, and check their names and shapes."""
         for node in graph.nodes:
-            if isinstance(node.op, Param) and isinstance(node.op.weight, Stored):
+            if isinstance(node.op, Param) and isinstance(node.op.weight, Stored | Stack):
                 node.op.weight.locate()

@@ -27,6 +27,10 @@ class Source:
     has_weights: bool = False
     weights: WeightSource | None = None
     """Where the weights are, by the recipe's names, if not in the repository's safetensors."""
+    interleaved_rope: bool = False
+    """Whether a decoder's q and k rows are ordered so that RoPE turns neighbours."""
+    gains_include_one: bool = False
+    """Whether the norms that multiply by 1 + w hold that sum."""
 
 
 def family_key(config: Config) -> str:

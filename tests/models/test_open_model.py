@@ -197,7 +197,7 @@ def test_bad_names_never_reach_the_hub(hub, source, message):
     [
         ("llama", "model_type", "mamba"),
         ("llama", "architectures", ["LlamaForSequenceClassification"]),
-        ("llama", "rope_parameters", {"rope_type": "yarn", "factor": 4}),
+        ("llama", "rope_parameters", {"rope_type": "dynamic", "factor": 4}),
         ("llama", "rope_scaling", {"factor": 4}),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "rope_interleaved", True),

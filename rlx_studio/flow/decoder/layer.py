@@ -1,22 +1,59 @@
-"""A decoder layer."""
+"""A decoder layer: a mixer of tokens and a feed-forward network, each added to the stream."""
 
-from rlx_studio.flow import blocks
 from rlx_studio.flow.decoder.attention import self_attention
-from rlx_studio.flow.decoder.ffn import gated_ffn
-from rlx_studio.flow.decoder.specs import DecoderLayerSpec
+from rlx_studio.flow.decoder.delta_net import delta_net
+from rlx_studio.flow.decoder.ffn import gated_ffn, plain_ffn
+from rlx_studio.flow.decoder.latent import latent_attention
+from rlx_studio.flow.decoder.mixture import mixture
+from rlx_studio.flow.decoder.params import norm, project
+from rlx_studio.flow.decoder.specs import (
+    DecoderLayerSpec,
+    DeltaNetSpec,
+    FfnSpec,
+    GatedFfnSpec,
+    LatentAttentionSpec,
+    MixtureSpec,
+    NormSpec,
+    PlainFfnSpec,
+    SelfAttnPrefillSpec,
+)
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.builder import Value
 
 
 def decoder_layer(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:
-    def norm(x: Value, key: str, name: str) -> Value:
-        return blocks.rms_norm(emit, x, f"{spec.prefix}.{key}.weight", spec.eps, name)
+    def normed(x: Value, key: str | None, name: str) -> Value:
+        if key is None:
+            return x
+        gain = NormSpec(f"{spec.prefix}.{key}.weight", spec.eps, spec.norm_kind)
+        return norm(emit, x, gain, name)
 
-    normed = norm(x, "input_layernorm", "input_norm")
-    with emit.module.scope("self_attn"):
-        mixed = self_attention(emit, normed, spec.attention)
-        o_key = f"{spec.prefix}.self_attn.o_proj.weight"
-        attended = blocks.linear(emit, mixed, o_key, x.shape[-1], "o_proj", bias=spec.output_bias)
-    x = x.map("add", attended, name="attn_residual")
-    normed = norm(x, "post_attention_layernorm", "post_norm")
-    return x.map("add", gated_ffn(emit, normed, spec.ffn), name="mlp_residual")
+    norms = spec.norms
+    mixed = _mix(emit, normed(x, norms.before_attention, "input_norm"), spec)
+    x = x.map("add", normed(mixed, norms.after_attention, "attn_out_norm"), name="attn_residual")
+    fed = _feed(emit, normed(x, norms.before_ffn, "post_norm"), spec.ffn)
+    return x.map("add", normed(fed, norms.after_ffn, "mlp_out_norm"), name="mlp_residual")
+
+
+def _mix(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:
+    mixer, transposed = spec.attention, False
+    with emit.module.scope("linear_attn" if isinstance(mixer, DeltaNetSpec) else "self_attn"):
+        match mixer:
+            case SelfAttnPrefillSpec(transposed=transposed):
+                heads = self_attention(emit, x, mixer)
+            case LatentAttentionSpec():
+                heads = latent_attention(emit, x, mixer)
+            case DeltaNetSpec():
+                heads = delta_net(emit, x, mixer)
+        key, bias = f"{spec.prefix}.{spec.output}.weight", spec.output_bias
+        return project(emit, heads, key, x.shape[-1], "o_proj", bias=bias, transposed=transposed)
+
+
+def _feed(emit: Emit, x: Value, spec: FfnSpec) -> Value:
+    match spec:
+        case GatedFfnSpec():
+            return gated_ffn(emit, x, spec)
+        case PlainFfnSpec():
+            return plain_ffn(emit, x, spec)
+        case MixtureSpec():
+            return mixture(emit, x, spec)
