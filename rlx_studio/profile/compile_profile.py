@@ -11,6 +11,7 @@ from rlx_studio.files import bundled, read_text, write_whole
 from rlx_studio.profile.fields import FIELDS, FusionPolicy, Settings, Value, find_field, plain_key
 from rlx_studio.profile.reader import read_profile
 from rlx_studio.profile.registry import find_built_class, find_class
+from rlx_studio.profile.sidecar import family_preset, sidecar_path
 from rlx_studio.profile.switches import PHASES, Switch, Switches, in_order, is_on, switched
 
 PRESETS = (
@@ -115,6 +116,20 @@ class CompileProfile(Settings):
         return replace(cls.from_toml_path(path), _text="")
 
     @classmethod
+    def default_for(cls, family: str, mode: str) -> Self:
+        """A family's preset for `prefill`, `decode` or `encoder`."""
+        return cls.preset(family_preset(family, mode))
+
+    @classmethod
+    def near_weights(cls, weights: str | Path, family: str, mode: str) -> Self:
+        """`<family>.rlx.toml` from the folder that holds `weights`, or else the family's preset.
+
+        A sidecar that cannot be read is an error, where upstream falls back without a word.
+        """
+        preset, path = cls.default_for(family, mode), sidecar_path(Path(weights).parent, family)
+        return cls.from_toml_path(path) if path else preset
+
+    @classmethod
     def llama32_prefill(cls) -> Self:
         return cls.preset("llama32_prefill")
 
@@ -177,11 +192,19 @@ class CompileProfile(Settings):
 
 def load_profile(source: str | Path) -> CompileProfile:
     """A preset by name, or a file. A file that is named like a preset is reached as `./name`."""
-    if isinstance(source, str):
-        bare_word = plain_key(source).isidentifier() and not Path(source).is_file()
-        if bare_word or source in (_DEFAULT, *PRESETS):
-            return CompileProfile.preset(source)
+    if isinstance(source, str) and _names_preset(source):
+        return CompileProfile.preset(source)
     return CompileProfile.from_toml_path(source)
+
+
+def profile_text(source: str) -> str:
+    """The TOML of what `load_profile` would load, whether or not it is valid."""
+    return load_profile(source).to_toml_str() if _names_preset(source) else read_text(Path(source))
+
+
+def _names_preset(source: str) -> bool:
+    bare_word = plain_key(source).isidentifier() and not Path(source).is_file()
+    return bare_word or source in (_DEFAULT, *PRESETS)
 
 
 def _replaced(section: Any, key: str, value: Value) -> Any:

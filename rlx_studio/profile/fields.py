@@ -76,12 +76,12 @@ class FusionSettings:
 class PassSettings:
     dce: bool = _setting(
         True,
-        effect="Removes the nodes that no output needs.",
+        effect="Removes the nodes that no output and no cache needs.",
         upstream="Controls an extra sweep only; fusion ends with one regardless.",
     )
     constant_folding: bool = _setting(
         True,
-        effect="Ops on weights and constants alone are computed once, on the host.",
+        effect="Pointwise and layout ops on weights and constants alone run once, on the host.",
         upstream="Folds constants, but never weights.",
     )
     verbose: bool = _setting(
@@ -95,12 +95,14 @@ class PassSettings:
 class PrecisionSettings:
     compute: ComputePrecision = _setting(
         ComputePrecision.F32,
-        effect="Matrix weights are stored in this format and widened as they load. Sums stay f32.",
+        effect="Matrix weights are stored in this format and widened as they load. Sums stay f32."
+        " A quantised GGUF weight keeps its own format.",
         upstream="Reads bf16 as f16, and no backend acts on either in 0.2.2.",
     )
     mixed: MixedPrecision = _setting(
         MixedPrecision.NONE,
-        effect="auto: the tensors between kernels are stored as f16.",
+        effect="auto: the tensors between kernels are rounded to f16, and stored so where the"
+        " adapter has it. Caches and outputs stay f32.",
         upstream="Also computes every interior op in f16, so it rounds differently.",
     )
 

@@ -19,7 +19,7 @@ FORMAT = 1
 
 _Table = dict[str, Any]
 
-_UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
+UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
 _MISSPELLING = 0.75
 """How alike two names must be for one to count as a slip for the other."""
 
@@ -56,20 +56,25 @@ def _check_format(version: object) -> None:
 def _settings(table: _Table, path: str) -> Iterator[tuple[str, Value]]:
     for name, value in table.items():
         key = f"{path}.{name}" if path else name
-        if key in _UPSTREAM_TABLES:
+        if key in UPSTREAM_TABLES:
             yield from _settings(_plain(value, key), key)
         elif not _is_foreign(name, value, path):
             found = find_field(key)
             yield found.key, found.parse(value)
 
 
+def misspelt_table(name: str, path: str) -> str | None:
+    """The table under `path` that a name is a slip for."""
+    tables = (table.rpartition(".") for table in ("studio", *UPSTREAM_TABLES))
+    siblings = [table for parent, _, table in tables if parent == path]
+    return next(iter(get_close_matches(name, siblings, 1, _MISSPELLING)), None)
+
+
 def _is_foreign(name: str, value: object, path: str) -> bool:
     """Other tools may add tables anywhere, and keys at the top, under names unlike ours."""
     if isinstance(value, dict):
-        tables = (table.rpartition(".") for table in ("studio", *_UPSTREAM_TABLES))
-        siblings = [table for parent, _, table in tables if parent == path]
-        if get_close_matches(name, siblings, cutoff=_MISSPELLING):
-            raise unknown("table", name, siblings)
+        if meant := misspelt_table(name, path):
+            raise unknown("table", name, [meant])
         return all(entry.key != f"{path}.{name}" for entry in FIELDS)
     ours = [spelling for entry in FIELDS for spelling in (entry.key, entry.key.split(".")[-1])]
     return not path and not get_close_matches(name, ours, cutoff=_MISSPELLING)

@@ -8,6 +8,7 @@ from typing import Literal
 import tomli
 
 from rlx_studio.errors import StudioError, unknown
+from rlx_studio.profile.fusion_pattern import FusionPattern
 
 ALIAS_ORIGIN = "axonml"
 """Every alias is a FusionPattern that means the same as a ClassId."""
@@ -33,6 +34,12 @@ class FusionClass:
     @property
     def built(self) -> bool:
         return self.support != "none"
+
+    @property
+    def pattern(self) -> FusionPattern | None:
+        """The pattern that names this class, and so holds upstream's estimate of its speedup."""
+        names = {letters(name) for name in (self.name, *self.aliases)}
+        return next((pattern for pattern in FusionPattern if letters(pattern) in names), None)
 
 
 def _read_classes() -> tuple[FusionClass, ...]:

@@ -1,0 +1,64 @@
+import pytest
+
+from rlx_studio.profile import PRESETS, CompileProfile
+from rlx_studio.profile.lint import Kind, lint
+
+REJECTED, IGNORED, REFUSED, NOTE = Kind
+
+CASES = {
+    "": [],
+    "[backend]\n[fusion]\n[studio.classes]\nadd_norm = false": [],
+    "\ufefffusion.skip = true\r\nbackend = {cpu = {unfuse_regions = true}}": [],
+    "[backend.metal]\nskip_fusion = true": [(REJECTED, "backend.metal.unfuse_regions")],
+    "[backend.cpu]": [(REJECTED, "backend.cpu.unfuse_regions")],
+    "[backend.cpu]\nUnfuse_Regions = true": [
+        (IGNORED, "backend.cpu.Unfuse_Regions"),
+        (REJECTED, "backend.cpu.unfuse_regions"),
+    ],
+    "[fusion]\npolicy = 'Direct'": [(REJECTED, "fusion.policy")],
+    "[fusion]\nskip = 'true'": [(REJECTED, "fusion.skip")],
+    "fusion = {\n  skip = true,\n}": [(REJECTED, "")],
+    "[Fusion]\nskip = true": [(IGNORED, "Fusion")],
+    "[passes]\nconstant-folding = false": [(IGNORED, "passes.constant-folding")],
+    '"fusion.skip" = true': [(IGNORED, '"fusion.skip"')],
+    "[backend.wgpu]\nskip_fusion = true": [(IGNORED, "backend.wgpu")],
+    "version = 2": [(IGNORED, "version")],
+    "[tool.mine]\nx = 1\n[[runs]]": [(NOTE, "tool"), (NOTE, "runs")],
+    "[fusion]\nskp = true": [(IGNORED, "fusion.skp"), (REFUSED, "")],
+    "[fusoin]\nskip = true": [(IGNORED, "fusoin"), (REFUSED, "")],
+    "[fusion]\nskip = 1": [(REJECTED, "fusion.skip"), (REFUSED, "")],
+    "[fusion]\ntarget = 'vulkan'": [(REJECTED, "fusion.target"), (REFUSED, "")],
+    "passes = true": [(REJECTED, "passes"), (REFUSED, "")],
+    "[fusion]\nskip = true\nskip = true": [(REJECTED, ""), (REFUSED, "")],
+    "[studio.classes]\nadd_nrom = false": [(REFUSED, "")],
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), CASES.items())
+def test_lint_finds_what_upstream_rejects_or_ignores(text, expected):
+    assert [finding[:2] for finding in lint(text)] == expected
+
+
+@pytest.mark.parametrize("text", [text for text in CASES if (REFUSED, "") not in CASES[text]])
+def test_whatever_opens_is_exported_in_a_form_that_upstream_accepts(text):
+    profile = CompileProfile.from_toml_str(text)
+    for each in (profile, profile.with_setting("fusion.skip", not profile.fusion.skip)):
+        assert REJECTED not in {finding.kind for finding in lint(each.to_toml_str())}
+        assert CompileProfile.from_toml_str(each.to_toml_str()) == each
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("[fusion]\nskp = true", "fusion.skip"),
+        ("[fusion]\ndce = false", "passes.dce"),
+        ("[backend.metal]\nunfuse_region = true", "backend.metal.unfuse_regions"),
+        ("[backend.Metal]", "metal"),
+    ],
+)
+def test_an_ignored_name_comes_with_the_one_meant(text, meant):
+    assert lint(text)[0].message.endswith(f"did you mean {meant}?")
+
+
+def test_the_presets_are_clean():
+    assert not any(lint(CompileProfile.preset(name).to_toml_str()) for name in PRESETS)
