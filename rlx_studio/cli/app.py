@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rlx_studio.cli import doctor, executing, inspecting, listing, profiles, screen
+from rlx_studio.cli import classes, doctor, executing, inspecting, profiles, samples, screen
 from rlx_studio.cli.options import with_option_groups
 from rlx_studio.cli.output import note
 from rlx_studio.errors import CheckError, StudioError, unknown
@@ -19,12 +19,15 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "generate": executing.generate,
     "bench": executing.bench,
     "svg": inspecting.svg,
-    "classes": listing.classes,
-    "samples": listing.samples,
+    "classes": classes.classes,
+    "samples": samples.samples,
     "doctor": doctor.doctor,
 }
 _GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
-    "profile": ("Explain or write a profile.", [profiles.show, profiles.export]),
+    "profile": (
+        "Explain, check or write a profile.",
+        [profiles.show, profiles.lint, profiles.export],
+    ),
 }
 _NAMES = (*_COMMANDS, *_GROUPS)
 _OWN_OPTIONS = ("-h", "--help", "--version")
@@ -83,7 +86,8 @@ def _studio(
     """Toggle a model's fusions, watch its kernels and their times change, export the profile.
 
     With no command, opens the TUI on MODEL, or on a bundled sample. MODEL is a Hugging Face id or
-    folder, a config.json alone (random weights), or a name from `rlx-studio samples`.
+    folder, a config.json alone (random weights), a .gguf, an .onnx, upstream RLX's graph JSON,
+    script.py[:function] giving a ModelFlow, or a name from `rlx-studio samples`.
     """
 
 
@@ -92,9 +96,9 @@ def _with_command(arguments: list[str]) -> list[str]:
     if arguments and arguments[0] in (*_NAMES, *_OWN_OPTIONS):
         return arguments
     if arguments and arguments[0].isalpha() and not Path(arguments[0]).exists():
-        from rlx_studio.lab.catalog import samples
+        from rlx_studio.lab.catalog import samples as bundled_samples
 
-        models = [sample.name for sample in samples()]
+        models = [sample.name for sample in bundled_samples()]
         if arguments[0] not in models:
             raise unknown("command or model", arguments[0], [*_NAMES, *models])
     return ["tui", *arguments]

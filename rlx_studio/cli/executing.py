@@ -27,6 +27,11 @@ def run(
     from rlx_studio.cli.arrays import read_arrays, write_arrays
     from rlx_studio.cli.records import outputs_record
 
+    if setup.phase == "decode" or setup.past:
+        option = "--past" if setup.past else "--phase decode"
+        raise StudioError(
+            f"run makes one pass with no cache, so it takes no {option}; see generate"
+        )
     arrays = read_arrays(inputs) if inputs else None
     with setup.open(model) as session:
         outputs = session.run(arrays)
@@ -44,14 +49,19 @@ def generate(
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Text to continue.")] = None,
     tokens: Annotated[str | None, Option(metavar="1,2,3", help="Token ids to continue.")] = None,
     max_new: Annotated[int, Option(min=1, metavar="N", help="The most tokens to add.")] = 32,
+    chat: Annotated[
+        bool, Option("--chat", help="Put the prompt through the model's chat template.")
+    ] = False,
     *,
     setup: Setup,
     as_json: Json = False,
 ) -> None:
     """Continue a prompt greedily: a prefill, then cached decode."""
     start = _start(prompt, tokens)
+    if chat and prompt is None:
+        raise StudioError("--chat takes a --prompt, not --tokens")
     with setup.open(model) as session:
-        generation = session.generate(start, max_new)
+        generation = session.generate(start, max_new, chat=chat)
     _note_random_weights(session)
     new_tokens, text = generation.tokens, generation.text
     if as_json:
@@ -104,4 +114,4 @@ def _start(prompt: str | None, tokens: str | None) -> str | list[int]:
 
 def _note_random_weights(session: "Session") -> None:
     if session.model.random_weights:
-        note(f"{session.model.name} has no checkpoint, so its weights are seeded random ones.")
+        note(f"{session.model.name} ran on seeded random weights, not on a checkpoint's.")

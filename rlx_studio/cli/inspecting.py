@@ -1,6 +1,7 @@
 """`inspect` and `svg`: the stages of a compile, which need neither weights nor an adapter."""
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,13 +9,15 @@ from typer import Option
 
 from rlx_studio.cli.options import Json, Model, Setup
 from rlx_studio.cli.output import display, note, print_json
+from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
 
 if TYPE_CHECKING:
     from rlx_studio.compiler.compilation import Compilation
+    from rlx_studio.ir.graph import Graph
     from rlx_studio.lab.session import Session
 
-Stage = Literal["hir", "mir", "fusion", "kernels", "wgsl", "memory"]
+Stage = Literal["hir", "mir", "fusion", "kernels", "wgsl", "memory", "plan"]
 
 
 def inspect(
@@ -26,12 +29,12 @@ def inspect(
 ) -> None:
     """Print one stage of a model's compile."""
     with setup.open(model) as session:
-        # The stage is printed even if fusion.assert_clean fails, since it shows why.
-        compilation = session.compile(strict=False)
-        for line in compilation.log:
-            note(line)
-        (_print_record if as_json else _print_stage)(session, compilation, stage)
-        session.compile()
+        if stage == "hir":  # Even one that cannot be compiled.
+            _print_graph(session.hir, as_json)
+        elif stage == "plan":
+            _print_plan(session, as_json)
+        else:
+            _print_compiled(session, stage, as_json)
 
 
 def svg(
@@ -43,27 +46,66 @@ def svg(
     as_json: Json = False,
 ) -> None:
     """Draw a model's graph."""
-    from rlx_studio.views.svg import graph_svg
-
     with setup.open(model) as session:
-        compilation = session.compile()
-    for line in compilation.log:
-        note(line)
-    write_whole(out, graph_svg(compilation, stage))
+        write_whole(out, _picture(session, stage))
     if as_json:
         print_json({"out": str(out), "stage": stage})
     else:
         print(f"Wrote {out}.")
 
 
+def _picture(session: "Session", stage: str) -> str:
+    from rlx_studio.views.picture import graph_picture
+    from rlx_studio.views.svg import graph_svg, picture_svg
+    from rlx_studio.views.text import counted, plain
+
+    if stage == "hir":
+        title = f"{plain(session.hir.name)} · HIR, {counted(len(session.hir.nodes), 'node')}"
+        return picture_svg(graph_picture(session.hir), title)
+    compilation = session.compile()
+    for line in compilation.log:
+        note(line)
+    return graph_svg(compilation, stage)
+
+
+def _print_plan(session: "Session", as_json: bool) -> None:
+    from rlx_studio.views.plan import plan_dump
+
+    plan = session.model.plan()
+    if plan is None:
+        raise StudioError(f"{session.model.name} has no plan: only a decoder with a config has one")
+    if as_json:
+        print_json(asdict(plan))
+    else:
+        display(plan_dump(plan))
+
+
+def _print_compiled(session: "Session", stage: Stage, as_json: bool) -> None:
+    """The stage is printed even if fusion.assert_clean fails, since it shows why."""
+    compilation = session.compile(strict=False)
+    for line in compilation.log:
+        note(line)
+    if stage == "mir":
+        _print_graph(compilation.mir, as_json)
+    else:
+        (_print_record if as_json else _print_stage)(session, compilation, stage)
+    session.compile()
+
+
+def _print_graph(graph: "Graph", as_json: bool) -> None:
+    from rlx_studio.cli.records import graph_record
+    from rlx_studio.ir.printer import format_graph
+
+    if as_json:
+        print_json(graph_record(graph))
+    else:
+        print(format_graph(graph))
+
+
 def _print_record(session: "Session", compilation: "Compilation", stage: Stage) -> None:
     from rlx_studio.cli import records
 
     match stage:
-        case "hir":
-            print_json(records.graph_record(compilation.hir))
-        case "mir":
-            print_json(records.graph_record(compilation.mir))
         case "fusion":
             print_json(records.fusion_record(compilation.decisions))
         case "kernels" | "wgsl":
@@ -73,14 +115,9 @@ def _print_record(session: "Session", compilation: "Compilation", stage: Stage) 
 
 
 def _print_stage(session: "Session", compilation: "Compilation", stage: Stage) -> None:
-    from rlx_studio.ir.printer import format_graph
     from rlx_studio.views import dumps
 
     match stage:
-        case "hir":
-            print(format_graph(compilation.hir))
-        case "mir":
-            print(format_graph(compilation.mir))
         case "fusion":
             display(dumps.fusion_dump(compilation))
         case "kernels":

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from rlx_studio.lab.session import Session
     from rlx_studio.profile import CompileProfile
 
-MODEL_HELP = "A Hugging Face id or folder, a config.json, or a sample's name."
+MODEL_HELP = (
+    "A Hugging Face id or folder, a config.json, a .gguf, an .onnx, RLX graph JSON,"
+    " script.py[:function], or a sample's name."
+)
 
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
@@ -69,6 +72,9 @@ class Setup:
     adapter: Annotated[
         str | None, Option(metavar="INDEX|NAME", help="One that `doctor` lists. Default: the best.")
     ] = None
+    random_weights: Annotated[
+        bool, Option("--random-weights", help="Read a folder's or a hub id's config alone.")
+    ] = False
 
     def open(self, model: str | None) -> "Session":
         from rlx_studio.lab.session import Session
@@ -86,6 +92,7 @@ class Setup:
             past=self.past,
             backend=self.backend,
             adapter=self.adapter,
+            random_weights=self.random_weights,
         )
         session.profile = self.edits.applied_to(session.profile)
         return session

@@ -1,4 +1,4 @@
-"""`profile show` and `profile export`."""
+"""`profile show`, `profile lint` and `profile export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,16 @@ from typer import Argument, Option
 
 from rlx_studio.cli.options import Edits, Json
 from rlx_studio.cli.output import display, note, print_json, table
+from rlx_studio.errors import CheckError
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="A preset's name, or a file.")]
+
+_FINDINGS = {
+    "rejected": "upstream rejects",
+    "ignored": "upstream ignores",
+    "refused": "Studio refuses",
+    "note": "note",
+}
 
 
 def show(source: Source, edits: Edits, as_json: Json = False) -> None:
@@ -31,6 +39,34 @@ def show(source: Source, edits: Edits, as_json: Json = False) -> None:
         table(("key", "value", "effect (* marks a value that is not the default)"), rows),
         f"\nClasses: {switches or 'all at their defaults'}",
     )
+
+
+def lint(source: Source, as_json: Json = False) -> None:
+    """Say what upstream RLX would reject in a profile, and what it would silently ignore."""
+    from rlx_studio.cli.records import lint_record
+    from rlx_studio.profile.compile_profile import profile_text
+    from rlx_studio.profile.lint import lint as findings_in
+
+    findings = findings_in(profile_text(source))
+    record = lint_record(findings)
+    if as_json:
+        print_json(record)
+    else:
+        for kind, key, message in findings:
+            print(": ".join(part for part in (source, _FINDINGS[kind], key, message) if part))
+        if record["ok"]:
+            print(f"{source}: upstream RLX reads all of its settings.")
+    if not record["ok"]:
+        verdict = _verdict(record["upstream_accepts"], record["studio_opens"])
+        raise CheckError(f"{source}: {verdict}")
+
+
+def _verdict(upstream_accepts: bool, studio_opens: bool) -> str:
+    if upstream_accepts:
+        ignoring = "upstream RLX would silently ignore part of it"
+        return ignoring if studio_opens else "Studio cannot open it"
+    studio = "`profile export` mends it" if studio_opens else "Studio cannot open it either"
+    return f"upstream RLX would drop the whole file, and use its preset without a word; {studio}"
 
 
 def export(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlx_studio.profile import CompileProfile, carry_over
 from rlx_studio.profile.fields import FIELDS
+from rlx_studio.profile.lint import Finding, Kind
 from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from rlx_studio.ir.graph import Graph
     from rlx_studio.ir.program import Program
     from rlx_studio.ir.types import Array
-    from rlx_studio.lab.measurement import Measurement
+    from rlx_studio.lab.measurement import Change, Measurement
 
 Record = dict[str, Any]
 
@@ -35,10 +36,32 @@ def class_records(classes: Iterable[FusionClass]) -> list[Record]:
             "lossy": entry.lossy,
             "default": entry.default,
             "meaning": entry.meaning,
+            "estimated_speedup": entry.pattern and entry.pattern.estimated_speedup,
         }
         as_alias = {"origin": ALIAS_ORIGIN, "meaning": f"The same switch as {entry.name}."}
         records += [record, *(record | as_alias | {"name": alias} for alias in entry.aliases)]
     return records
+
+
+def gain_record(change: "Change") -> Record:
+    """From a change whose baseline has the class off."""
+    return {
+        "gain_ms": -change.delta_ms,
+        "low_ms": -change.high_ms,
+        "high_ms": -change.low_ms,
+        "speedup": change.baseline_ms / (change.baseline_ms + change.delta_ms),
+        "measurable": change.measurable,
+    }
+
+
+def lint_record(findings: Sequence[Finding]) -> Record:
+    kinds = {finding.kind for finding in findings}
+    return {
+        "ok": kinds <= {Kind.NOTE},
+        "upstream_accepts": Kind.REJECTED not in kinds,
+        "studio_opens": Kind.REFUSED not in kinds,
+        "findings": [finding._asdict() for finding in findings],
+    }
 
 
 def profile_record(profile: CompileProfile) -> Record:
@@ -129,8 +152,7 @@ def kernels_record(program: "Program", sources: Sequence["Source"]) -> Record:
             }
             for launch, source in zip(program.launches, sources, strict=True)
         ],
-        # A step is recorded as one pass, whatever its launches.
-        "submits": 1 if program.launches else 0,
+        "submits": program.submits,
     }
 
 
@@ -169,6 +191,7 @@ def bench_record(program: "Program", measurement: "Measurement") -> Record:
         "backend": adapter.backend,
         "adapter": str(adapter),
         "software": adapter.target.software,
+        "estimated": measurement.estimated,
         "step_ms": measurement.step_ms,
         "gpu_ms": measurement.gpu_ms,
         "timer_ms": measurement.timer_ms,

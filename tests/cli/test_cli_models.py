@@ -26,6 +26,7 @@ def statuses(record, class_id):
         ("kernels", "q_proj", "launches"),
         ("wgsl", "@compute", "launches"),
         ("memory", "weight", "buffers"),
+        ("plan", "kvgqa", "memory"),
     ],
 )
 def test_each_stage_prints_from_a_config_alone(cli, llama, stage, text, field):
@@ -108,6 +109,16 @@ def test_output_from_random_weights_is_said_to_be(cli):
     assert "random" in err
 
 
+def test_random_weights_leave_a_checkpoint_unread(cli, llama):
+    Path("config.json").write_text((llama / "config.json").read_text())
+    Path("model.safetensors").write_text("not downloaded yet")
+    line = ("run", ".", "--seq", 2, "--backend", "numpy", "-o", "out.npz")
+    assert cli(*line).status == 2
+    status, _, err = cli(*line, "--random-weights")
+    assert status == 0
+    assert "random" in err
+
+
 def test_bench_times_the_launches_that_inspect_lists(cli, llama):
     command = [sys.executable, "-m", "rlx_studio", "bench", llama, "--json"]
     record = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -117,6 +128,7 @@ def test_bench_times_the_launches_that_inspect_lists(cli, llama):
     assert record["software"] == ("software" in record["adapter"])
     assert min(record["step_ms"], record["gpu_ms"], sum(e["ms"] for e in record["launches"])) > 0
     assert record["accuracy"]["passed"]
+    assert record["estimated"] is False
 
 
 def test_bench_fails_when_the_result_is_wrong(cli, llama, monkeypatch):

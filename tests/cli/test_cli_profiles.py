@@ -1,6 +1,11 @@
+import json
 import tomllib
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
+
+from rlx_studio.lab.measurement import Change
+from rlx_studio.lab.session import Session
 
 
 def test_classes_lists_switches_and_all_adds_the_rest_of_upstreams_names(cli):
@@ -42,3 +47,39 @@ def test_a_file_can_be_edited_in_place(cli):
     record = cli("profile", "export", path, "--set", "fusion.skip=false", "-o", path, "--json").json
     assert path.read_text().startswith("# mine\n[fusion]\nskip = false\n")
     assert record["toml"] == path.read_text()
+
+
+def test_lint_fails_on_what_upstream_would_miss_and_export_mends_it(cli):
+    Path("my.toml").write_text("[tool]\nx = 1\n[fusion]\nSkip = true\n[backend.cpu]\n")
+    status, out, err = cli("profile", "lint", "my.toml")
+    assert status == 1
+    assert "ignores: fusion.Skip" in out
+    assert "rejects: backend.cpu.unfuse_regions" in out
+    assert "drop the whole file" in err
+    status, out, _ = cli("profile", "lint", "my.toml", "--json")
+    record = json.loads(out)
+    assert (status, record["upstream_accepts"], record["studio_opens"]) == (1, False, True)
+
+    cli("profile", "export", "my.toml", "-o", "my.toml")
+    record = cli("profile", "lint", "my.toml", "--json").json
+    assert [(each["kind"], each["key"]) for each in record["findings"]] == [("note", "tool")]
+    assert cli("profile", "lint", "encoder").status == 0
+
+
+def test_classes_on_a_model_sets_measured_gains_beside_upstreams_estimates(cli, cases, monkeypatch):
+    compared = []
+
+    def measure(session, baseline, *, verify):
+        compared.extend(switch.class_id for switch, on in baseline.profile.switches if not on)
+        return SimpleNamespace(change=Change(3.0, -1.0, -1.25, -0.5))
+
+    monkeypatch.setattr(Session, "measure", measure)
+    line = ("classes", cases / "bert", "--backend", "numpy", "--seq", 4)
+    found = {entry["name"]: entry for entry in cli(*line, "--json").json}
+    gain = {"gain_ms": 1.0, "low_ms": 0.5, "high_ms": 1.25, "speedup": 1.5, "measurable": True}
+    assert (found["LayerNorm"]["estimated_speedup"], found["LayerNorm"]["gain"]) == (1.2, gain)
+    assert (found["Rope"]["sites"], found["Rope"]["gain"]) == (0, None)
+    assert found["FlashPrefill"]["fired"] > 0
+    assert sorted(compared) == sorted({x["id"] for x in found.values() if x["gain"]})
+    assert "flash_prefill" not in compared
+    assert "1.2× est.  1.50×, +1.00 ms" in cli(*line).out
