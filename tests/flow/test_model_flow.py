@@ -1,7 +1,6 @@
-"""Stages against their formulas in plain NumPy, and flows against transformers."""
+"""How a flow composes, labels, builds and fails. Each block's numbers are in test_flow_blocks."""
 
 import json
-import math
 import re
 from pathlib import Path
 
@@ -10,37 +9,43 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from rlx_studio.errors import StudioError
-from rlx_studio.flow.decoder.specs import SelfAttnPrefillSpec
-from rlx_studio.flow.layer_stack import LayerStack
-from rlx_studio.flow.model_flow import ModelFlow
-from rlx_studio.flow.shape import DType, Shape
-from rlx_studio.flow.specs import LlamaDecoderSpec, MaskKind, RopeTablesStage
-from rlx_studio.flow.weights import MapWeights, RandomWeights
+from rlx_studio import (
+    BuiltModel,
+    CompileProfile,
+    DType,
+    Dynamic,
+    FlowExtensionPlan,
+    GdnScanStage,
+    LayerStack,
+    LlamaDecodeLayerSpec,
+    LlamaDecoderSpec,
+    MapWeights,
+    MaskKind,
+    ModelFlow,
+    ModelRecipe,
+    RandomWeights,
+    RopeTablesStage,
+    SelfAttnPrefillSpec,
+    Session,
+    Shape,
+    SideOutputs,
+    StudioError,
+    WeightSource,
+    register_hir_extension,
+)
+from rlx_studio.flow import extensions
 from rlx_studio_numpy.interpreter import interpret
 
 ROOT = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
-SHAPES = {
-    "x": (2, 5, 6),
-    "gain": (6,),
-    "shift": (6,),
-    "table": (7, 6),
-    "mlp.gate_proj.weight": (9, 6),
-    "mlp.up_proj.weight": (9, 6),
-    "mlp.down_proj.weight": (6, 9),
-    "ffn.intermediate.dense.weight": (9, 6),
-    "ffn.intermediate.dense.bias": (9,),
-    "ffn.output.dense.weight": (6, 9),
-    "ffn.output.dense.bias": (6,),
-    "q": (16, 6),
-    "k": (8, 6),
-    "v": (8, 6),
-}
-W = {key: RANDOM.standard_normal(shape, np.float32).astype(float) for key, shape in SHAPES.items()}
-X, IDS = W["x"], RANDOM.integers(7, size=(2, 5))
-GATE, UP, DOWN = (W[f"mlp.{part}_proj.weight"] for part in ("gate", "up", "down"))
+X, IDS = RANDOM.standard_normal((2, 5, 6)), RANDOM.integers(7, size=(2, 5))
+W = {"gain": RANDOM.random(6, np.float32), "table": RANDOM.random((7, 6), np.float32)}
 TABLES = RopeTablesStage.from_frequencies(8, [1, 0.1])
+
+
+@pytest.fixture(autouse=True)
+def no_extensions(monkeypatch):
+    monkeypatch.setattr(extensions, "_REGISTRY", {})
 
 
 def start():
@@ -48,69 +53,138 @@ def start():
 
 
 def run(flow):
-    return interpret(flow.build(W).hir, {"x": X, "ids": IDS})
+    return evaluate(flow.build(W).hir)
 
 
-def rms(x):
-    return x / np.sqrt((x**2).mean(-1, keepdims=True) + 0.1) * W["gain"]
+def evaluate(hir):
+    return interpret(hir, {"x": X, "ids": IDS})
 
 
-def gelu_ffn(x):
-    inner = x @ W["ffn.intermediate.dense.weight"].T + W["ffn.intermediate.dense.bias"]
-    inner = 0.5 * inner * (1 + np.vectorize(math.erf)(inner / math.sqrt(2)))
-    return inner @ W["ffn.output.dense.weight"].T + W["ffn.output.dense.bias"]
+def affine(shift):
+    return lambda _, x: x * 2 + shift
 
 
-STANDARD = (X - X.mean(-1, keepdims=True)) / np.sqrt(X.var(-1, keepdims=True) + 0.1)
-GATED = (X @ GATE.T / (1 + np.exp(-X @ GATE.T)) * (X @ UP.T)) @ DOWN.T
-FORMULAS = {
-    "linear": (start().linear("table", True), X @ W["table"].T),
-    "linear_in_out": (start().linear("mlp.down_proj.weight", False), X @ DOWN),
-    "rms_norm": (start().zero_beta(6).rms_norm("gain", 0.1), rms(X)),
-    "layer_norm": (start().layer_norm("gain", "shift", 0.1), STANDARD * W["gain"] + W["shift"]),
-    "gather_add": (start().gather_add("ids", "table"), X + W["table"][IDS]),
-    "position_add": (start().position_add("table"), X + W["table"][:5]),
-    "swiglu": (start().swiglu_hf_mlp("mlp"), GATED),
-    "gelu_ffn": (start().gelu_ffn("ffn"), gelu_ffn(X)),
-    "cls_token_pool": (start().cls_token_pool(2, 6), X[:, 0]),
-    "gather_last_token_at": (start().gather_last_token_at(2, 4), X[:, 3:4]),
-    "residual": (start().residual_save().rms_norm("gain", 0.1).residual_add(), X + rms(X)),
-    "repeat_layers": (start().repeat_layers(3, lambda i: lambda _, x: x * 2 + i), 8 * X + 4),
-    "custom": (start().custom(lambda emit, x: x * emit.load_param("gain")), X * W["gain"]),
-}
+def test_stages_run_in_the_order_given():
+    flow = start().raw_stage(affine(1)).raw_stages([affine(2)]).sequence([affine(3)])
+    flow.when(False, lambda f: f.custom(affine(100))).when(True, lambda f: f.plugin(affine(4)))
+    flow.patch(lambda f: f.plugin_named("p", affine(5))).repeat_layers(2, affine)
+    flow.stage(LayerStack().stages([affine(6), affine(7)]).build())
+    expected = X
+    for shift in (1, 2, 3, 4, 5, 0, 1, 6, 7):
+        expected = expected * 2 + shift
+    np.testing.assert_allclose(run(flow)["output"], expected)
 
 
-@pytest.mark.parametrize("name", FORMULAS)
-def test_stage(name):
-    flow, expected = FORMULAS[name]
-    np.testing.assert_allclose(run(flow)["output"], expected, rtol=1e-9, strict=True)
+def test_a_recipe_is_an_object_or_a_function():
+    class Doubling(ModelRecipe):
+        def assemble(self):
+            return start().custom(affine(0))
+
+    assert Doubling().name() == "Doubling"
+    np.testing.assert_equal(run(ModelFlow.from_recipe(Doubling()))["output"], 2 * X)
+    np.testing.assert_equal(run(ModelFlow.from_recipe(start))["output"], X)
+
+
+def test_profile_file_warns_when_it_falls_back(tmp_path):
+    file, saved = tmp_path / "p.rlx.toml", CompileProfile().with_setting("fusion.skip", True)
+    with pytest.warns(UserWarning, match="cannot read .*p.rlx.toml.* uses its default"):
+        assert start().profile_file(file, lambda: saved).profile() == saved
+    file.write_text("[fusion")
+    with pytest.warns(UserWarning, match="p.rlx.toml"):
+        assert start().profile_file(file).profile() == CompileProfile()
+    saved.save(file)
+    assert start().profile_file(file).build().profile == saved
 
 
 @pytest.mark.parametrize(
-    ("mask", "sees", "scale", "softcap"),
+    ("plan", "expected"),
     [
-        (MaskKind.CAUSAL, lambda query, key: key <= query, None, None),
-        (MaskKind.NONE, lambda query, key: True, 0.3, None),
-        (MaskKind.sliding_window(2), lambda query, key: 0 <= query - key <= 2, None, 2.0),
+        (FlowExtensionPlan(), X),
+        (FlowExtensionPlan.only(["b", "absent"]), 2 * X + 2),
+        (FlowExtensionPlan.only(["a", "b"]), 2 * (2 * X + 2) + 3),
+        (FlowExtensionPlan.all(), 2 * (2 * (2 * X + 2) + 4) + 3),
     ],
 )
-def test_self_attention(mask, sees, scale, softcap):
-    def rope(head, position):
-        turned = (head[:2] + 1j * head[2:]) * np.exp(1j * position * np.array([1, 0.1]))
-        return np.concatenate([turned.real, turned.imag])
+def test_extensions_run_in_the_order_last_registered(plan, expected):
+    for name, shift in (("a", 1), ("b", 2), ("c", 4), ("a", 3)):
+        register_hir_extension(
+            name, lambda hir, by=shift: hir.outputs.update(output=hir.outputs["output"] * 2 + by)
+        )
+    np.testing.assert_allclose(run(start().with_extensions(plan))["output"], expected)
 
-    q, k, v = ((X @ W[key].T).reshape(2, 5, -1, 4) for key in "qkv")
-    expected = np.zeros((2, 5, 4, 4))
-    for row, query, head in np.ndindex(2, 5, 4):
-        keys = [key for key in range(5) if sees(query, key)]
-        turned = np.array([rope(k[row, key, head // 2], key) for key in keys])
-        scores = turned @ rope(q[row, query, head], query) * (scale or 0.5)
-        weights = np.exp(softcap * np.tanh(scores / softcap) if softcap else scores)
-        expected[row, query, head] = weights / weights.sum() @ v[row, keys, head // 2]
 
-    spec = SelfAttnPrefillSpec("q", "k", "v", 4, 4, 2, mask, scale, softcap)
-    actual = run(start().rope_tables(TABLES).self_attn_prefill(spec))["output"]
-    np.testing.assert_allclose(actual, expected.reshape(2, 5, 16), atol=1e-5)
+def test_a_sink_holds_the_latest_build_and_becomes_outputs():
+    sink = SideOutputs()
+
+    def tap(emit, x):
+        sink.push(x.map("neg", name="flipped"))
+        sink.push(x.map("abs", name="flipped"))
+        return x
+
+    flow = start().named_layer("tap", tap)
+    assert sink.is_empty()
+    flow.build()
+    built = flow.build_with(W, None)
+    assert sink.drain() == sink.drain() == sink.inner() and len(sink.inner()) == 2
+    tapped = built.with_extra_hir_outputs([0]).with_extra_hir_outputs(sink.drain())
+    expected = {"output": X, "tap.flipped": -X, "tap.flipped_1": abs(X)}
+    np.testing.assert_equal(evaluate(tapped.hir), expected)
+
+
+def test_a_built_model_converts_without_changing_its_meaning():
+    built = start().linear("table", True).build(W)
+    assert built.primary_shape == Shape([2, 5, 7])
+    hir, params = built.into_parts()
+    np.testing.assert_equal(params, {"table": W["table"].ravel()})
+    graph = built.into_graph()
+    assert (hir.nodes[-1].op.label, graph.nodes[-1].op.label) == ("linear", "matmul")
+    doubled = BuiltModel.from_graph(graph, {"table": 2 * params["table"]})
+    np.testing.assert_allclose(evaluate(doubled.hir)["output"], 2 * X @ W["table"].T)
+    assert built.with_execution_config("llama32_decode").profile == CompileProfile.llama32_decode()
+    with pytest.raises(StudioError, match="did you mean 'table'"):
+        BuiltModel.from_hir(hir, {"tabel": params["table"]})
+
+
+def test_a_source_that_hands_out_each_tensor_once_serves_every_build():
+    class Draining(WeightSource):
+        def __init__(self):
+            self.left = dict(W)
+
+        def take(self, key, transpose=False):
+            values = self.left.pop(key)
+            return values.ravel(), values.shape
+
+    flow = start().linear("table", True).with_weights(Draining())
+    for _ in range(2):
+        np.testing.assert_allclose(evaluate(flow.build().hir)["output"], X @ W["table"].T)
+    np.testing.assert_equal(MapWeights(W).take("table", True), (W["table"].T.ravel(), (6, 7)))
+
+
+def test_what_a_custom_stage_sees():
+    seen = []
+
+    def look(emit, x):
+        state = emit.state
+        assert state.hidden_shape == state.residual_shape == Shape([2, 5, 6])
+        assert state.zero_beta == emit.named("first") != emit.named("second")
+        assert state.embed_weight == emit.load_param("table")
+        assert emit.wrap(x.id, Shape([Dynamic.BATCH, 5, 6])) == x
+        seen.extend(emit.hir_and_params()[1])
+        return x
+
+    flow = ModelFlow("test").input("ids", Shape([Dynamic.BATCH, 5])).embed("table").residual_save()
+    flow.zero_beta_named("first", 6).zero_beta_named("second", 6).custom(look).build(W, batch=2)
+    assert seen == ["table", "first", "second"]
+
+
+def test_shapes():
+    shape = Shape.batch_seq(1, Dynamic.SEQ, 64)
+    assert (str(shape), shape.rank, shape.dim(1)) == ("[1, ?1, 64] f32", 3, Dynamic(1))
+    assert not shape.is_static and shape.num_elements is shape.size_bytes is None
+    assert shape.bind({Dynamic.BATCH: 3}) == shape
+    bound = shape.bind({Dynamic.SEQ: 3}).with_dim(-1, 2).with_dtype(DType.BF16)
+    assert (bound.dims, bound.num_elements, bound.size_bytes) == ((1, 3, 2), 6, 12)
+    assert [Shape.scalar(x).size_bytes for x in DType] == [4, 2, 2, 8, 1, 2, 4, 8, 1, 4, 1, 8]
 
 
 def test_a_hand_written_llama_matches_transformers():
@@ -180,6 +254,26 @@ def test_random_weights_depend_on_name_and_seed_alone():
         (lambda: attend(start(), 4), "needs an earlier rope_tables"),
         (lambda: attend(start().rope_tables(TABLES), 3), "3 query heads cannot share 2"),
         (lambda: start().input("z", Shape([1], DType.C64)).build(), "'z' is c64"),
+        (lambda: start().load_stream("a").build(), "there is no stream 'a'"),
+        (lambda: mix(lambda _, a, b: a), "must return two FlowValues"),
+        (lambda: start().custom(lambda *_: 3).build(), "FlowValue or None, not int"),
+        (lambda: start().stage(LayerStack()), r"call its build\(\)"),
+        (lambda: start().custom(lambda *_: None).build(), "ends with no active value"),
+        (lambda: start().with_extra_outputs([99]).build(), "id of a HIR node, not 99"),
+        (lambda: start().linear("w", True).build(WeightSource()), "must define take"),
+        (lambda: start().cls_token_pool(1, 12).build(), r"needs \[1, \?, 12\]"),
+        (lambda: start().gdn_scan(GdnScanStage(4, Shape([1]))).build(), "sets state.gdn"),
+        (lambda: start().repeat_vision_layers(1, 6, 2, 0.1).build(), "earlier attn_mask_ones"),
+        (lambda: start().repeat_dinov2_layers(1, 6, 4, 0.1), "does not split into 4 heads"),
+        (lambda: start().bind_decode_inputs(1, False).build(), "unknown input 'rope_cos'"),
+        (lambda: decode(0, False), "bind_decode_inputs that has layer 0"),
+        (lambda: decode(1, True), "needs bind_decode_inputs with custom_mask"),
+        (lambda: LlamaDecodeLayerSpec(4, 4, 2, 1, 0.1), "do not serve 4 query heads"),
+        (lambda: prefill(mask=MaskKind.CUSTOM), "needs an earlier key_mask"),
+        (lambda: prefill(mask=MaskKind.BIAS), "takes no BIAS"),
+        (lambda: prefill(hidden_shape=Shape([2, 4, 6])), r"needs \[2, 4, 6\]"),
+        (lambda: start().input("p", Shape([Dynamic.PAST])).build(past=0), "'p' would be empty"),
+        (lambda: Dynamic(7), "a dynamic symbol is one of 0"),
         (lambda: Shape([1, 0]), "whole and positive"),
         (lambda: MapWeights().insert("w", [1, 2, 3], [2, 2]), "3 values do not fill"),
     ],
@@ -193,10 +287,34 @@ def attend(flow, heads):
     return flow.self_attn_prefill(SelfAttnPrefillSpec("q", "k", "v", heads, 4, 2)).build()
 
 
-def test_the_manual_s_examples_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/model-flow.md").read_text(), re.S)
-    assert examples
-    for example in examples:
-        names = {}
-        exec(example, names)
-        assert names["flow"].build().hir.outputs
+def mix(function):
+    return start().store_stream("a").dual_stream("mix", "a", "a", function).build()
+
+
+def prefill(**fields):
+    spec = LlamaDecoderSpec(2, 4, 2, 0.1, intermediate_size=4, **fields)
+    return start().rope_tables(TABLES).llama_prefill_layer(0, spec).build()
+
+
+def decode(bound_layers, masked):
+    flow = start().input("past_k_0", Shape([2, 3, 8])).input("past_v_0", Shape([2, 3, 8]))
+    flow.rope_tables(TABLES).bind_decode_inputs(bound_layers, False)
+    spec = LlamaDecodeLayerSpec(2, 4, 2, 1, 0.1, masked)
+    return flow.llama_decode_layer(0, spec, SideOutputs()).build()
+
+
+MANUAL = (ROOT / "docs/model-flow.md").read_text()
+
+
+@pytest.mark.parametrize("example", re.findall(r"```python\n(.*?)```", MANUAL, re.S), ids=len)
+def test_the_manual_s_examples_run(example, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text(example)
+    with Session(script, backend="numpy", isolate=False) as session:
+        outputs = session.run()
+    assert outputs and all(np.isfinite(x).all() and x.any() for x in outputs.values())
+
+
+def test_the_manual_names_every_method():
+    methods = [name for name in dir(ModelFlow) if not name.startswith("_")]
+    assert [name for name in methods if not re.search(rf"[`.]{name}\b", MANUAL)] == []
