@@ -7,22 +7,25 @@ import re
 
 _BOOKKEEPING = re.compile(
     r"""
-    ^_ | ^output_ | ^summary_ | ^unsloth_ | ^is_\w+_config$
+    ^_ | ^summary_ | ^unsloth_ | ^is_\w+_config$ | flash_att
+    | ^ output_(attentions|hidden_states|past|router_logits|scores) $
     | (^|_) (dropout|pdrop|layerdrop|drop_path|init|initializer|loss|aux|checkpointing) (_|$)
-    | (^|_) (token_ids?|token_index|version|dtype|implementation|name|path) $
+    | (^|_) (token_ids?|token_index|version|dtype|implementation) $
     | ^ (model_type|architectures|description|use_cache|return_dict|pretraining_tp|num_labels
         |chunk_size_feed_forward|max_position_embeddings|max_sequence_length) $
     # Older releases of transformers wrote their defaults for generating into every config.
-    | ^ ((max|min)_length|do_sample|early_stopping|temperature|top_[kp]|typical_p|\w+_penalty
-        |num_(beams|beam_groups|return_sequences)|\w*no_repeat_ngram_size|\w*suppress_tokens) $
+    | ^ ((max|min)_(length|new_tokens)|do_sample|early_stopping|temperature|top_[kp]|typical_p
+        |\w+_penalty|num_(beams|beam_groups|return_sequences)
+        |\w*no_repeat_ngram_size|\w*suppress_tokens) $
     """,
     re.VERBOSE,
 )
 
 _MATHS = re.compile(
     r"""
-    rope|rotary|alibi|position|att(n|ention)|window|causal|mask|norm|bias|scal(e|ing)|quant|compress
-    |spars|expert|moe|rout|embed|layer|head|mlp|ffn|resid|logit|cap|clip|activ|(^|_)act(_|$)|gat(e|ing)
+    rope|rotary|alibi|position|att(n|ention)|window|causal|mask|head|embed|layer|norm|bias|resid
+    |mlp|ffn|activ|(^|_)act(_|$)|(^|_)gat(e|ing)|expert|moe|rout|scal(e|ing)|logit|softcap|clip
+    |quant|compress|spars
     """,
     re.VERBOSE,
 )

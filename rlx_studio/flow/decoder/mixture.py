@@ -33,13 +33,13 @@ class BestGroups(Block):
 
     def define(self, *operands: Value) -> Value:
         (scores,) = operands
-        tokens, (count, kept, judged_by) = scores.shape[0], self.groups
+        tokens, count, judged_by = scores.shape[0], self.groups.count, self.groups.judged_by
         grouped = scores.reshape(tokens, count, -1)
         if judged_by == 1:
             merit = grouped.reduce("max")
         else:
             merit = grouped.take(grouped.apply(TopK(judged_by))).reduce("sum")
-        best = merit.reshape(tokens, 1, count).apply(TopK(kept))
+        best = merit.reshape(tokens, 1, count).apply(TopK(self.groups.kept))
         group = scores.builder.add(Iota(count)).reshape(count, 1)
         dropped = group.map("eq", best).map("to_f32").reduce("max") <= 0.5
         return dropped.map("where", MASKED, grouped).reshape(*scores.shape)

@@ -138,7 +138,8 @@ class PlainFfnSpec:
     transposed: bool = False
 
 
-class ExpertGroups(NamedTuple):
+@dataclass(frozen=True)
+class ExpertGroups:
     """Experts are chosen from the `kept` best of `count` groups."""
 
     count: int

@@ -11,7 +11,6 @@ from rlx_studio.models.families.decoders.reader import Reader
 from rlx_studio.models.pretrained import Source
 
 DEFAULTS = {"sliding_window": 4096, "max_window_layers": 28}
-_SHARED_SIZE = "shared_expert_intermediate_size"
 
 
 def qwen2(source: Source) -> Decoder:
@@ -28,7 +27,8 @@ def qwen2(source: Source) -> Decoder:
 def qwen2_moe(source: Source) -> Decoder:
     read = Reader(source, "Qwen2MoeForCausalLM", defaults=DEFAULTS)
     masks = _masks(read, lambda index, split: index % 2 == 0 and index < split)
-    bias, shared = read.config.flag("qkv_bias", True), read.config.size(_SHARED_SIZE)
+    bias = read.config.flag("qkv_bias", True)
+    shared = read.config.size("shared_expert_intermediate_size")
 
     def layer(index: int) -> DecoderLayerSpec:
         if isinstance(ffn := _sparse_ffn(read, index), MixtureSpec):

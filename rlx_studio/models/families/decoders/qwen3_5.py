@@ -22,7 +22,7 @@ DEFAULTS = {
 def qwen3_5(source: Source) -> Decoder:
     read = Reader(source, *CLASSES, defaults=DEFAULTS, plus_one=True, partial_rope=True)
     config = read.config
-    config.require(attn_output_gate=True)
+    config.require(attn_output_gate=True, output_gate_type="swish")
     config.ignore("mtp_num_hidden_layers", "mtp_use_dedicated_embeddings")  # A drafting head.
     rope_section(config).ignore("mrope_section", "mrope_interleaved")  # For text, all axes agree.
     bias, period = config.flag("attention_bias"), config.size("full_attention_interval", 4)

@@ -43,6 +43,7 @@ class Reader:
             raise source.config.refusal("architectures", f"Studio runs {' or '.join(classes)}")
         self.config = config = _text_part(source.config).with_defaults(defaults or {})
         config.require(is_causal=True, add_cross_attention=False, rope_interleaved=False)
+        config.ignore("is_decoder")
         self.norm_kind: NormKind = "rms"
         if plus_one and not source.gains_include_one:
             self.norm_kind = "rms_plus_one"
