@@ -1,1 +1,5 @@
-"""Models in GGUF files."""
+"""Models in GGUF files: metadata becomes a config, and tensors stay packed."""
+
+from rlx_studio.models.gguf.model import open_file
+
+__all__ = ["open_file"]

@@ -38,6 +38,11 @@ class Header(NamedTuple):
     metadata: Config
     tensors: dict[str, Tensor]
 
+    def tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            raise StudioError(f"{self.metadata.origin} has no tensor {name!r}")
+        return self.tensors[name]
+
 
 def read_header(file: Path) -> Header:
     """The header of a whole model. If the model is split, `file` may be any of its parts."""
@@ -94,7 +99,8 @@ class _Parser:
             (axes,) = self._unpack("I")
             if not 1 <= axes <= _MOST_AXES:
                 raise self._corrupt(f"tensor {name!r} has {axes} axes")
-            entries[name] = self._unpack(f"{axes}Q")[::-1], *self._unpack("IQ")
+            *lengths, code, offset = self._unpack(f"{axes}QIQ")
+            entries[name] = tuple(reversed(lengths)), code, offset
         start = self._at + -self._at % metadata.size("general.alignment", 32)
         tensors = {
             name: self._tensor(name, shape, code, start + offset)

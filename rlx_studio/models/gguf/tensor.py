@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import gguf
@@ -26,7 +25,18 @@ class Tensor(Weight):
     def format(self) -> DType:
         return DEVICE_FORMATS.get(self.kind, DType.F32)
 
+    def require_decodable(self) -> None:
+        """The package keeps no public list of the types that it decodes, so try one block."""
+        try:
+            gguf.dequantize(np.zeros((1, GGML_QUANT_SIZES[self.kind][1]), np.uint8), self.kind)
+        except NotImplementedError:
+            raise StudioError(
+                f"tensor {self.name!r} in {self.file} is {self.kind.name}, "
+                "which the gguf package cannot decode"
+            ) from None
+
     def load(self) -> Array:
+        self.require_decodable()
         return gguf.dequantize(self._bytes(), self.kind)
 
     def encoded(self) -> Array:
@@ -48,13 +58,3 @@ class Tensor(Weight):
             return np.asarray(np.memmap(self.file, np.uint8, "r", self.offset, self._byte_shape))
         except (OSError, ValueError) as error:
             raise StudioError(f"cannot read tensor {self.name!r} in {self.file}: {error}") from None
-
-
-@cache
-def is_decodable(kind: GGMLQuantizationType) -> bool:
-    """The package keeps no public list of the types that it decodes."""
-    try:
-        gguf.dequantize(np.zeros((1, GGML_QUANT_SIZES[kind][1]), np.uint8), kind)
-    except NotImplementedError:
-        return False
-    return True

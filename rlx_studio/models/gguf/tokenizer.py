@@ -31,6 +31,8 @@ class _Splitting(NamedTuple):
     """Whether a word that is in the vocabulary skips the merges."""
     composed: bool = False
     """Whether text is put in Unicode's composed form first."""
+    bos: bool = False
+    """Whether a text starts with BOS, if the file does not say."""
 
 
 _APOSTROPHE = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -59,13 +61,13 @@ _DEEPSEEK3 = (
 _SPLITTINGS = {
     "gpt-2": _Splitting((_GPT2,)),
     "smollm": _Splitting((r"\p{N}", _GPT2)),
-    "llama-bpe": _Splitting((_LLAMA3,), whole_words=True),
+    "llama-bpe": _Splitting((_LLAMA3,), whole_words=True, bos=True),
     "dbrx": _Splitting((_LLAMA3,)),
     "smaug-bpe": _Splitting((_LLAMA3,)),
     "qwen2": _Splitting((_QWEN2,), composed=True),
     "deepseek-r1-qwen": _Splitting((_QWEN2,), composed=True),
     "qwen35": _Splitting((_QWEN35,), composed=True),
-    "tekken": _Splitting((_TEKKEN,), whole_words=True),
+    "tekken": _Splitting((_TEKKEN,), whole_words=True, bos=True),
     "gpt-4o": _Splitting((_GPT4O,)),
     "deepseek-v3": _Splitting(_DEEPSEEK3),
 }
@@ -112,12 +114,11 @@ class Vocabulary:
             {"type": "Split", "pattern": {"Regex": x}, "behavior": "Isolated", "invert": False}
             for x in splitting.patterns
         ]
-        is_llama = self._metadata.values[f"{_KEY}pre"] in ("llama-bpe", "tekken")
         return {
             "normalizer": {"type": "NFC"} if splitting.composed else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]},
             "model": self._bpe(merges, ignore_merges=splitting.whole_words),
-            "post_processor": self._framing(bos_by_default=is_llama),
+            "post_processor": self._framing(bos_by_default=splitting.bos),
             "decoder": to_bytes,
         }
 
