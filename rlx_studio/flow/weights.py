@@ -117,7 +117,7 @@ class Random(Weight):
             mean, deviation = 0.0, self.shape[-1] ** -0.5
         elif len(self.shape) > 1:
             mean, deviation = 0.0, math.prod(self.shape[1:]) ** -0.5
-        elif self.name.endswith(("bias", "beta")):
+        elif self.name.endswith(("bias", "beta", "mean")):
             mean, deviation = 0.0, 0.05
         else:
             mean, deviation = 1.0, 0.05

@@ -14,6 +14,7 @@ from rlx_studio.flow.stages import transform
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array, Dims
 from rlx_studio.models.config import Config
+from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.inputs import conform
 from rlx_studio.models.model import Workload, check_request
 from rlx_studio.models.pretrained import Pretrained, Source
@@ -30,7 +31,14 @@ class Encoder(Pretrained, Generic[W]):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.read(source.config)
+        config = self.own_config(source.config)
+        fields.require_encoder(config)
+        self.read(config)
+        config.refuse_unknown()
+
+    def own_config(self, config: Config) -> Config:
+        """What describes this network, where a config describes a whole model around it."""
+        return config
 
     @abstractmethod
     def read(self, config: Config) -> None:
@@ -74,8 +82,9 @@ class Encoder(Pretrained, Generic[W]):
 
     def bind(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
         workload, arrays = self.step_for(inputs)
-        if self.checkpoint:
+        if self.checkpoint and not self.checkpoint.is_local:
             self.checkpoint.fetch()  # A run returns every output, so settle `stores` first.
+            self._graphs.clear()
         return workload, conform(self.graph(workload), arrays)
 
     def stores(self, key: str) -> bool:

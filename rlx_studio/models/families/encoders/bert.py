@@ -18,6 +18,8 @@ from rlx_studio.models.families.encoders.text import TextEncoder
 from rlx_studio.models.model import Workload
 
 _POSITIONS = "embeddings.position_embeddings.weight"
+_UNUSED_KEYS = ("pooler_", "sbert_")
+"""How the keys begin that other libraries left in configs, and `transformers` never reads."""
 
 
 class Bert(TextEncoder):
@@ -31,6 +33,7 @@ class Bert(TextEncoder):
     def read(self, config: Config) -> None:
         super().read(config)
         config.require(position_embedding_type="absolute")
+        config.ignore(*(key for key in config.values if key.startswith(_UNUSED_KEYS)))
         self.geometry = fields.geometry(config, eps=1e-12)
         self.intermediate = config.size("intermediate_size", 3072)
         self.max_tokens = self.position_rows = config.size("max_position_embeddings", 512)
@@ -69,7 +72,7 @@ class Roberta(Bert):
 
     def read(self, config: Config) -> None:
         super().read(config)
-        (self.padding,) = fields.sizes(config, "pad_token_id", [1], count=1, least=0)
+        self.padding = config.size("pad_token_id", 1, least=0)
         self.max_tokens -= self.padding + 1
         if self.max_tokens < 1:
             raise config.refusal("pad_token_id", "positions start after it, so none is left")

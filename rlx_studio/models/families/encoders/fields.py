@@ -42,6 +42,12 @@ def geometry(
     )
 
 
+def require_encoder(config: Config) -> None:
+    """The keys that older releases of `transformers` wrote into every config."""
+    config.require(is_decoder=False, add_cross_attention=False)
+    config.ignore("tie_word_embeddings")
+
+
 def divisible(config: Config, key: str, default: int, by: int, reason: str) -> int:
     if (value := config.size(key, default)) % by:
         raise config.refusal(key, reason)
@@ -76,11 +82,13 @@ def pair(config: Config, key: str, default: int, *, least: int = 1) -> Grid:
     return values[0], values[-1]
 
 
-def nested(config: Config, *keys: str) -> Config:
-    """A part's own config, from that of a whole model or from itself."""
-    for key in keys:
-        config = config.section(key) if key in config else config
-    return config
+def vision_config(config: Config, *parts: str) -> Config:
+    """An image encoder's own config. One whose `model_type` is not among `parts` nests it."""
+    if config.values["model_type"] in parts:
+        return config
+    if "detector_config" in config:
+        config = config.section("detector_config")
+    return config.section("vision_config")
 
 
 def labels(config: Config, stem: str) -> int | None:
@@ -89,7 +97,9 @@ def labels(config: Config, stem: str) -> int | None:
     names = config.items("architectures", str)
     if not set(names) <= {bare, classifier}:
         raise config.refusal("architectures", f"Studio runs {bare} and {classifier}")
-    count = len(config.section("id2label").values) or config.size("num_labels", 2)
+    config.ignore("out_features", "out_indices", "stage_names")  # For use as a backbone.
+    named = config.values.get("id2label")
+    count = len(named) if named and isinstance(named, dict) else config.size("num_labels", 2)
     return count if classifier in names else None
 
 
@@ -98,6 +108,4 @@ def rope_theta(config: Config, kind: str, old_key: str, default: float) -> float
     config.require(rope_scaling=None)
     rope = config.section("rope_parameters")
     rope.require(rope_type=kind)
-    for key in rope.values.keys() - {"rope_type", "rope_theta"}:
-        rope.require(**{key: None})
     return rope.number("rope_theta", config.number(old_key, default))

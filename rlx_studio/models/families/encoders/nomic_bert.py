@@ -34,6 +34,9 @@ class NomicBert(TextEncoder):
         config.require(rotary_emb_scale_base=None, rotary_scaling_factor=None)
         config.require(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
         config.require(moe_every_n_layers=0)
+        config.ignore("dense_seq_output", "fused_bias_fc", "max_trained_positions")
+        config.ignore("pad_vocab_size_multiple", "parallel_block_tied_norm")
+        config.ignore("reorder_and_upcast_attn", "use_xentropy")
         self.geometry = size = fields.geometry(
             config,
             hidden=config.size("n_embd", 768),

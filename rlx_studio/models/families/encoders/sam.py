@@ -23,8 +23,11 @@ class Sam(PatchEncoder):
     preset_name = "sam_encoder"
     resizes = False
 
+    def own_config(self, config: Config) -> Config:
+        return fields.vision_config(config, "sam_vision_model")
+
     def read(self, config: Config) -> None:
-        config = fields.nested(config, "vision_config")
+        config.ignore("num_pos_feats", "scale", "projection_dim", "intermediate_size")
         self.geometry = size = fields.geometry(config, eps=1e-6)
         self.read_patches(config, image=1024, patch=16)
         self.intermediate = config.size("mlp_dim", int(size.hidden * config.number("mlp_ratio", 4)))
@@ -32,7 +35,7 @@ class Sam(PatchEncoder):
         self.qkv_bias = config.flag("qkv_bias", True)
         self.absolute = config.flag("use_abs_pos", True)
         self.relative = config.flag("use_rel_pos", True)
-        (self.window,) = fields.sizes(config, "window_size", [14], count=1, least=0)
+        self.window = config.size("window_size", 14, least=0)
         self.global_layers = fields.indices(config, "global_attn_indexes", [2, 5, 8, 11])
 
     def forward(self, emit: Emit, x: Value, workload: ImageWorkload) -> Value:

@@ -22,17 +22,22 @@ class Sam2(ImageEncoder):
     renames = ((r"^vision_encoder\.", ""),)
     preset_name = "sam2"
 
+    def own_config(self, config: Config) -> Config:
+        return fields.vision_config(config, "sam2_vision_model")
+
     def read(self, config: Config) -> None:
-        config = fields.nested(config, "vision_config")
+        config.ignore("backbone_feature_sizes", "hidden_act", "layer_norm_eps")
         self.read_backbone(config.section("backbone_config"))
         config.require(backbone_channel_list=self.widths[::-1])
         config.require(fpn_kernel_size=1, fpn_stride=1, fpn_padding=0)
+        config.require(fpn_interpolation_mode="nearest", fuse_type="sum")
         self.pyramid_width = config.size("fpn_hidden_size", 256)
         self.top_down = fields.indices(config, "fpn_top_down_levels", [2, 3])
         self.levels = config.size("num_feature_levels", 3)
 
     def read_backbone(self, config: Config) -> None:
         config.require(model_type="sam2_hiera_det_model")
+        config.ignore("num_attention_heads")
         self.channels = config.size("num_channels", 3)
         self.image_size = fields.pair(config, "image_size", 1024)
         self.patch = fields.pair(config, "patch_kernel_size", 7)

@@ -29,6 +29,9 @@ _FEATURE_POSITIONS = "current_vision_position_embeddings"
 _MEMORY_POSITIONS = "memory_posision_embeddings"  # As `transformers` spells it.
 _POINTERS = "num_object_pointer_tokens"
 
+_OWN_KEYS = ("memory_attention_", "rope_")
+"""How its keys begin, in the config of the whole video model."""
+
 _MEMORY_WIDTH = 64
 _POSITION_GAIN = 0.1
 _EPS = 1e-5
@@ -52,12 +55,24 @@ class MemoryWorkload(Workload):
         return captioned(self.batch, f"{self.seq} tokens over {memory}")
 
 
+class _Memory(NamedTuple):
+    keys: Value
+    values: Value
+    tokens: Tokens
+
+
 class Sam2MemoryAttention(Encoder[MemoryWorkload]):
     preset_name = "sam2_memory_attention"
     output = "output"
 
+    def own_config(self, config: Config) -> Config:
+        config.ignore(*(key for key in config.values if not key.startswith(_OWN_KEYS)))
+        return config
+
     def read(self, config: Config) -> None:
         key = "memory_attention_{}".format
+        sites = {"self_attn": False, "cross_attn_queries": False, "cross_attn_keys": True}
+        config.require(**{key(f"apply_pe_at_{site}"): adds for site, adds in sites.items()})
         heads = config.size(key("num_attention_heads"), 1)
         shares = heads * config.size(key("downsample_rate"), 1)
         reason = "a grid's RoPE needs each head's width to be a multiple of 4"
@@ -105,10 +120,9 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         remembered, _, _ = lengths(inputs, "memory", "tokens", "batch", "width")
         step = self.default_step(batch, tokens)
         arrays = {_FEATURE_POSITIONS: np.zeros(np.shape(inputs[_FEATURES])), **inputs}
-        count = np.asarray(arrays.pop(_POINTERS, remembered % tokens))
-        if count.size != 1 or count.item() not in range(
-            remembered % tokens, remembered + 1, tokens
-        ):
+        valid = range(remembered % tokens, remembered + 1, tokens)
+        count = np.asarray(arrays.pop(_POINTERS, valid[0]))
+        if count.size != 1 or count.item() not in valid:
             raise StudioError(
                 f"input {_POINTERS!r} must be one number, which leaves whole frames of {tokens}"
                 f" among the memory's {remembered} tokens"
@@ -131,7 +145,7 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         x = norm(emit, x, "memory_attention.layer_norm", _EPS, "final_norm")
         return x.reshape(1, *x.shape)
 
-    def layer(self, emit: Emit, x: Value, prefix: str, frame: Tokens, memory: "_Memory") -> Value:
+    def layer(self, emit: Emit, x: Value, prefix: str, frame: Tokens, memory: _Memory) -> Value:
         normed = norm(emit, x, f"{prefix}.layer_norm1", _EPS, "attn_norm")
         attended = self_attention(emit, normed, prefix, self.attention, frame, self.hidden)
         x = x.map("add", attended, name="attn_residual")
@@ -142,7 +156,7 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         normed = norm(emit, x, f"{prefix}.layer_norm3", _EPS, "mlp_norm")
         return x.map("add", feed_forward(emit, normed, prefix, self.ffn, _EPS), name="mlp_residual")
 
-    def recall(self, emit: Emit, x: Value, prefix: str, frame: Tokens, memory: "_Memory") -> Value:
+    def recall(self, emit: Emit, x: Value, prefix: str, frame: Tokens, memory: _Memory) -> Value:
         heads, head_dim = self.attention.num_heads, self.attention.head_dim
         q, k, v = (
             dense(emit, source, f"{prefix}.{part}_proj", heads * head_dim, f"{part}_proj")
@@ -150,12 +164,6 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         )
         q, k = rotate(q, head_dim, frame, "q_rope"), rotate(k, head_dim, memory.tokens, "k_rope")
         return dense(emit, attend(q, k, v, head_dim), f"{prefix}.o_proj", self.hidden, "o_proj")
-
-
-class _Memory(NamedTuple):
-    keys: Value
-    values: Value
-    tokens: Tokens
 
 
 def _over_memory(emit: Emit, table: Value, workload: MemoryWorkload, unturned: float) -> Value:

@@ -28,13 +28,15 @@ class Sam3(PatchEncoder):
     preset_name = "sam3"
     resizes = False
 
+    def own_config(self, config: Config) -> Config:
+        return fields.vision_config(config, "sam3_vit_model", "sam3_vision_model")
+
     def read(self, config: Config) -> None:
         self.scales: list[float] = []
         if self.family != "sam3_vit_model":
-            config = fields.nested(config, "detector_config", "vision_config")
             self.read_neck(config)
             config = config.section("backbone_config")
-        config.require(model_type="sam3_vit_model", layer_scale_init_value=None)
+        config.require(model_type="sam3_vit_model", layer_scale_init_value=None, qkv_bias=True)
         self.geometry = fields.geometry(config, eps=1e-6, hidden=1024, heads=16, layers=32)
         if self.geometry.head_dim % 4:
             raise config.refusal("hidden_size", "a grid's RoPE needs heads in multiples of 4")
@@ -49,6 +51,8 @@ class Sam3(PatchEncoder):
         self.theta = fields.rope_theta(config, "axial", "rope_theta", 10000)
 
     def read_neck(self, config: Config) -> None:
+        config.ignore("backbone_feature_sizes", "hidden_act", "layer_norm_eps")
+        config.ignore("fpn_kernel_size", "fpn_stride", "num_feature_levels", "image_size")
         self.pyramid_width = config.size("fpn_hidden_size", 256)
         self.scales = config.items("scale_factors", float) or _SCALES
         if not set(self.scales) <= set(_SCALES):

@@ -23,8 +23,10 @@ from rlx_studio.models.families.encoders.image import ImageWorkload, PatchEncode
 class Siglip(PatchEncoder):
     renames = ((r"^vision_model\.", ""),)
 
+    def own_config(self, config: Config) -> Config:
+        return fields.vision_config(config, "siglip_vision_model")
+
     def read(self, config: Config) -> None:
-        config = fields.nested(config, "vision_config")
         self.geometry = fields.geometry(config, eps=1e-6, activation="gelu_pytorch_tanh")
         self.read_patches(config, image=224, patch=16)
         self.pools = config.flag("vision_use_head", True)

@@ -22,7 +22,6 @@ class TextEncoder(Encoder[Workload]):
     max_tokens: int
 
     def read(self, config: Config) -> None:
-        config.require(is_decoder=False, add_cross_attention=False)
         self.vocab_size = config.size("vocab_size")
         self.token_types = config.size("type_vocab_size", 2)
 

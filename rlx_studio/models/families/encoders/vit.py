@@ -76,6 +76,7 @@ class Vit(_ClassTokenEncoder):
             intermediate_size=config.size("intermediate_size", 3072),
             activation=self.geometry.activation,
         )
+        config.ignore("encoder_stride")
         self.pooler_width = config.size("pooler_output_size", self.geometry.hidden)
         self.pooler_activation = config.choice("pooler_act", ACTIVATIONS | {"tanh": "tanh"}, "tanh")
 
@@ -97,6 +98,8 @@ class Dinov2(_ClassTokenEncoder):
     def read(self, config: Config) -> None:
         self.read_common(config, "Dinov2", eps=1e-6, patch=14)
         self.image_size = min(self.image_size, (_DINOV2_CROP, _DINOV2_CROP))
+        config.ignore("apply_layernorm", "reshape_hidden_states")  # For use as a backbone.
+        config.ignore("layerscale_value", "use_mask_token")  # For training.
         inner = int(self.geometry.hidden * config.number("mlp_ratio", 4))
         self.ffn = EncoderFfnSpec(
             up="mlp.fc1",
