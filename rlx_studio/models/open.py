@@ -25,6 +25,9 @@ _READERS = {".gguf": "gguf", ".onnx": "onnx", ".py": "script"}
 
 _WEIGHT_FILE = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|gguf|onnx)(\.index\.json)?$")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.py)")
+_HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.+-]*/)*\w[\w.+-]*\.(gguf|onnx))")
+_HUB_EXPORT = "onnx/model.onnx"
+_SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 _SCRIPT_FUNCTION = re.compile(r"(.+\.py):(\w+)")
 
 
@@ -56,6 +59,8 @@ def open_model(
         return found
     if random_weights:
         found = replace(found, has_weights=False)
+    elif isinstance(found.repository, Hub) and _is_export_alone(found.repository):
+        return _hub_file(found.repository, _HUB_EXPORT)
     return open_family(found)
 
 
@@ -77,6 +82,8 @@ def _find(source: str | Path) -> Source | Model:
         return _file(_sample_files()[source])
     if _HUB_ID.fullmatch(source) and not _WEIGHT_FILE.search(source) and not path.parent.exists():
         return _hub(source)
+    if (named := _HUB_FILE.fullmatch(source)) and not Path(path.parts[0]).exists():
+        return _hub_file(Hub.open(named[1], first=named[2]), named[2])
     if nearest := get_close_matches(source.lower(), _sample_files(), n=1):
         raise StudioError(f"no such file, folder or sample: {source}; did you mean {nearest[0]!r}?")
     hint = " (a hub id is written owner/name)" if re.fullmatch(r"[\w-]+", source) else ""
@@ -116,6 +123,19 @@ def _hub(repo_id: str) -> Source:
     assert file, "opening has just fetched it"
     config = Config.read(file, origin=f"{repo_id}/{CONFIG}")
     return Source(repo_id.rpartition("/")[2], config, hub, has_weights=True)
+
+
+def _hub_file(hub: Hub, name: str) -> Model:
+    if (file := hub.fetch(name)) is None:
+        raise StudioError(f"{hub} has no {name}")
+    return _read("onnx", file, hub) if file.suffix == ".onnx" else _read("gguf", file)
+
+
+def _is_export_alone(hub: Hub) -> bool:
+    """Whether the hub has an ONNX export of the model, and no safetensors."""
+    if any(check(name) for check in (hub.find, hub.offers) for name in _SAFETENSORS):
+        return False
+    return bool(hub.find(_HUB_EXPORT)) or hub.offers(_HUB_EXPORT)
 
 
 def _sample_files() -> dict[str, Path]:

@@ -52,12 +52,24 @@ class Hub(Repository):
     commit: str
 
     @classmethod
-    def open(cls, repo_id: str) -> "Hub":
-        """Fetch the config alone, and pin every later file to the same commit."""
-        config = _download(repo_id, CONFIG, revision=None)
-        if config is None:
-            raise StudioError(f"{repo_id} has no {CONFIG}")
-        return cls(repo_id, commit=config.parent.name)
+    def open(cls, repo_id: str, first: str = CONFIG) -> "Hub":
+        """Fetch one file alone, and pin every later file to the same commit."""
+        file = _download(repo_id, first, revision=None)
+        if file is None:
+            raise StudioError(f"{repo_id} has no {first}")
+        return cls(repo_id, commit=file.parents[first.count("/")].name)
+
+    def offers(self, name: str) -> bool:
+        """Whether a file can be had now. Asking downloads nothing."""
+        from huggingface_hub import hf_hub_download
+
+        with suppress(Exception):  # The hub's HTTP client, and so its errors, vary by release.
+            return bool(hf_hub_download(self.repo_id, name, revision=self.commit, dry_run=True))
+        return False
+
+    def name_of(self, file: Path) -> str:
+        """What the hub calls a file that is, or will be, in the cache."""
+        return file.as_posix().rpartition(f"/{self.commit}/")[2]
 
     def find(self, name: str) -> Path | None:
         from huggingface_hub import try_to_load_from_cache

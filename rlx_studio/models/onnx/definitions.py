@@ -1,0 +1,87 @@
+"""What the `onnx` package itself says that a node means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.types import Array
+from rlx_studio.models.onnx.tensors import Tensor, host_type
+
+OLDEST_OPSET = 7
+
+BY_DEFINITION = ("Attention", "MeanVarianceNormalization", "RotaryEmbedding")
+"""The ops that are replaced by the graph that the standard defines them as."""
+
+_RANDOM = ("Bernoulli", "Multinomial", "Random")
+
+
+def op_name(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
+
+
+def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
+    return max((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), default=0)
+
+
+def is_outdated(node: onnx.NodeProto, opset: int) -> bool:
+    """Whether the op has changed between this opset and the oldest that Studio knows."""
+    name = op_name(node)
+    if opset >= OLDEST_OPSET or not onnx.defs.has(name, OLDEST_OPSET):
+        return False
+    return bool(onnx.defs.get_schema(name, OLDEST_OPSET).since_version > opset)
+
+
+def runs_on_host(node: onnx.NodeProto) -> bool:
+    name = op_name(node)
+    makes_a_container = "Sequence" in name or name.startswith("Optional")
+    return onnx.defs.has(name) and not name.startswith(_RANDOM) and not makes_a_container
+
+
+def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[Array]:
+    """A node whose operands are all known, by the standard's reference implementation."""
+    from onnx.reference import ReferenceEvaluator
+
+    arrays = {name: array for name, array in zip(node.input, operands, strict=True) if name}
+    ends = ([onnx.ValueInfoProto(name=x) for x in names] for names in (arrays, node.output))
+    graph = onnx.helper.make_graph([node], "", *ends)
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, arrays)
+    except Exception as error:  # It raises whatever NumPy does, and kinds of its own.
+        raise StudioError(str(error.__cause__ or error).partition("\n")[0]) from error
+    return [np.asarray(result) for result in results]
+
+
+def definition(
+    node: onnx.NodeProto, operands: Sequence[Tensor | None], opset: int
+) -> onnx.FunctionProto:
+    """The standard's graph for this node, with its attributes filled in."""
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    function = onnx.FunctionProto()
+    if schema.has_context_dependent_function:
+        version = min(schema.context_dependent_function_opset_versions)
+        types = [_type(operand).SerializeToString() for operand in operands]
+        function.ParseFromString(
+            schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        )
+    else:
+        function.CopyFrom(schema.function_body)
+    given = {name: attribute.default_value for name, attribute in schema.attributes.items()}
+    given |= {attribute.name: attribute for attribute in node.attribute}
+    for attribute in (x for part in function.node for x in part.attribute if x.ref_attr_name):
+        name = attribute.name
+        attribute.CopyFrom(given[attribute.ref_attr_name])
+        attribute.name = name
+    return function
+
+
+def _type(tensor: Tensor | None) -> onnx.TypeProto:
+    if tensor is None:
+        return onnx.TypeProto()
+    element = onnx.helper.np_dtype_to_tensor_dtype(host_type(tensor))
+    return onnx.helper.make_tensor_type_proto(element, tensor.shape)

@@ -1,0 +1,15 @@
+"""Every op that can be computed when a graph runs. Each module adds its own to `OPS`."""
+
+from rlx_studio.models.onnx.ops import (  # noqa: F401
+    elementwise,
+    indexing,
+    layout,
+    norms,
+    products,
+    reductions,
+    resize,
+    spatial,
+)
+from rlx_studio.models.onnx.ops.table import OPS, Site
+
+__all__ = ["OPS", "Site"]

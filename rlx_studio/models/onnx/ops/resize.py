@@ -1,0 +1,124 @@
+"""Resizing, an axis at a time: a lookup of the nearest sample, or a matrix that blends them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.builder import Value
+from rlx_studio.ir.types import Array
+from rlx_studio.models.onnx.ops.table import Known, Site, axes_of, op, require
+from rlx_studio.models.onnx.ops.views import from_last, picked, to_last
+from rlx_studio.models.onnx.tensors import lift
+
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@op("Resize")
+def resize(
+    x: Value,
+    roi: Known | None = None,
+    scales: Known | None = None,
+    sizes: Known | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+    site: Site,
+) -> Value:
+    if site.opset < 11:
+        scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
+    require("mode", mode, ("nearest", "linear", "cubic"))
+    require("nearest_mode", nearest_mode, _NEAREST)
+    along = axes_of(axes, len(x.shape))
+    lengths = np.array([x.shape[axis] for axis in along])
+    targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
+    for axis, scale, size in zip(along, *targets, strict=True):
+        length = x.shape[axis]
+        if (scale, size) == (1, length):
+            continue
+        places = _places(coordinate_transformation_mode, length, scale, size)
+        if mode == "nearest":
+            x = picked(x, axis, _NEAREST[nearest_mode](places).clip(0, length - 1).astype(int))
+            continue
+        kernel = _triangle if mode == "linear" else partial(_cubic, a=cubic_coeff_a)
+        matrix = _blend(kernel, places, length, min(scale, 1) if antialias else 1, exclude_outside)
+        rows = to_last(x, axis)
+        blended = rows.reshape(-1, length).matmul(lift(x.builder, matrix, "resize"))
+        x = from_last(blended.reshape(*rows.shape[:-1], size), axis)
+    return x
+
+
+@op("Upsample")
+def upsample(x: Value, scales: Known, *, mode: str = "nearest", site: Site) -> Value:
+    return resize(x, scales, mode=mode, site=site._replace(opset=10))
+
+
+def _targets(
+    lengths: Array, scales: Array | None, sizes: Array | None, policy: str
+) -> tuple[list[float], list[int]]:
+    """The scale and the new length of each axis."""
+    require("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    if scales is not None and scales.size:
+        sizes = np.floor(lengths.astype(np.float32) * scales.astype(np.float32))
+    elif sizes is None:
+        raise StudioError("it has neither scales nor sizes")
+    else:
+        scales = sizes / lengths
+        if policy != "stretch":
+            scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
+            sizes = np.floor(scales * lengths + 0.5)
+    return scales.tolist(), sizes.astype(int).tolist()
+
+
+def _places(mode: str, length: int, scale: float, size: int) -> Array:
+    """Where in the input each output sample lies."""
+    index, exact = np.arange(size), length * scale
+    centred = (index + 0.5) / scale - 0.5
+    modes = {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + length / 2 * (1 - size / exact),
+        "pytorch_half_pixel": centred * (size > 1),
+        "align_corners": index * (length - 1) / max(size - 1, 1),
+        "asymmetric": index / scale,
+    }
+    require("coordinate_transformation_mode", mode, modes)
+    return np.asarray(modes[mode].round(9))  # so that a place on a sample rounds to that sample
+
+
+def _triangle(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near, far = (
+        np.polyval([a + 2, -a - 3, 0, 1], distance),
+        a * np.polyval([1, -5, 8, -4], distance),
+    )
+    return np.select([distance <= 1, distance < 2], [near, far])
+
+
+def _blend(
+    kernel: Callable[[Array], Array], places: Array, length: int, sharpness: float, inside: int
+) -> Array:
+    """`[size, length]`. Taps beyond the ends repeat the edge, or are left out if `inside`."""
+    reach = int(2 / sharpness) + 1
+    taps = np.floor(places).astype(int)[:, None] + np.arange(-reach, reach + 1)
+    weights, nearest = kernel(np.abs(taps - places[:, None]) * sharpness), taps.clip(0, length - 1)
+    if inside:
+        weights = weights * (taps == nearest)
+    matrix = np.zeros((len(places), length))
+    np.add.at(matrix, (np.arange(len(places))[:, None], nearest), weights)
+    return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))

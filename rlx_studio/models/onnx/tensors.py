@@ -1,0 +1,96 @@
+"""The three things that an ONNX tensor can be while a graph is built, and ONNX's element types."""
+
+from typing import Any
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.builder import Builder, Value
+from rlx_studio.ir.leaves import Iota, Param
+from rlx_studio.ir.primitives import Expand
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Literal, Weight
+
+Tensor = np.ndarray[Any, Any] | Weight | Value
+"""Known on the host, a weight that has not been read, or computed when the graph runs."""
+
+COMPUTED = {
+    **dict.fromkeys(["float32", "float16", "bfloat16", "float64"], DType.F32),
+    **dict.fromkeys(["int32", "int64"], DType.I32),
+    "bool": DType.BOOL,
+}
+"""By the name of a NumPy type, what a graph computes it in."""
+
+SMALL = 8
+"""Float initializers up to this size are known on the host, since they may be scales or bounds."""
+
+_EXACT_IN_F32 = 2**24
+
+
+def unsupported(what: str) -> StudioError:
+    """The error for valid ONNX that Studio cannot run."""
+    return StudioError(f"Studio does not support {what}")
+
+
+def computed(dtype: np.dtype[Any]) -> DType:
+    if dtype.name not in COMPUTED:
+        raise unsupported(f"tensors of type {'string' if dtype.hasobject else dtype.name}")
+    return COMPUTED[dtype.name]
+
+
+def host_type(tensor: Tensor) -> np.dtype[Any]:
+    """The type that a known tensor needs in order to stand beside this one."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.dtype
+    kind = tensor.type.dtype if isinstance(tensor, Value) else DType.F32
+    return np.dtype(
+        np.int64 if kind is DType.I32 else np.bool_ if kind is DType.BOOL else np.float32
+    )
+
+
+def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
+    """A tensor as a node. Each use gets its own, so that a layer holds all of its constants."""
+    if isinstance(tensor, Value):
+        return tensor
+    if isinstance(tensor, Weight):
+        return builder.add(Param(tensor), name=tensor.name)
+    dtype = computed(tensor.dtype)
+    if not tensor.size:
+        raise unsupported("computing with an empty tensor")
+    if dtype is DType.I32 and (outside := tensor[tensor != tensor.astype(np.int32)]).size:
+        raise unsupported(f"integers beyond 32 bits, such as {outside[0]}")
+    first = tensor.flat[0]
+    if tensor.size == 1 or (tensor.size > SMALL and (tensor == first).all()):
+        number = float(first) if dtype is DType.F32 else int(first)
+        return expanded(builder.constant(number, dtype), *tensor.shape)
+    if dtype is DType.I32:
+        return _integers(builder, tensor.astype(np.int64), name)
+    return cast(lift(builder, Literal.of(name, tensor)), dtype)
+
+
+def _integers(builder: Builder, values: Array, name: str) -> Value:
+    """Weights are floats, so integers too long for one are carried in two."""
+    if np.array_equal(values.ravel(), np.arange(values.size)):
+        return reshaped(builder.add(Iota(values.size)), *values.shape)
+    if np.abs(values).max() <= _EXACT_IN_F32:
+        return cast(lift(builder, Literal.of(name, values)), DType.I32)
+    high, low = (_integers(builder, part, name) for part in np.divmod(values, 2**16))
+    return high * 2**16 + low
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    if x.type.dtype is dtype:
+        return x
+    return x.map("eq", 0).map("not") if dtype is DType.BOOL else x.map(f"to_{dtype}")
+
+
+def reshaped(x: Value, *shape: int) -> Value:
+    return x if x.shape == shape else x.reshape(*shape)
+
+
+def expanded(x: Value, *shape: int) -> Value:
+    return x if x.shape == shape else x.apply(Expand(shape))
+
+
+def permuted(x: Value, *order: int) -> Value:
+    return x if list(order) == sorted(order) == list(range(len(x.shape))) else x.transpose(*order)
