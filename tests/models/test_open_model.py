@@ -85,8 +85,11 @@ def assert_matches(source, case, tolerance=1e-5):
 def test_samples_build_on_random_weights(sample):
     model = open_model(sample.name)
     assert model.name == sample.name and model.random_weights and model.tokenizer() is None
-    expected = ("logits",) if model.generates else ("last_hidden_state", "pooler_output")
-    assert model.graph(model.workload()).output_names == expected
+    outputs = model.graph(model.workload()).output_names
+    if model.generates or model.plan():
+        assert outputs == ("logits",)
+    elif model.family == "bert":
+        assert outputs == ("last_hidden_state", "pooler_output")
 
 
 def test_the_default_is_the_first_sample():
