@@ -199,7 +199,7 @@ class Conversion:
         self.fields |= {
             "ssm_inner_size": heads * config["linear_value_head_dim"],
             "full_attention_interval": config["layer_types"].index("full_attention") + 1,
-            "rope_dimension_sections": [11, 11, 10, 0],
+            "rope_dimension_sections": [1, 1, 0, 0],
         }
 
         def tiled(x):
