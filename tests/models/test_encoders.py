@@ -103,6 +103,20 @@ def test_a_whole_model_opens_as_its_image_encoder(variant, name, model_type, pre
     assert_matches(run(model, Case(name).inputs), name)
 
 
+@pytest.mark.parametrize(
+    ("name", "section", "leftovers"),
+    [
+        ("bert", None, {"pooler_fc_size": 768, "sbert_ce_default_activation_function": "Identity"}),
+        ("sam_vision", None, {"intermediate_size": 6144, "projection_dim": 512}),
+        ("sam2_vision", "backbone_config", {"add_cross_attention": False, "num_beams": 1}),
+    ],
+)
+def test_keys_that_published_configs_carry_unused(variant, name, section, leftovers):
+    config = config_of(name)
+    (config[section] if section else config).update(leftovers)
+    assert_matches(run(variant(name, config), Case(name).inputs), name)
+
+
 def test_xlm_roberta_under_a_head(variant):
     model = variant("roberta", config_of("roberta") | {"model_type": "xlm-roberta"}, "roberta.")
     assert_matches(run(model, Case("roberta").inputs), "roberta")

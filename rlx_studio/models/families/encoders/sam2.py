@@ -36,6 +36,7 @@ class Sam2(ImageEncoder):
         self.levels = config.size("num_feature_levels", 3)
 
     def read_backbone(self, config: Config) -> None:
+        fields.require_encoder(config)
         config.require(model_type="sam2_hiera_det_model")
         config.ignore("num_attention_heads")
         self.channels = config.size("num_channels", 3)

@@ -36,6 +36,7 @@ class Sam3(PatchEncoder):
         if self.family != "sam3_vit_model":
             self.read_neck(config)
             config = config.section("backbone_config")
+            fields.require_encoder(config)
         config.require(model_type="sam3_vit_model", layer_scale_init_value=None, qkv_bias=True)
         self.geometry = fields.geometry(config, eps=1e-6, hidden=1024, heads=16, layers=32)
         if self.geometry.head_dim % 4:
