@@ -60,11 +60,11 @@ class Hub(Repository):
         return cls(repo_id, commit=file.parents[first.count("/")].name)
 
     def offers(self, name: str) -> bool:
-        """Whether a file can be had now. Asking downloads nothing."""
-        from huggingface_hub import hf_hub_download
+        """Whether a file can be had now. Asking downloads nothing, and is never retried."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
         with suppress(Exception):  # The hub's HTTP client, and so its errors, vary by release.
-            return bool(hf_hub_download(self.repo_id, name, revision=self.commit, dry_run=True))
+            return bool(get_hf_file_metadata(hf_hub_url(self.repo_id, name, revision=self.commit)))
         return False
 
     def name_of(self, file: Path) -> str:

@@ -54,6 +54,7 @@ def hub(monkeypatch, tmp_path):
         return str(snapshot / name) if name in served else None
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: url)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
     monkeypatch.chdir(tmp_path)
     return served

@@ -21,6 +21,12 @@ COMPUTED = {
 }
 """By the name of a NumPy type, what a graph computes it in."""
 
+_ON_HOST: dict[DType, np.dtype[Any]] = {
+    DType.F32: np.dtype(np.float32),
+    DType.I32: np.dtype(np.int64),
+    DType.BOOL: np.dtype(np.bool_),
+}
+
 SMALL = 8
 """Float initializers up to this size are known on the host, since they may be scales or bounds."""
 
@@ -41,11 +47,10 @@ def computed(dtype: np.dtype[Any]) -> DType:
 def host_type(tensor: Tensor) -> np.dtype[Any]:
     """The type that a known tensor needs in order to stand beside this one."""
     if isinstance(tensor, np.ndarray):
-        return tensor.dtype
+        dtype: np.dtype[Any] = tensor.dtype
+        return dtype
     kind = tensor.type.dtype if isinstance(tensor, Value) else DType.F32
-    return np.dtype(
-        np.int64 if kind is DType.I32 else np.bool_ if kind is DType.BOOL else np.float32
-    )
+    return _ON_HOST[kind]
 
 
 def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:

@@ -72,7 +72,6 @@ ops(
     HardSigmoid=_hard_sigmoid,
     HardSwish=lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
     Softsign=lambda x: x / (x.map("abs") + 1),
-    Mish=lambda x: x * x.map("softplus").map("tanh"),
     Swish=lambda x, *, alpha=1.0: x.map("silu") if alpha == 1 else x * (x * alpha).map("sigmoid"),
 )
 
@@ -81,6 +80,14 @@ ops(
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     require("approximate", approximate, ("none", "tanh"))
     return x.map("gelu" if approximate == "none" else "gelu_approx")
+
+
+@op("Mish")
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))` as a ratio, since a GPU's tanh loses the digits of small values."""
+    power = x.map("min", 20).map("exp")
+    grown = power * (power + 2)
+    return x * grown / (grown + 2)
 
 
 @op("Pow")
