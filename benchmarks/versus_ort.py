@@ -13,7 +13,7 @@ from rich.table import Table
 from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
 from rlx_studio.ir.backend import find_backend, reference
-from rlx_studio.lab.accuracy import error_bound, relative_error
+from rlx_studio.lab.accuracy import EXACT, relative_error
 from rlx_studio.lab.measuring import Trial
 
 
@@ -46,7 +46,7 @@ def main() -> int:
         with Session("smollm2-135m", phase=phase, isolate=False) as session:
             workload, table.title = session.workload, str(session.adapter)
             (ours, error), theirs = studio(session), peer(workload.seq, workload.past)
-            failed |= error > error_bound(session.profile) or (phase == "decode" and ours >= theirs)
+            failed |= error > EXACT or (phase == "decode" and ours >= theirs)
         figures = f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}×", f"{error:.1e}"
         table.add_row(str(workload), *figures)
     Console().print(table)

@@ -22,21 +22,41 @@ from rlx_studio.flow.specs import (
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Generation, Session
+from rlx_studio.models.plan import (
+    DecoderFamily,
+    ExecutionPlan,
+    FfnActivation,
+    FusedOpCaps,
+    MemoryKind,
+    MemoryPlan,
+    PlanConfig,
+    PlanGeometry,
+    QkNormStyle,
+    RopeLayout,
+)
+from rlx_studio.profile.class_id import ClassId
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fusion_pattern import FusionPattern
 
 __all__ = [
     "BertEncoderLayerSpec",
     "BertQkvStyle",
     "BuiltModel",
     "CheckError",
+    "ClassId",
     "CompileProfile",
     "DType",
+    "DecoderFamily",
     "Dynamic",
     "Emit",
+    "ExecutionPlan",
+    "FfnActivation",
     "FlowExtensionPlan",
     "FlowStage",
     "FlowState",
     "FlowValue",
+    "FusedOpCaps",
+    "FusionPattern",
     "GdnInputs",
     "GdnScanStage",
     "Generation",
@@ -47,10 +67,16 @@ __all__ = [
     "MapWeights",
     "MaskKind",
     "Measurement",
+    "MemoryKind",
+    "MemoryPlan",
     "ModelFlow",
     "ModelRecipe",
     "NoAdapterError",
+    "PlanConfig",
+    "PlanGeometry",
+    "QkNormStyle",
     "RandomWeights",
+    "RopeLayout",
     "RopeTablesStage",
     "SelfAttnPrefillSpec",
     "Session",

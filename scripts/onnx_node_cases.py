@@ -13,7 +13,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
@@ -22,7 +22,6 @@ from onnx.backend.test.runner import Runner
 from rlx_studio import Session
 from rlx_studio.errors import StudioError
 from rlx_studio.models.onnx.definitions import BY_DEFINITION
-from rlx_studio.models.onnx.model import OnnxModel
 from rlx_studio.models.onnx.ops import OPS
 
 SUPPORTED = frozenset({*OPS, *BY_DEFINITION, "Constant", "ConstantOfShape", "If", "Range"})
@@ -53,7 +52,6 @@ def attempt(case: Any, folder: Path, backend: str) -> Outcome:
     try:
         with Session(path, backend=backend, isolate=False) as session:
             outputs = session.run({x.name: y for x, y in zip(graph.input, given, strict=True)})
-            outputs = cast(OnnxModel, session.model).present(outputs)
     except StudioError as error:
         return Outcome("refused", str(error).removeprefix(f"{path.name}: "))
     try:

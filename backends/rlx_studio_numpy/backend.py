@@ -1,7 +1,7 @@
 """Runs a Program launch by launch, in float32, rounding to each buffer's format as it stores."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import cast
 
 import numpy as np
@@ -52,7 +52,9 @@ class NumpyDevice:
     def can_hold(self, nbytes: int) -> bool:
         return fits_in_host_memory(nbytes)
 
-    def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Array]:
+    def allocate_state(
+        self, contents: Mapping[str, Array], on_host: Container[str] = ()
+    ) -> dict[str, Array]:
         return dict(contents)
 
     def load(self, program: Program, state: object) -> "NumpyExecutable":
@@ -72,6 +74,7 @@ class NumpyExecutable:
         self._state = state
         self._inputs: Mapping[str, Array] = {}
         self._position = 0
+        self._left: dict[int, Array] = {}
         self._seconds: list[float] = []
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
@@ -83,8 +86,18 @@ class NumpyExecutable:
             self._seconds.append(time.perf_counter() - start)
             for used in launch.buffers:
                 if (live := self._program.buffers[used].live) and live[1] == index:
-                    del computed[used]
+                    computed.pop(used, None)
+        self._left = computed
         return self._program.collect(computed[output.buffer] for output in self._program.outputs)
+
+    def resume(self) -> dict[str, Array]:
+        inputs, position = dict(self._inputs), self._position
+        for source, target in self._program.feedback:
+            if target is None:
+                position = int(self._left[source].item())
+            else:
+                inputs[self._program.buffers[target].name] = self._left[source]
+        return self.run(inputs, position)
 
     def time_device(self) -> None:
         return None
@@ -105,8 +118,8 @@ class NumpyExecutable:
                 arrays[name] = self._inputs[buffer.name]
             elif buffer.kind is BufferKind.STATE:
                 arrays[name] = self._state[buffer.name]
-            elif index in computed:
-                arrays[name] = computed[index]
+            else:
+                arrays[name] = computed.get(index, np.zeros(buffer.type.shape, np.float32))
         results = interpret(launch.kernel.body, arrays, self._position, np.float32)
         for name, result in results.items():
             buffer = self._program.buffers[bound[name]]

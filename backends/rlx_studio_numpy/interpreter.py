@@ -6,7 +6,7 @@ import numpy as np
 
 from rlx_studio.ir.composites import Defined, definition
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.leaves import Constant, Input, Iota, Param, Position, State
+from rlx_studio.ir.leaves import Blank, Constant, Input, Iota, Param, Position, State
 from rlx_studio.ir.primitives import Primitive
 from rlx_studio.ir.types import Array, DType
 
@@ -33,6 +33,8 @@ def interpret(
                 return np.reshape(arrays[name], node.shape)
             case Constant(number):
                 return number
+            case Blank():
+                return np.zeros(node.shape)
             case Iota(length):
                 return np.arange(length)
             case Position(offset):

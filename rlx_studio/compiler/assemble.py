@@ -1,9 +1,12 @@
 """From groups of nodes to a Program."""
 
 from collections import Counter
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise, starmap
 
-from rlx_studio.compiler.fusion.groups import Group, Groups
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.compiler.fusion.driver import Fusion
+from rlx_studio.compiler.fusion.groups import Group
 from rlx_studio.compiler.kernels.dataflow import Dataflow
 from rlx_studio.compiler.kernels.expressions import FormingError
 from rlx_studio.compiler.memory import plan_memory
@@ -12,13 +15,14 @@ from rlx_studio.ir.graph import join_scope
 from rlx_studio.ir.leaves import Input, Param, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
+from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
 from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Packed
 
 
-def assemble(groups: Groups) -> Program:
-    flow, graph = groups.flow, groups.flow.graph
-    assembler = _Assembler(flow)
+def assemble(fusion: Fusion) -> Program:
+    groups, flow, graph = fusion.groups, fusion.groups.flow, fusion.groups.flow.graph
+    assembler = _Assembler(flow, fusion.marks)
     launches = tuple(assembler.launch(group) for group in groups.in_order())
     outputs = tuple(
         Output(name, assembler.buffer(holder), graph[output].type)
@@ -27,11 +31,34 @@ def assemble(groups: Groups) -> Program:
         )
     )
     buffers, slots = plan_memory(assembler.buffers, launches)
-    return Program(flow.storage.target, buffers, launches, outputs, slots)
+    fired = {x.class_id: x.status is Status.FIRED for x in fusion.decisions}
+    batches = _batches(buffers, len(launches), together=fired.get("cuda_graphs", True))
+    feedback = _feedback(buffers, outputs) if fired.get("fused_sampling") else ()
+    return Program(flow.storage.target, buffers, launches, outputs, slots, batches, feedback)
+
+
+def _batches(buffers: Sequence[Buffer], launches: int, together: bool) -> tuple[range, ...]:
+    """State that lives on the host is copied between submits, so its life starts and ends one."""
+    visits = [x.live for x in buffers if x.state and x.live]
+    cuts = {0, launches, *(first for first, _ in visits), *(last + 1 for _, last in visits)}
+    return tuple(starmap(range, pairwise(sorted(cuts) if together else range(launches + 1))))
+
+
+def _feedback(
+    buffers: Sequence[Buffer], outputs: Sequence[Output]
+) -> tuple[tuple[int, int | None], ...]:
+    """The drawn token becomes the next step's input, unless that is a whole prompt."""
+    made = {output.name: output for output in outputs}
+    token, position = made[NEXT_TOKEN], made[NEXT_POSITION]
+    for index, buffer in enumerate(buffers):
+        if buffer.kind is BufferKind.INPUT and buffer.type == token.type:
+            return (token.buffer, index), (position.buffer, None)
+    return ()
 
 
 class _Assembler:
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: Dataflow, marks: Mapping[tuple[str, str], tuple[str, ...]]) -> None:
+        self._marks = marks
         self.flow = flow
         self.buffers: list[Buffer] = []
         self._indices: dict[int | Packed, int] = {}
@@ -42,12 +69,15 @@ class _Assembler:
         graph, name = self.flow.graph, self._name(group.members)
         scope = graph[group.members[-1]].scope
         try:
-            kernel, bound, nodes = self.flow.form(group.members)
+            kernel, bound, nodes = self.flow.form(group.members, group.chained)
         except FormingError as error:
             raise StudioError(f"cannot run {join_scope(scope, name)}: {error}") from None
         rewrites = [class_id for node in nodes for class_id in graph[node].classes]
         inlined = [self.flow.inlined[node] for node in nodes if node in self.flow.inlined]
-        classes = tuple(dict.fromkeys((*rewrites, *inlined, *group.classes)))
+        marked = [
+            x for node in nodes for x in self._marks.get((graph[node].scope, graph[node].role), ())
+        ]
+        classes = tuple(dict.fromkeys((*rewrites, *marked, *inlined, *group.classes)))
         origin = tuple(sorted({hir for node in group.members for hir in graph[node].origin}))
         return Launch(name, scope, kernel, tuple(map(self.buffer, bound)), classes, nodes, origin)
 
@@ -71,7 +101,7 @@ class _Assembler:
             case Input(name):
                 return Buffer(name, BufferKind.INPUT, held)
             case State(name):
-                return Buffer(name, BufferKind.STATE, held)
+                return Buffer(name, BufferKind.STATE, held, state=node.op)
         kind = BufferKind.OUTPUT if source in self.flow.results else BufferKind.TEMPORARY
         return Buffer(join_scope(node.scope, node.role), kind, held)
 

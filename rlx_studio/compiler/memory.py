@@ -17,7 +17,8 @@ def plan_memory(
     lives: dict[int, tuple[int, int]] = {}
     for step, launch in enumerate(launches):
         for index in launch.buffers:
-            if buffers[index].kind is BufferKind.TEMPORARY:
+            state = buffers[index].state
+            if buffers[index].kind is BufferKind.TEMPORARY or (state and state.on_host):
                 lives[index] = lives.get(index, (step,))[0], step
 
     planned, sizes, free = list(buffers), list[int](), list[int]()

@@ -7,7 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from rlx_studio.ir.graph import Graph, Node, Op
-from rlx_studio.ir.leaves import Constant, Leaf, Param
+from rlx_studio.ir.int8 import Dequantise
+from rlx_studio.ir.leaves import Blank, Constant, Leaf, Param
 from rlx_studio.ir.primitives import (
     Concat,
     Narrow,
@@ -29,14 +30,14 @@ GRAPHS_KEPT = 16
 @lru_cache(GRAPHS_KEPT)
 def eliminate_dead_code(graph: Graph) -> Graph:
     """Drop what no output and no write to state depends on."""
-    return keep_only(graph, ())
+    return keep_only(graph, (node.id for node in graph.nodes if isinstance(node.op, RowWrite)))
 
 
 def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
-    """What these nodes, the outputs and the writes depend on."""
+    """What these nodes and the outputs depend on."""
     live = {*graph.outputs, *roots}
     for node in reversed(graph.nodes):
-        if node.id in live or isinstance(node.op, RowWrite):
+        if node.id in live:
             live.update((node.id, *node.inputs))
     if len(live) == len(graph.nodes):
         return graph
@@ -70,6 +71,10 @@ def _fold(node: Node, operands: list[Op]) -> Op | None:
     op = node.op
     if not isinstance(op, Pointwise | Transpose | Reshape | Narrow | Concat):
         return None
+    if op == Pointwise("add") and len(node.shape) == 1 and Constant(1) in operands:
+        return None  # A norm's gain of 1 + w is left for NormWeightOffset.
+    if isinstance(op, Narrow) and op.axis == 0 and isinstance(operands[0], Param):
+        return Param(operands[0].weight.rows(op.start, op.length))
     numbers = [np.asarray(x.value, x.dtype.numpy) for x in operands if isinstance(x, Constant)]
     weights = [x.weight for x in operands if isinstance(x, Param)]
     if len(numbers) == len(operands) and not node.shape:
@@ -93,7 +98,9 @@ def store_outputs(graph: Graph) -> Graph:
             source = graph[source.inputs[0]]
         while isinstance(source.op, RowWrite):
             source = graph[source.inputs[0]]
-        if isinstance(source.op, Leaf | View) and not isinstance(source.op, Narrow):
+        if isinstance(source.op, Leaf | View | Dequantise) and not isinstance(
+            source.op, Narrow | Blank
+        ):
             outputs[index] = len(nodes)
             copy = graph[output]._replace(id=len(nodes), op=Pointwise("copy"), inputs=(output,))
             nodes.append(copy)

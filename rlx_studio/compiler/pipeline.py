@@ -20,12 +20,14 @@ from rlx_studio.compiler.passes import (
 )
 from rlx_studio.compiler.settings import Settings
 from rlx_studio.compiler.splitting import split_large_tensors
+from rlx_studio.compiler.storage import quantise_activations, quantise_weights
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.rewrite import expand, lower
 from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import DType
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -39,9 +41,12 @@ def compile_graph(
     mir = _lowered(hir, whole=profile.fusion.policy == "direct")
     mir = _open_refused_composites(mir, settings, tuple(rules))
     log.append(f"lower: {len(hir.nodes)} HIR nodes to {len(mir.nodes)} MIR nodes")
+    weights = profile.storage.weights
     passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
         ("constant_folding", profile.passes.constant_folding, fold_constants),
         ("dce", profile.passes.dce, eliminate_dead_code),
+        ("quantise_weights", weights != "as_loaded", lambda x: quantise_weights(x, DType(weights))),
+        ("quantise_activations", profile.storage.activations == "int8", quantise_activations),
         ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
         ("store_outputs", True, store_outputs),
     ]
@@ -50,10 +55,11 @@ def compile_graph(
             before, mir = mir, run(mir)
             log.append(f"{name}: {_census(before)} to {_census(mir)}")
 
-    groups, decisions = fuse(mir, settings, rules)
+    fusion = fuse(mir, settings, rules)
+    groups, decisions, _ = fusion
     statuses = Counter(decision.status for decision in decisions)
     log.append(f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}")
-    program = assemble(groups)
+    program = assemble(fusion)
     log.append(
         f"assemble: {len(program.launches)} launches; "
         f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"
@@ -87,7 +93,7 @@ def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, 
         site.match.nodes[0]
         for site in find_sites(mir, rules_for(rules, Move.RECOGNISE))
         if isinstance(mir[site.match.nodes[0]].op, Composite)
-        and settings.refusal(site.rule.class_id, site.key)
+        and settings.refusal(site.rule.class_id, site.key, site.match.needs)
     ):
         mir = _opened(mir, refused)
     return mir

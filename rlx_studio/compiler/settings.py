@@ -40,13 +40,15 @@ class Settings:
         precision = self.profile.precision
         return Storage(self.target, DType(precision.compute), precision.mixed == "auto")
 
-    def refusal(self, class_id: str, site: str | None = None) -> Verdict | None:
+    def refusal(
+        self, class_id: str, site: str | None = None, needs: tuple[str, ...] = ()
+    ) -> Verdict | None:
         """Why the profile keeps a class from firing at a site, if it does."""
         if setting := self._overriding_setting(class_id):
             return Verdict(Status.OFF, f"turned off by {setting}")
         if not self.profile.is_on(class_id, self.phase, site):
             return Verdict(Status.OFF, "switched off")
-        for needed in _class(class_id).needs:
+        for needed in _class(class_id).needs + needs:
             if refused := self.refusal(needed):
                 inherited = refused.status is Status.BLOCKED
                 return refused if inherited else Verdict(Status.BLOCKED, f"needs {needed}")

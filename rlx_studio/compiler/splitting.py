@@ -5,9 +5,10 @@ from functools import lru_cache
 
 from rlx_studio.compiler.passes import GRAPHS_KEPT, keep_only
 from rlx_studio.ir.builder import Builder, Value
-from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Concat, ExpertMatMul, Gather, MatMul
+from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Weight
 
 _ROW_MULTIPLE = 64
@@ -17,7 +18,7 @@ _ROW_MULTIPLE = 64
 @lru_cache(GRAPHS_KEPT)
 def split_large_tensors(graph: Graph, limit: int) -> Graph:
     """An output that is too large is given as parts of one name, to be joined on the last axis."""
-    if all(node.type.nbytes <= limit for node in graph.nodes):
+    if all(_nbytes(node.op, node.type) <= limit for node in graph.nodes):
         return graph
     builder, values, parts = Builder(), list[Value](), dict[int, list[Value]]()
     for node in graph.nodes:
@@ -28,7 +29,9 @@ def split_large_tensors(graph: Graph, limit: int) -> Graph:
         else:
             values.append(builder.add(node.op, *operands))
         for new in builder.nodes[first_new:]:
-            builder.nodes[new.id] = Node(*new[:4], *node[4:])
+            builder.nodes[new.id] = node._replace(
+                id=new.id, op=new.op, inputs=new.inputs, type=new.type
+            )
 
     outputs = []
     for name, output in zip(graph.output_names, graph.outputs, strict=True):
@@ -44,6 +47,10 @@ def split_large_tensors(graph: Graph, limit: int) -> Graph:
     return keep_only(Graph(graph.name, tuple(builder.nodes), ids, names), unread)
 
 
+def _nbytes(op: Op, held: Type) -> int:
+    return Type(held.shape, op.weight.format).nbytes if isinstance(op, Param) else held.nbytes
+
+
 def _weight_operand(node: Node) -> int:
     return 0 if isinstance(node.op, Gather) else 1
 
@@ -53,7 +60,7 @@ def _pieces(node: Node, operands: Sequence[Value], limit: int) -> list[tuple[int
     if not isinstance(node.op, MatMul | Gather | ExpertMatMul):
         return []
     table, matmul = operands[_weight_operand(node)], isinstance(node.op, MatMul)
-    largest = max(table.type.nbytes, node.type.nbytes if matmul else 0)
+    largest = max(_nbytes(table.op, table.type), node.type.nbytes if matmul else 0)
     if not isinstance(table.op, Param) or largest <= limit or (matmul and len(table.shape) > 2):
         return []
     rows = table.shape[0]

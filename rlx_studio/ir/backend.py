@@ -1,6 +1,6 @@
 """What a backend must offer, and how backends are found."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -49,6 +49,9 @@ class Executable(Protocol):
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
         """One step, with its outputs read back."""
 
+    def resume(self) -> dict[str, Array]:
+        """The next step of a program with feedback, on what the last one left on the device."""
+
     def time_device(self) -> float | None:
         """Repeat the last step; its seconds on the device, or None if there is no such clock."""
 
@@ -61,7 +64,7 @@ class Device(Protocol):
 
     def can_hold(self, nbytes: int) -> bool: ...
 
-    def allocate_state(self, contents: Mapping[str, Array]) -> object:
+    def allocate_state(self, contents: Mapping[str, Array], on_host: Container[str] = ()) -> object:
         """State buffers by name, to be shared by the programs that are loaded with them."""
 
     def load(self, program: Program, state: object) -> Executable: ...

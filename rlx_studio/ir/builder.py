@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rlx_studio.ir.graph import Graph, Node, Op, join_scope
-from rlx_studio.ir.leaves import Constant, Input, Iota
+from rlx_studio.ir.leaves import Constant, Input
 from rlx_studio.ir.primitives import (
     Concat,
-    Gather,
     MatMul,
     Narrow,
     Pointwise,
     Reduce,
     ReduceKind,
     Reshape,
+    Take,
     Transpose,
 )
 from rlx_studio.ir.types import Dims, DType, ShapeError, Type
@@ -121,6 +121,21 @@ class Value:
     def __truediv__(self, other: Value | float) -> Value:
         return self.map("div", other)
 
+    def __radd__(self, other: float) -> Value:
+        return self + other
+
+    def __rmul__(self, other: float) -> Value:
+        return self * other
+
+    def __rsub__(self, other: float) -> Value:
+        return self.builder.constant(other, self.type.dtype) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.builder.constant(other, self.type.dtype) / self
+
+    def __neg__(self) -> Value:
+        return self.map("neg")
+
     def __le__(self, other: Value | float) -> Value:
         return self.map("le", other)
 
@@ -143,10 +158,7 @@ class Value:
         return self.apply(Narrow(self.axis(axis), start, length), name=name)
 
     def take(self, ids: Value, name: str = "") -> Value:
-        """Each row's elements at that row's `ids`, along the last axis."""
-        rows = self.builder.add(Iota(self.type.size // self.shape[-1]), name=name)
-        starts = rows.reshape(*self.shape[:-1], 1).map("mul", self.shape[-1], name=name)
-        return self.reshape(-1).apply(Gather(), ids.map("add", starts, name=name), name=name)
+        return self.apply(Take(), ids, name=name)
 
 
 def trace(function: Callable[..., Value], operands: Sequence[Type]) -> Graph:

@@ -106,6 +106,18 @@ class Softmax(Composite):
 
 
 @dataclass(frozen=True)
+class Softcap(Composite):
+    cap: float
+
+    def define(self, *operands: Value) -> Value:
+        return (operands[0] / self.cap).map("tanh") * self.cap
+
+    @classmethod
+    def forms(cls) -> Iterator[Form]:
+        yield cls(cap=50.0), (_ROWS,)
+
+
+@dataclass(frozen=True)
 class Rope(Composite):
     """Rotates pairs along the last axis: (i, i + half), or neighbours. Operands: x, cos, sin."""
 
@@ -148,6 +160,8 @@ class Attention(Composite):
     window: int | None = None
     softcap: float | None = None
     mask: Mask | None = None
+    lockstep: bool = False
+    """Every query is at the first one's position, as when heads are packed as rows."""
 
     def define(self, *operands: Value) -> Value:
         q, k, v, *extras = operands
@@ -164,7 +178,7 @@ class Attention(Composite):
         batch, *_, queries, keys = products.shape
         scores = products * self.scale
         if self.softcap is not None:
-            scores = (scores / self.softcap).map("tanh") * self.softcap
+            scores = Softcap(self.softcap).define(scores)
         if self.mask == "bias":
             scores = scores + extras[-1].reshape(*products.shape)
         if self.mask == "keep":
@@ -172,11 +186,14 @@ class Attention(Composite):
             scores = kept.map("where", scores, MASKED)
         if self.causal:
             key = builder.add(Iota(keys))
-            own = builder.add(Iota(queries)).reshape(queries, 1) + extras[0]
+            own = self.query_positions(extras[0], queries)
             scores = (key <= own).map("where", scores, UNREACHABLE)
             if self.window is not None:
                 scores = (own <= key + self.window).map("where", scores, UNREACHABLE)
         return scores
+
+    def query_positions(self, first: Value, queries: int) -> Value:
+        return first if self.lockstep else first.builder.add(Iota(queries)).reshape(-1, 1) + first
 
     @classmethod
     def forms(cls) -> Iterator[Form]:

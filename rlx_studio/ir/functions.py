@@ -37,6 +37,22 @@ def _round_f16(x: Array) -> Array:
     return np.asarray(np.clip(x, -F16_MAX, F16_MAX), np.float16)
 
 
+def _pack_bytes(*parts: Array) -> Array:
+    return np.asarray(sum((part & 0xFF) << (8 * place) for place, part in enumerate(parts)))
+
+
+def _uniform(stream: Array, counter: Array) -> Array:
+    """A number strictly between 0 and 1, from two rounds of the PCG hash."""
+
+    def mix(x: Array) -> Array:
+        state = x * np.uint32(747796405) + np.uint32(2891336453)
+        word = ((state >> ((state >> 28) + 4)) ^ state) * np.uint32(277803737)
+        return np.asarray((word >> 22) ^ word)
+
+    bits = mix(mix(stream.astype(np.uint32)) + counter.astype(np.uint32))
+    return np.asarray(((bits >> 9) + 0.5) / 2**23)
+
+
 _NUMBERS = (DType.F32, DType.I32)
 _ANY = (*_NUMBERS, DType.BOOL)
 
@@ -80,6 +96,11 @@ FUNCTIONS: dict[str, Function] = {
     "or": Function(2, np.logical_or, (DType.BOOL,), commutes=True),
     "not": Function(1, np.logical_not, (DType.BOOL,)),
     "where": Function(3, np.where, _ANY),
+    "pack_bytes": Function(4, _pack_bytes, (DType.I32,)),
+    "signed_byte": Function(2, lambda word, i: (word << (24 - 8 * i)) >> 24, (DType.I32,)),
+    "to_bits": Function(1, lambda x: x.astype(np.float32).view(np.int32), gives=DType.I32),
+    "from_bits": Function(1, lambda x: x.view(np.float32), (DType.I32,), DType.F32),
+    "uniform": Function(2, _uniform, (DType.I32,), DType.F32),
     "copy": Function(1, np.copy, _ANY),
     "to_i32": Function(1, lambda x: x.astype(np.int32), _ANY, DType.I32),
     "to_f32": Function(1, lambda x: x.astype(np.float64), _ANY, DType.F32),

@@ -35,6 +35,8 @@ class Node(NamedTuple):
     """The HIR nodes that it came from."""
     classes: tuple[str, ...] = ()
     """The fusion classes whose rewrites made it."""
+    part_of: tuple[str, str] | None = None
+    """The class and site of the op that this is a part of, if that class is not on."""
 
     @property
     def shape(self) -> Dims:

@@ -64,6 +64,8 @@ class MapStage:
 
     element: Variable
     stores: tuple[Store, ...]
+    needed: Expression | None = None
+    """Where this is false, nothing is computed or stored."""
 
 
 class Reduction(NamedTuple):
@@ -95,6 +97,8 @@ class MatMulStage:
     left: Expression
     rights: tuple[Expression, ...]
     stores: tuple[Store, ...]
+    squares: bool = False
+    """Whether `Σ left²` follows the products, as one more result."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +115,13 @@ class AttentionStage:
     k: Expression
     v: Expression
     score: Expression
-    position: Expression | None
-    """If causal, the first query's position: the keys after a query's own can be skipped."""
+    reach: tuple[Expression, Expression] | None
+    """If causal, the first and last key that a query can see. The others may be skipped."""
     stores: tuple[Store, ...]
+    split: Variable
+    """Which of several equal spans of the keys the team covers."""
+    weight_stores: tuple[Store, ...]
+    """Of the log of that span's sum of exponentials, for a later merge."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +155,28 @@ class ScanStage:
     stores: tuple[Store, ...]
 
 
-Stage = MapStage | RowStage | MatMulStage | AttentionStage | TopKStage | ScanStage
+@dataclass(frozen=True, eq=False)
+class SortStage:
+    """A counting sort of (token, slot) pairs into tiles of one expert each, in one workgroup."""
+
+    pair: Variable
+    element: Variable
+    experts: int
+    tile: int
+    expert: Expression
+    stores: tuple[Store, ...]
+
+
+Stage = MapStage | RowStage | MatMulStage | AttentionStage | TopKStage | ScanStage | SortStage
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Stages in turn. A workgroup owns one `unit` of the work, such as a head or a token, and runs
+    every stage on it, handing results on through the kernel's workgroup memory."""
+
+    unit: Variable
+    stages: tuple[Stage, ...]
 
 
 class Binding(NamedTuple):
@@ -161,5 +190,7 @@ class Kernel:
     body: Graph
     """What it computes. An input is named after its binding, and so is an output."""
     bindings: tuple[Binding, ...]
-    branches: tuple[Stage, ...]
-    """Independent stages, side by side in one launch."""
+    branches: tuple[Stage | Chain, ...]
+    """Independent work, side by side in one launch."""
+    handovers: tuple[Binding, ...] = ()
+    """Arrays in workgroup memory. Loads and stores number them after the bindings."""

@@ -29,6 +29,20 @@ class State(Leaf):
 
     name: str
     type: Type
+    encodes: "tuple[State, Op] | None" = None
+    """If a fusion class keeps it in another form: the state that it stands for, and the op that
+    makes this form from that."""
+    on_host: bool = False
+
+    def infer(self, *operands: Type) -> Type:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Blank(Leaf):
+    """A temporary table that holds nothing until it is written."""
+
+    type: Type
 
     def infer(self, *operands: Type) -> Type:
         return self.type

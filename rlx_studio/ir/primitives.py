@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from rlx_studio.errors import unknown
 from rlx_studio.ir.functions import FUNCTIONS
 from rlx_studio.ir.graph import Op
 from rlx_studio.ir.types import Array, Dims, DType, ShapeError, Type, broadcast, resized
@@ -35,6 +36,8 @@ class Pointwise(Primitive):
         return self.function
 
     def infer(self, *operands: Type) -> Type:
+        if self.function not in FUNCTIONS:
+            raise unknown("function", self.function, FUNCTIONS)
         function = FUNCTIONS[self.function]
         self.require(len(operands) == function.arity, operands, f"{function.arity} operand(s)")
         dtypes = [operand.dtype for operand in operands]
@@ -90,7 +93,8 @@ class MatMul(Primitive):
 class ExpertMatMul(Primitive):
     """Each token by the matrices of its chosen experts alone.
 
-    x `[T, slots or 1, K]`, weights `[experts, N, K]` and ids `[T, slots]` give `[T, slots, N]`.
+    x `[T, slots, K]`, weights `[experts, N, K]` and ids `[T, slots]` give `[T, slots, N]`.
+    Either x or the ids may have one slot, which then serves them all.
     """
 
     @property
@@ -99,13 +103,14 @@ class ExpertMatMul(Primitive):
 
     def infer(self, *operands: Type) -> Type:
         x, weights, ids = operands
-        fits = len(weights.shape) == 3 and len(ids.shape) == 2 and ids.dtype is DType.I32
-        fits = fits and x.shape in [(ids.shape[0], n, weights.shape[2]) for n in (1, ids.shape[1])]
-        self.require(fits, operands, "[T,slots or 1,K], [experts,N,K] and i32 [T,slots]")
-        return Type((*ids.shape, weights.shape[1]))
+        fits = len(x.shape) == len(weights.shape) == 3 and x.shape[2] == weights.shape[2]
+        fits = fits and len(ids.shape) == 2 and ids.dtype is DType.I32
+        self.require(fits, operands, "[T,slots,K], [experts,N,K] and i32 [T,slots]")
+        return Type((*broadcast(x.shape[:2], ids.shape), weights.shape[1]))
 
     def evaluate(self, *operands: Array) -> Array:
         x, weights, ids = operands
+        ids = np.broadcast_to(ids, broadcast(x.shape[:2], ids.shape))
         rows = np.broadcast_to(x, (*ids.shape, x.shape[-1]))
         result = np.zeros((*ids.shape, weights.shape[1]), x.dtype)
         for expert in np.unique(ids):
@@ -167,6 +172,43 @@ class Gather(Primitive):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.take(operands[0], operands[1], axis=0)
+
+
+@dataclass(frozen=True)
+class Take(Primitive):
+    """Each row's elements at that row's ids, along the last axis."""
+
+    def infer(self, *operands: Type) -> Type:
+        x, ids = operands
+        fits = bool(x.shape) and x.shape[:-1] == ids.shape[:-1] and ids.dtype is DType.I32
+        self.require(fits, operands, "rows, and i32 ids for each row")
+        return Type(ids.shape, x.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.take_along_axis(operands[0], operands[1], axis=-1)
+
+
+@dataclass(frozen=True)
+class Taps(Primitive):
+    """A short convolution of each channel by its own filter, along the sequence.
+
+    x `[B, S + taps - 1, C]` and filters `[C, taps]` give `[B, S, C]`.
+    """
+
+    @property
+    def label(self) -> str:
+        return "depthwise_conv"
+
+    def infer(self, *operands: Type) -> Type:
+        x, filters = (operand.shape for operand in operands)
+        fits = len(x) == 3 and len(filters) == 2 and filters[0] == x[2] and filters[1] <= x[1]
+        self.require(fits, operands, "[B,S,C] and [C,taps]")
+        return Type(resized(x, 1, x[1] - filters[1] + 1))
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, filters = operands
+        windows = np.lib.stride_tricks.sliding_window_view(x, filters.shape[1], axis=1)
+        return np.asarray((windows * filters).sum(-1))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlx_studio.ir.kernel import Kernel
+from rlx_studio.ir.leaves import State
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array, Type
 from rlx_studio.ir.weights import Weight
@@ -30,6 +31,8 @@ class Buffer(NamedTuple):
     """For a temporary, the allocation that it shares with others whose lives do not overlap."""
     live: tuple[int, int] | None = None
     """For a temporary, the launch that writes it and the last one that reads it."""
+    state: State | None = None
+    """State that lives on the host has a slot and a life too: it is copied in, and back out."""
 
 
 class Launch(NamedTuple):
@@ -61,11 +64,14 @@ class Program:
     outputs: tuple[Output, ...]
     slots: tuple[int, ...]
     """The size in bytes of each allocation that temporaries share."""
+    batches: tuple[range, ...]
+    """The launches that go to the device together, in one submit each."""
+    feedback: tuple[tuple[int, int | None], ...] = ()
+    """Buffers that a step leaves in place for the next: each as an input, or as the position."""
 
     @property
     def submits(self) -> int:
-        """A step's launches go to the device together."""
-        return 1
+        return len(self.batches)
 
     def collect(self, arrays: Iterable[Array]) -> dict[str, Array]:
         """Name the outputs' arrays. Outputs of one name are parts of it, along its last axis."""

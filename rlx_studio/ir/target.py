@@ -17,3 +17,8 @@ class Target:
     workgroup_bytes: int = 16 << 10
     workgroup_threads: int = 256
     workgroups_per_dimension: int = 65535
+
+    @property
+    def handover_bytes(self) -> int:
+        """The half of workgroup memory that a chain's stages may pass results through."""
+        return self.workgroup_bytes // 2

@@ -5,15 +5,30 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.ir.types import Array
-from rlx_studio.profile.compile_profile import CompileProfile
 
-_BOUND_FOR_COMPUTE = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
-_BOUND_FOR_MIXED = {"none": 0.0, "auto": 2e-2}
+EXACT = 1e-4
+
+LOSSY_SETTINGS = {
+    ("precision.compute", "f16"): 1e-2,
+    ("precision.compute", "bf16"): 5e-2,
+    ("precision.mixed", "auto"): 2e-2,
+    ("storage.weights", "q8_0"): 5e-2,
+    ("storage.weights", "q4_0"): 6e-1,
+    ("storage.activations", "int8"): 1e-1,
+}
+LOSSY_CLASSES = {"kv_cache_quant": 5e-2, "sparse_attention": 5e-2}
+"""The other lossy classes only move a rounding that one of these, or a setting, has brought in."""
 
 
-def error_bound(profile: CompileProfile) -> float:
-    return _BOUND_FOR_COMPUTE[profile.precision.compute] + _BOUND_FOR_MIXED[profile.precision.mixed]
+def error_bound(compilation: Compilation) -> float:
+    """The sum of the bounds of all that is lossy here."""
+    get = compilation.profile.get
+    fired = {x.class_id for x in compilation.decisions if x.status is Status.FIRED}
+    bounds = [bound for (key, value), bound in LOSSY_SETTINGS.items() if get(key) == value]
+    return sum(bounds + [LOSSY_CLASSES[name] for name in fired & LOSSY_CLASSES.keys()]) or EXACT
 
 
 def relative_error(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> float:

@@ -1,12 +1,14 @@
 """What jobs work on. A job is a generator over a `Bench`, run by the device's host."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Device, Executable, find_backend
+from rlx_studio.ir.backend import Device, Executable, find_backend, reference
+from rlx_studio.ir.builder import trace
+from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.pieces import device_bytes
@@ -35,3 +37,22 @@ def finite(outputs: dict[str, Array]) -> dict[str, Array]:
         if not np.isfinite(values).all():
             raise StudioError(f"the model's output {name!r} is not finite")
     return outputs
+
+
+def allocate_state(
+    device: Device, programs: Iterable[Program], contents: Mapping[str, Array] | None = None
+) -> object:
+    """The programs' state, each in its own form: zeros, or `contents` by plain name."""
+
+    def filled(state: State) -> Array:
+        if contents is None:
+            return np.zeros(state.type.shape, state.type.dtype.numpy)
+        if state.encodes is None:
+            return contents[state.name]
+        plain, encoder = state.encodes
+        graph = trace(lambda x: x.apply(encoder), [plain.type])
+        return reference().evaluate(graph, {"x0": filled(plain)}, 0)["result"]
+
+    states = {x.state for program in programs for x in program.buffers if x.state}
+    on_host = {state.name for state in states if state.on_host}
+    return device.allocate_state({state.name: filled(state) for state in states}, on_host)

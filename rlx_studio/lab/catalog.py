@@ -1,5 +1,36 @@
-"""The models that ship with Studio."""
+"""What MODEL can name, and the profile that each model starts from."""
 
-from rlx_studio.models.open import Sample, samples
+from pathlib import Path
 
-__all__ = ["Sample", "samples"]
+from rlx_studio.flow.built_model import BuiltModel
+from rlx_studio.flow.model_flow import ModelFlow
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.models.open import Sample, open_model, samples
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.sidecar import sidecar_of
+
+__all__ = ["ModelSource", "Sample", "find_model", "own_profile", "samples"]
+
+ModelSource = str | Path | ModelFlow | BuiltModel | None
+
+EXEMPLAR = "exemplar:"
+
+
+def find_model(source: ModelSource, random_weights: bool) -> Model:
+    if isinstance(source, str) and source.startswith(EXEMPLAR):
+        from rlx_studio.compiler.exemplars import build_exemplar
+
+        source = build_exemplar(source.removeprefix(EXEMPLAR))
+    return open_model(source, random_weights=random_weights)
+
+
+def own_profile(
+    source: ModelSource, model: Model, workload: Workload
+) -> tuple[CompileProfile, str]:
+    """The sidecar beside the model's weights if there is one, or else its preset; and its name."""
+    preset = model.preset(workload)
+    if isinstance(source, str | Path) and (
+        sidecar := sidecar_of(Path(source).expanduser(), preset)
+    ):
+        return CompileProfile.from_toml_path(sidecar), sidecar.name
+    return model.profile(workload), preset

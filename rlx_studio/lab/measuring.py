@@ -14,9 +14,10 @@ from rlx_studio.ir.backend import Adapter, Device, Executable, reference
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import BufferKind, Program
+from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.accuracy import relative_error
-from rlx_studio.lab.bench import Bench, finite, load
+from rlx_studio.lab.accuracy import EXACT, relative_error
+from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Accuracy, Measurement
 from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
 from rlx_studio.lab.timing import Budget, Pausing, compare, median_ms, repeat
@@ -69,7 +70,7 @@ def measure(
     if not device.can_hold(device_bytes(program)):
         yield (yield from _estimate(device, program, trial.position))
         return
-    state = device.allocate_state(trial.state)
+    state = allocate_state(device, filter(None, (program, baseline)), trial.state)
     step = _Step(device.load(program, state), trial.inputs, trial.position)
     outputs = finite(step.outputs())
     quick = yield from median_ms(step.seconds, QUICK)
@@ -91,7 +92,10 @@ def measure(
         if trial.key not in bench.expected:
             arrays = {**trial.inputs, **trial.state}
             bench.expected = {trial.key: reference().evaluate(trial.hir, arrays, trial.position)}
-        error = relative_error(outputs, bench.expected[trial.key])
+        expected = dict(bench.expected[trial.key])
+        if bound > EXACT:  # Logits that are allowed to differ may well draw another token.
+            expected.pop(NEXT_TOKEN, None)
+        error = relative_error(outputs, expected)
         yield replace(settled, accuracy=Accuracy(error, bound))
 
 

@@ -27,8 +27,7 @@ class Piece:
 
 
 def device_bytes(program: Program) -> int:
-    unshared = (kind for kind in BufferKind if kind is not BufferKind.TEMPORARY)
-    return sum(map(program.nbytes, unshared)) + sum(program.slots)
+    return sum(x.type.nbytes for x in program.buffers if x.slot is None) + sum(program.slots)
 
 
 def distinct_pieces(program: Program) -> list[Piece]:
@@ -60,6 +59,8 @@ def _alone(program: Program, launches: Sequence[Launch], start: int) -> Program:
         buffer = program.buffers[index]
         if buffer.kind in (BufferKind.TEMPORARY, BufferKind.OUTPUT) and index not in written:
             return Buffer(f"{index}:{buffer.name}", BufferKind.INPUT, buffer.type)
+        if buffer.state:
+            return buffer._replace(slot=None, live=None)
         return buffer._replace(
             live=buffer.live and (buffer.live[0] - start, buffer.live[1] - start)
         )
@@ -70,4 +71,5 @@ def _alone(program: Program, launches: Sequence[Launch], start: int) -> Program:
         tuple(x._replace(buffers=tuple(indices[old] for old in x.buffers)) for x in launches),
         tuple(x._replace(buffer=indices[x.buffer]) for x in program.outputs if x.buffer in written),
         program.slots,
+        (range(len(launches)),),
     )

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rlx_studio.ir.backend import Adapter, Device
-from rlx_studio.ir.program import BufferKind, Program
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.bench import Bench, finite, load
+from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 
 
 def describe(bench: Bench) -> Iterator[Adapter]:
@@ -15,7 +17,7 @@ def describe(bench: Bench) -> Iterator[Adapter]:
 
 
 def run(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    yield load(bench.device, program, _empty_state(bench.device, program)).run(inputs)
+    yield load(bench.device, program, allocate_state(bench.device, [program])).run(inputs)
 
 
 def generate(
@@ -26,19 +28,22 @@ def generate(
     count: int,
     stop: frozenset[int],
 ) -> Iterator[list[int]]:
-    """Greedy tokens. Both programs are loaded over the same caches."""
-    state = _empty_state(bench.device, prefill)
+    """Both programs are loaded over the same caches. One that gives no token is read greedily."""
+    if len({frozenset(x.state for x in each.buffers if x.state) for each in (prefill, decode)}) > 1:
+        raise StudioError(
+            "prefill and decode must keep their caches in one form: switch both alike"
+        )
+    state = allocate_state(bench.device, [prefill])
     executable, fed, tokens = load(bench.device, prefill, state), list(prompt), list[int]()
     while len(tokens) < count and not stop.intersection(tokens[-1:]):
         if len(tokens) == 1:
             executable = bench.device.load(decode, state)
-        position = len(prompt) + len(tokens) - len(fed)
-        outputs = finite(executable.run({"input_ids": np.array([fed], np.int32)}, position))
-        fed = [int(outputs["logits"][0, -1].argmax())]
+        if len(tokens) > 1 and decode.feedback:
+            outputs = executable.resume()
+        else:
+            position = len(prompt) + len(tokens) - len(fed)
+            outputs = executable.run({"input_ids": np.array([fed], np.int32)}, position)
+        drawn = outputs.get(NEXT_TOKEN)
+        fed = [int(finite(outputs)["logits"][0, -1].argmax() if drawn is None else drawn.item())]
         tokens += fed
     yield tokens
-
-
-def _empty_state(device: Device, program: Program) -> object:
-    states = (buffer for buffer in program.buffers if buffer.kind is BufferKind.STATE)
-    return device.allocate_state({x.name: np.zeros(x.type.shape, np.float32) for x in states})

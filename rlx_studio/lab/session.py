@@ -13,18 +13,18 @@ import numpy as np
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.errors import NoAdapterError, StudioError
-from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.ir.backend import Adapter, Source, find_backend
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
+from rlx_studio.ir.sampling import Sample, with_sampler
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import measuring, running
 from rlx_studio.lab.accuracy import error_bound
+from rlx_studio.lab.catalog import ModelSource, find_model, own_profile
 from rlx_studio.lab.host import Host, InProcess, Job, Worker
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.models.model import Model, Workload
-from rlx_studio.models.open import open_model
 from rlx_studio.profile.compile_profile import CompileProfile, load_profile
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Session:
 
     def __init__(
         self,
-        model: str | Path | ModelFlow | None = None,
+        model: ModelSource = None,
         *,
         profile: CompileProfile | str | Path | None = None,
         phase: str | None = None,
@@ -59,12 +59,11 @@ class Session:
         isolate: bool = True,
         random_weights: bool = False,
     ) -> None:
-        self._source = partial(open_model, model, random_weights=random_weights)
+        self._source = partial(find_model, model, random_weights)
         self._request = phase, batch, seq, past
         self._adopt(self._source())
         if profile is None:
-            self.profile = self.model.profile(self.workload)
-            self.profile_name = self.model.preset(self.workload)
+            self.profile, self.profile_name = own_profile(model, self.model, self.workload)
         elif isinstance(profile, CompileProfile):
             self.profile, self.profile_name = profile, "custom"
         else:
@@ -115,7 +114,8 @@ class Session:
 
         If `strict`, a site that `fusion.assert_clean` forbids raises `CheckError`.
         """
-        return self._compile(self.hir, self.workload, profile or self.profile, strict)
+        profile = profile or self.profile
+        return self._compile(self._step(self.workload, profile), self.workload, profile, strict)
 
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
@@ -124,14 +124,16 @@ class Session:
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
         workload, arrays = self.model.bind(self._example_inputs if inputs is None else inputs)
-        return self._call(running.run, self._runnable(workload), arrays)
+        program = self._runnable(self._graph(workload), workload)
+        return self.model.present(self._call(running.run, program, arrays))
 
     def generate(
         self, prompt: str | Sequence[int], max_new: int = 32, *, chat: bool = False
     ) -> Generation:
-        """Greedy decoding. Text stops at the model's end token; token ids get all of `max_new`.
+        """Decode as the profile's `sampling` says, which by default is greedily.
 
-        With `chat`, the text is one user turn, put through the model's chat template.
+        Text stops at the model's end token; token ids get all of `max_new`. With `chat`, the text
+        is one user turn, put through the model's chat template.
         """
         model = self.model
         if not model.generates:
@@ -147,9 +149,11 @@ class Session:
         decode = model.workload("decode", past=len(tokens) + max_new - 1)
         prefill = replace(model.workload("prefill", seq=len(tokens)), capacity=decode.capacity)
         stop = model.stop_tokens if isinstance(prompt, str) else frozenset()
-        programs = self._runnable(prefill), self._runnable(decode)
-        new = self._call(running.generate, *programs, tokens, max_new, stop)
         tokenizer = model.tokenizer()
+        programs = (
+            self._runnable(self._step(x, self.profile, False), x) for x in (prefill, decode)
+        )
+        new = self._call(running.generate, *programs, tokens, max_new, stop)
         return Generation(new, tokenizer.decode(new) if tokenizer else None)
 
     def measure(
@@ -171,10 +175,8 @@ class Session:
         It ends early when a newer request is made of the device, from any thread.
         """
         self._prepare_to_run(self.hir)
-        trial = measuring.Trial(
-            self._reference_key, self.hir, self._example_inputs, self.workload.past
-        )
-        bound = error_bound(compilation.profile) if verify else None
+        trial = self._trial(compilation)
+        bound = error_bound(compilation) if verify else None
         programs = compilation.program, baseline and baseline.program
         return self._host.stream(measuring.measure, trial, *programs, bound)
 
@@ -204,8 +206,19 @@ class Session:
             assert_clean(compilation)
         return compilation
 
-    def _runnable(self, workload: Workload) -> Program:
-        hir = self._graph(workload)
+    def _step(self, workload: Workload, profile: CompileProfile, keep_logits: bool = True) -> Graph:
+        """The model's graph, and the sampler after it if the profile puts that on the device."""
+        hir, wanted = self._graph(workload), profile.sampling
+        if not (self.model.generates and (wanted.on_device or wanted.temperature > 0)):
+            return hir
+        sample = Sample(wanted.temperature, wanted.top_k, wanted.top_p, wanted.seed)
+        return with_sampler(hir, workload.seq, sample, keep_logits)
+
+    def _trial(self, compilation: Compilation) -> measuring.Trial:
+        key = self._reference_key, compilation.profile.sampling
+        return measuring.Trial(key, compilation.hir, self._example_inputs, self.workload.past)
+
+    def _runnable(self, hir: Graph, workload: Workload) -> Program:
         self._prepare_to_run(hir)
         return self._compile(hir, workload, self.profile).program
 
@@ -226,7 +239,7 @@ class Session:
     def _encode(self, text: str, chat: bool) -> list[int]:
         tokenizer = self.model.tokenizer()
         if tokenizer is None:
-            raise StudioError(f"{self.model.name} has no tokenizer.json: give token ids instead")
+            raise StudioError(f"{self.model.name} has no tokenizer: give token ids instead")
         if chat:  # The template has written the special tokens already.
             return list(tokenizer.encode(self.model.chat(text), add_special_tokens=False).ids)
         return list(tokenizer.encode(text).ids)

@@ -100,6 +100,10 @@ class Model(ABC):
     def profile(self, workload: Workload) -> CompileProfile:
         return CompileProfile.preset(self.preset(workload))
 
+    def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        """A backend's outputs, in the types that the model declares."""
+        return outputs
+
     def example_inputs(self, workload: Workload) -> dict[str, Array]:
         """Seeded, valid arrays for a step's inputs, though not for its state."""
         return graph_inputs.examples(self.graph(workload))

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import bundled, read_text
+from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.config import Config
 from rlx_studio.models.families import open_family
-from rlx_studio.models.fixed import FixedModel
+from rlx_studio.models.fixed import open_flow
 from rlx_studio.models.model import Model
 from rlx_studio.models.pretrained import Source
 from rlx_studio.models.repository import CONFIG, Folder, Hub
@@ -43,19 +44,21 @@ def samples() -> list[Sample]:
 
 
 def open_model(
-    source: str | Path | ModelFlow | None = None, *, random_weights: bool = False
+    source: str | Path | ModelFlow | BuiltModel | None = None, *, random_weights: bool = False
 ) -> Model:
     """Open a flow, a path, a bundled sample or a hub id; a name is tried in that order.
 
     With `random_weights`, a folder or a hub id is opened from its config alone.
     """
-    if isinstance(source, ModelFlow):
-        return FixedModel(source.build(), family="flow")
+    if isinstance(source, ModelFlow | BuiltModel):
+        return open_flow(source)
     try:
         found = _file(_sample_files()[DEFAULT_SAMPLE]) if source is None else _find(source)
     except OSError as error:
         raise StudioError(f"cannot open {source}: {error.strerror}") from error
     if isinstance(found, Model):
+        if random_weights and not found.random_weights:
+            raise StudioError(f"random weights apply to a folder or a hub id, not to {source}")
         return found
     if random_weights:
         found = replace(found, has_weights=False)

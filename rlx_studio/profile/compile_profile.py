@@ -8,7 +8,16 @@ from typing import Any, Self
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import bundled, read_text, write_whole
-from rlx_studio.profile.fields import FIELDS, FusionPolicy, Settings, Value, find_field, plain_key
+from rlx_studio.profile.fields import (
+    FIELDS,
+    OWN_FIELDS,
+    FusionPolicy,
+    OwnSettings,
+    Settings,
+    Value,
+    find_field,
+    plain_key,
+)
 from rlx_studio.profile.reader import read_profile
 from rlx_studio.profile.registry import find_built_class, find_class
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
@@ -35,18 +44,18 @@ _DEFAULT = "default"
 
 
 @dataclass(frozen=True)
-class CompileProfile(Settings):
+class CompileProfile(OwnSettings, Settings):
     switches: tuple[tuple[Switch, bool], ...] = ()
     """The classes that are switched away from what would hold anyway. See `with_class`."""
     _text: str = field(default="", compare=False, repr=False)
     """The file that this came from, whose comments and foreign tables an export keeps."""
 
     def get(self, key: str) -> Value:
-        """One of the 12 settings, by a key such as `fusion.skip`."""
+        """A setting, by a key such as `fusion.skip`."""
         value: Value = attrgetter(find_field(key).key)(self)
         return value
 
-    def with_setting(self, key: str, value: bool | str) -> Self:
+    def with_setting(self, key: str, value: bool | str | float) -> Self:
         found = find_field(key)
         changed: Self = _replaced(self, found.key, found.parse(value))
         return changed
@@ -69,6 +78,13 @@ class CompileProfile(Settings):
             raise unknown("phase", phase, PHASES)
         switch = Switch(find_built_class(name).id, phase and str(phase), site or None)
         return replace(self, switches=in_order(switched(self._switches, switch, bool(on))))
+
+    def with_class_and_needs(self, name: str) -> Self:
+        """Switch on a class, and all that it needs."""
+        profile = self.with_class(name, True)
+        for needed in find_class(name).needs:
+            profile = profile.with_class_and_needs(needed)
+        return profile
 
     @cached_property
     def _switches(self) -> Switches:
@@ -100,6 +116,8 @@ class CompileProfile(Settings):
         from rlx_studio.profile.writer import write_profile
 
         settings = {entry.key: self.get(entry.key) for entry in FIELDS}
+        changed = (entry for entry in OWN_FIELDS if self.get(entry.key) != entry.default)
+        settings |= {f"studio.{entry.key}": self.get(entry.key) for entry in changed}
         return write_profile(settings, self._switches, self._text)
 
     def save(self, path: str | Path) -> None:

@@ -1,16 +1,17 @@
-"""Upstream's 12 profile keys, declared once. Files, `--set`, help and forms all read `FIELDS`."""
+"""A profile's keys, declared once. Files, `--set`, help and forms all read these."""
 
 # `_setting` is `dataclasses.field` by another name, so it is a safe default.
 # ruff: noqa: RUF009
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from rlx_studio.errors import StudioError, unknown
 
-Value = bool | StrEnum
+Value = bool | StrEnum | int | float
 _V = TypeVar("_V", bound=Value)
 
 
@@ -146,6 +147,60 @@ class Settings:
     backend: BackendSettings = BackendSettings()
 
 
+class WeightStorage(StrEnum):
+    AS_LOADED = "as_loaded"
+    Q8_0 = "q8_0"
+    Q4_0 = "q4_0"
+
+
+class ActivationStorage(StrEnum):
+    FLOAT = "float"
+    INT8 = "int8"
+
+
+def _own(default: _V, effect: str, limits: tuple[float, float] | None = None) -> _V:
+    facts = {"effect": effect, "upstream": "Works in Studio only.", "limits": limits}
+    return field(default=default, metadata=facts)
+
+
+@dataclass(frozen=True)
+class StorageSettings:
+    weights: WeightStorage = _own(
+        WeightStorage.AS_LOADED,
+        "Float matrices whose rows are whole blocks of 32 are quantised as they load.",
+    )
+    activations: ActivationStorage = _own(
+        ActivationStorage.FLOAT,
+        "int8: what a matmul by weights reads is stored in blocks of 32 codes and a scale."
+        " Sums stay f32.",
+    )
+
+
+@dataclass(frozen=True)
+class SamplingSettings:
+    on_device: bool = _own(
+        False,
+        "A decoder's step also picks the next token. Any temperature above 0 implies this.",
+    )
+    temperature: float = _own(0.0, "Divides the logits before the draw; 0 is greedy.", (0, 100))
+    top_k: int = _own(0, "Draws among this many of the likeliest tokens; 0 is all.", (0, 1024))
+    top_p: float = _own(
+        1.0,
+        "Draws among the fewest candidates that hold this share of the candidates' mass."
+        " Without top_k, the candidates are the likeliest 64.",
+        (0.001, 1),
+    )
+    seed: int = _own(0, "With the position, it decides each draw.", (0, 2**31 - 1))
+
+
+@dataclass(frozen=True)
+class OwnSettings:
+    """What a file keeps under `[studio]`."""
+
+    storage: StorageSettings = StorageSettings()
+    sampling: SamplingSettings = SamplingSettings()
+
+
 @dataclass(frozen=True)
 class Field:
     key: str
@@ -156,14 +211,26 @@ class Field:
     """What it does in Studio."""
     upstream: str
     """How upstream RLX differs."""
+    limits: tuple[float, float] | None = None
+    """For a number, which has no `choices`: the least and the most that it may be."""
 
     def parse(self, given: object) -> Value:
         """The choice that `given` is or spells, in any letter case."""
+        if self.limits:
+            return self._number(given, *self.limits)
         choices = {spell(choice): choice for choice in self.choices}
         if spell(given) not in choices:
             *others, last = choices
             raise StudioError(f"{self.key} must be {', '.join(others)} or {last}, not {given!r}")
         return choices[spell(given)]
+
+    def _number(self, given: object, least: float, most: float) -> Value:
+        whole = isinstance(self.default, int)
+        with suppress(ValueError):
+            if least <= (number := (int if whole else float)(spell(given))) <= most:
+                return number
+        kind = "a whole number" if whole else "a number"
+        raise StudioError(f"{self.key} must be {kind} from {least} to {most}, not {given!r}")
 
 
 def spell(value: object) -> str:
@@ -178,12 +245,17 @@ def _declared(section: Any, prefix: str = "") -> Iterator[Field]:
             yield from _declared(default, f"{key}.")
         else:
             choices = tuple(type(default)) if isinstance(default, StrEnum) else (False, True)
-            yield Field(key, choices, default, **member.metadata)
+            yield Field(
+                key, () if member.metadata.get("limits") else choices, default, **member.metadata
+            )
 
 
 FIELDS = tuple(_declared(Settings()))
+"""Upstream's 12."""
 
-_BY_KEY = {entry.key: entry for entry in FIELDS}
+OWN_FIELDS = tuple(_declared(OwnSettings()))
+
+_BY_KEY = {entry.key: entry for entry in FIELDS + OWN_FIELDS}
 
 
 def plain_key(key: str) -> str:

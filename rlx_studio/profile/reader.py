@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tomli
 
 from rlx_studio.errors import StudioError, unknown
-from rlx_studio.profile.fields import FIELDS, Value, find_field, plain_key
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
 from rlx_studio.profile.registry import find_built_class
 from rlx_studio.profile.switches import PHASES, Switch
 
@@ -36,11 +36,16 @@ def read_profile(text: str) -> Contents:
         raise StudioError(f"broken TOML: {error}") from error
     studio = _plain(document.pop("studio", {}), "studio")
     _check_format(studio.pop("format", FORMAT))
+    own: dict[str, Value] = {}
+    for section in dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS):
+        for name, value in _plain(studio.pop(section, {}), f"studio.{section}").items():
+            found = find_field(f"{section}.{name}")
+            own[found.key] = found.parse(value)
     switches: dict[Switch, bool] = {}
     for switch, on in _switches(studio, "studio"):
         if switches.setdefault(switch, on) != on:
             raise StudioError(f"{switch} is switched both on and off")
-    return Contents(dict(_settings(document, "")), switches)
+    return Contents(dict(_settings(document, "")) | own, switches)
 
 
 def _check_format(version: object) -> None:

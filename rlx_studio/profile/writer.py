@@ -18,8 +18,8 @@ _Tree = dict[str, Any]
 def write_profile(settings: Mapping[str, Value], switches: Switches, original: str) -> str:
     wanted: _Tree = {}
     for key, value in settings.items():
-        _put(wanted, key.split("."), value if isinstance(value, bool) else str(value))
-    wanted["studio"] = {"format": FORMAT, "classes": {}}
+        _put(wanted, key.split("."), str(value) if isinstance(value, str) else value)
+    wanted["studio"] = {"format": FORMAT, "classes": {}, **wanted.pop("studio", {})}
     for switch, on in switches.items():
         _put(wanted["studio"], _path(switch), on)
 

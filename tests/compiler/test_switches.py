@@ -5,7 +5,6 @@ from functools import cache
 
 import pytest
 
-from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.program import BufferKind
@@ -41,10 +40,6 @@ WHERE_IT_FIRES = {
     "softmax": (("flash_decode",), {}),
     "elementwise_chains": (("norm_weight",), {}),
 }
-
-
-def test_every_built_class_has_one_rule():
-    assert sorted(rule.class_id for rule in RULES) == sorted(x.id for x in BUILT_CLASSES)
 
 
 @pytest.mark.parametrize("policy", ["direct", "fusable"])

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ CASES = Path(__file__).parent.parent / "oracle" / "cases"
 class Case:
     def __init__(self, name):
         self.path = CASES / name
+        self.model = next(chain(*map(self.path.glob, ("*.gguf", "*.onnx"))), self.path)
         self.inputs = dict(np.load(self.path / "inputs.npz"))
         self.expected = dict(np.load(self.path / "expected.npz"))
         self.facts = json.loads((self.path / "case.json").read_text())
@@ -21,7 +23,7 @@ class Case:
 
 @cache
 def _session(name, backend):
-    return Session(CASES / name, backend=backend, isolate=False)
+    return Session(Case(name).model, backend=backend, isolate=False)
 
 
 def session(name, profile, backend="wgpu"):

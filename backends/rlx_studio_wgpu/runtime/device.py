@@ -1,6 +1,6 @@
 """An open adapter, and loading a Program onto it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -51,9 +51,19 @@ class WgpuDevice:
             self._known_to_fit = nbytes
         return nbytes <= self._known_to_fit
 
-    def allocate_state(self, contents: Mapping[str, Array]) -> dict[str, Any]:
+    def allocate_state(
+        self, contents: Mapping[str, Array], on_host: Container[str] = ()
+    ) -> dict[str, Any]:
+        def place(name: str, values: Array) -> Any:
+            dtype = DType.I32 if values.dtype.kind == "i" else DType.F32
+            return (
+                values.astype(dtype.numpy)
+                if name in on_host
+                else upload(self._device, values, dtype)
+            )
+
         with self._explained():
-            return {name: upload(self._device, x, DType.F32) for name, x in contents.items()}
+            return {name: place(name, values) for name, values in contents.items()}
 
     def load(self, program: Program, state: object) -> WgpuExecutable:
         self._check_sizes(program)
@@ -63,7 +73,8 @@ class WgpuDevice:
             for launch, source in zip(program.launches, sources, strict=True)
         ]
         with self._explained():
-            buffers = self._buffers(program, cast(Mapping[str, Any], state))
+            held = cast(Mapping[str, Any], state)
+            buffers = self._buffers(program, held)
             position = self._uniform()
             dispatches = [
                 self._dispatch(
@@ -73,7 +84,9 @@ class WgpuDevice:
                     program.launches, sources, self._pipelines.built(recipes), strict=True
                 )
             ]
-            return WgpuExecutable(self._device, program, buffers, position, dispatches, self._timer)
+            return WgpuExecutable(
+                self._device, program, buffers, held, position, dispatches, self._timer
+            )
 
     def _buffers(self, program: Program, state: Mapping[str, Any]) -> list[Any]:
         weights = self._weights.resident(

@@ -1,4 +1,4 @@
-"""A loaded Program. A step is one pass in one submit, with its outputs read back."""
+"""A loaded Program. A step is a pass and a submit for each batch, which is usually just one."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -21,6 +21,7 @@ class WgpuExecutable:
         device: Any,
         program: Program,
         buffers: Sequence[Any],
+        state: Mapping[str, Any],
         position: Any,
         dispatches: Sequence[Dispatch],
         timer: Timer | None,
@@ -31,7 +32,8 @@ class WgpuExecutable:
         self._position = position
         self._dispatches = dispatches
         self._timer = timer
-        bound = zip(program.buffers, buffers, strict=True)
+        bound = list(zip(program.buffers, buffers, strict=True))
+        self._visiting = [(x, handle, state[x.name]) for x, handle in bound if x.state and x.live]
         self._inputs = [(x, handle) for x, handle in bound if x.kind is BufferKind.INPUT]
         *offsets, size = accumulate((padded(x.type.nbytes) for x in program.outputs), initial=0)
         self._outputs = list(zip(program.outputs, offsets, strict=True))
@@ -39,12 +41,16 @@ class WgpuExecutable:
         self._encoded = self._encode()
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
-        """The commands hold no input and no position, so the next step's are encoded while the
-        GPU works on this one."""
         for buffer, handle in self._inputs:
             write(self._device, handle, inputs[buffer.name], buffer.type.dtype)
         write(self._device, self._position, np.array(position), DType.I32)
-        self._device.queue.submit([self._encoded])
+        return self.resume()
+
+    def resume(self) -> dict[str, Array]:
+        """The commands hold no input and no position, so the next step's are encoded while the
+        GPU works on this one."""
+        for batch, commands in zip(self._program.batches, self._encoded, strict=True):
+            self._submit(batch, commands)
         self._encoded = self._encode()
         data = self._readback.read()
         return self._program.collect(
@@ -53,20 +59,37 @@ class WgpuExecutable:
         )
 
     def time_device(self) -> float | None:
-        seconds = self._timer.time([self._dispatches]) if self._timer else None
-        return seconds[0] if seconds else None
+        passes = [self._dispatches[batch.start : batch.stop] for batch in self._program.batches]
+        seconds = self._timer.time(passes) if self._timer else None
+        return sum(seconds) if seconds else None
 
     def time_launches(self) -> LaunchTimes | None:
         if self._timer and (seconds := self._timer.time([[x] for x in self._dispatches])):
             return LaunchTimes(tuple(seconds), self._timer.cost())
         return None
 
-    def _encode(self) -> Any:
-        encoder = self._device.create_command_encoder()
-        compute_pass = encoder.begin_compute_pass()
-        native.record(compute_pass, self._dispatches)
-        compute_pass.end()
+    def _submit(self, batch: range, commands: Any) -> None:
+        """State that lives on the host visits the device for the batches that use it."""
+        queue = self._device.queue
+        for buffer, handle, home in self._visiting:
+            if buffer.live and buffer.live[0] == batch.start:
+                write(self._device, handle, home, buffer.type.dtype)
+        queue.submit([commands])
+        for buffer, handle, home in self._visiting:
+            if buffer.live and buffer.live[1] == batch.stop - 1:
+                home.flat = np.frombuffer(queue.read_buffer(handle, 0, home.nbytes), home.dtype)
+
+    def _encode(self) -> list[Any]:
+        encoders = []
+        for batch in self._program.batches:
+            encoders.append(self._device.create_command_encoder())
+            compute_pass = encoders[-1].begin_compute_pass()
+            native.record(compute_pass, self._dispatches[batch.start : batch.stop])
+            compute_pass.end()
+        copy, buffers = encoders[-1].copy_buffer_to_buffer, self._buffers
         for (_, buffer, held), offset in self._outputs:
-            source = self._buffers[buffer]
-            encoder.copy_buffer_to_buffer(source, 0, self._readback.buffer, offset, held.nbytes)
-        return encoder.finish()
+            copy(buffers[buffer], 0, self._readback.buffer, offset, held.nbytes)
+        for source, target in self._program.feedback:
+            destination = self._position if target is None else buffers[target]
+            copy(buffers[source], 0, destination, 0, self._program.buffers[source].type.nbytes)
+        return [encoder.finish() for encoder in encoders]

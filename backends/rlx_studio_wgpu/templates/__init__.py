@@ -1,42 +1,34 @@
 """One template for each kind of anchor. A template's fields are its schedule."""
 
-from typing import Protocol
+from dataclasses import replace
 
 from rlx_studio.ir.kernel import (
     AttentionStage,
+    Chain,
     MapStage,
     MatMulStage,
     RowStage,
     ScanStage,
+    SortStage,
     Stage,
     TopKStage,
 )
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.attention import Attention
+from rlx_studio_wgpu.templates.chain import Chained
 from rlx_studio_wgpu.templates.gemm import Gemm
 from rlx_studio_wgpu.templates.gemv import Gemv
 from rlx_studio_wgpu.templates.map import Map
 from rlx_studio_wgpu.templates.row import Row
 from rlx_studio_wgpu.templates.scan import Scan
+from rlx_studio_wgpu.templates.sort import Sort
+from rlx_studio_wgpu.templates.template import Template
 from rlx_studio_wgpu.templates.top_k import TopK
-from rlx_studio_wgpu.wgsl.shader import Shader
 
 MOST_GEMV_ROWS = 4
 
 
-class Template(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def threads(self) -> int:
-        """The workgroup size that it would like. It must work with any larger power of two."""
-
-    def write(self, shader: Shader) -> tuple[int, str]:
-        """How many workgroups it needs, and their code in terms of `group` and `thread`."""
-
-
-def template_for(stage: Stage, target: Target) -> Template:
+def template_for(stage: Stage | Chain, target: Target) -> Template:
     match stage:
         case MapStage():
             return Map(stage)
@@ -50,3 +42,8 @@ def template_for(stage: Stage, target: Target) -> Template:
             return TopK.scheduled(stage, target)
         case ScanStage():
             return Scan.scheduled(stage, target)
+        case SortStage():
+            return Sort(stage)
+        case Chain():
+            spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.handover_bytes)
+            return Chained(stage.unit, tuple(template_for(each, spare) for each in stage.stages))

@@ -14,7 +14,7 @@ from rlx_studio_wgpu.templates.team import Teams, unravel
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import (
     LANES,
-    LOWEST,
+    LARGEST,
     ROLLED,
     Code,
     ceil_div,
@@ -39,7 +39,11 @@ class Attention:
             return cls(stage, threads=8, lanes=8 if decoding else 1, unroll=ROLLED)
         if not decoding:
             return cls(stage, threads=128, lanes=32, unroll=16)
-        lanes = min(max(32, power_of_two(stage.key.extent)), target.workgroup_threads, 256)
+        lanes = min(
+            max(32, power_of_two(stage.key.extent // stage.split.extent)),
+            target.workgroup_threads,
+            256,
+        )
         return cls(stage, threads=lanes, lanes=lanes, unroll=16)
 
     @property
@@ -60,29 +64,43 @@ class Attention:
         teams = Teams(shader, self.lanes, stage.query.extent)
         queries = Variable("queries", teams.workgroups)
         lines = [
-            unravel("group", stage.batch, stage.head, queries),
+            unravel("group", stage.batch, stage.head, stage.split, queries),
             teams.enter(stage.query, group="queries"),
-            f"let keys = {self._keys_in_reach(teams)};",
+            self._span(teams),
             f"let column = thread % {self._columns}u;",
-            f"var highest = {LOWEST};",
+            f"var highest = -{LARGEST};",
             "var total = 0f;",
             *(f"var sum{i} = vec4f();" for i in self._sums),
-            f"for (var first = 0u; first < keys; first += {self.lanes}u) {{",
+            f"for (var first = start; first < keys; first += {self.lanes}u) {{",
             self._weigh(teams),
             self._mix(shader),
             "}",
             self._finish(teams),
         ]
-        return stage.batch.extent * stage.head.extent * teams.workgroups, "\n".join(lines)
+        spans = stage.batch.extent * stage.head.extent * stage.split.extent
+        return spans * teams.workgroups, "\n".join(lines)
 
-    def _keys_in_reach(self, teams: Teams) -> str:
-        """The same for the whole workgroup, because the loop over them holds barriers."""
-        stage = self.stage
-        if stage.position is None:
-            return f"{stage.key.extent}u"
-        start = teams.shader.scalar("first_query", stage.position, [])
-        end = f"min((queries + 1u) * {teams.per_workgroup}u, {stage.query.extent}u)"
-        return f"u32(clamp({start}() + i32({end}), 1, {stage.key.extent}))"
+    def _span(self, teams: Teams) -> str:
+        """Declares `start` and `keys`, between which lie all the keys that the workgroup needs.
+        They must be the same for every thread, because the loop over them holds barriers."""
+        stage, shader = self.stage, teams.shader
+        length = stage.key.extent // stage.split.extent
+        start, end = f"split * {length}u", f"(split + 1u) * {length}u"
+        if stage.reach:
+            first = shader.scalar("first_key", stage.reach[0], [stage.query])
+            last = shader.scalar("last_key", stage.reach[1], [stage.query])
+            count, final = teams.per_workgroup, stage.query.extent - 1
+            start = f"max({start}, u32(max({first}(queries * {count}u), 0)))"
+            latest = f"min(queries * {count}u + {count - 1}u, {final}u)"
+            end = f"min({end}, u32(max({last}({latest}), 0)) + 1u)"
+        if not shader.chained:
+            return f"let start = {start};\nlet keys = {end};"
+        shader.shared("span", "vec2u", 1)  # A compiler cannot see that `unit` is uniform.
+        return f"""if (thread == 0u) {{
+                span[0] = vec2u({start}, {end});
+            }}
+            let start = workgroupUniformLoad(&span[0]).x;
+            let keys = workgroupUniformLoad(&span[0]).y;"""
 
     def _weigh(self, teams: Teams) -> str:
         stage, shader = self.stage, teams.shader
@@ -92,7 +110,7 @@ class Attention:
         scored = shader.scalar("scored", stage.score, [batch, head, query, key], [Code("product")])
         term = f"product += {q}(batch, head, query, {{0}}) * {k}(batch, head, key, {{0}});"
         return f"""let key = first + thread % {self.lanes}u;
-            var score = {LOWEST};
+            var score = -{LARGEST};
             if (key < keys) {{
                 var product = vec4f();
                 {sweep(ceil_div(stage.depth.extent, LANES), 1, self.unroll, term.format)}
@@ -100,7 +118,7 @@ class Attention:
             }}
             let raised = max(highest, {teams.reduce("max", "score")});
             let fade = exp(highest - raised);
-            let weight = exp(score - raised);
+            let weight = select(0f, exp(score - raised), key < keys);
             highest = raised;
             total = total * fade + weight;"""
 
@@ -132,10 +150,17 @@ class Attention:
 
     def _finish(self, teams: Teams) -> str:
         stage, shader, columns = self.stage, teams.shader, self._columns
-        variables = [stage.batch, stage.head, stage.query, stage.width]
+        row = [stage.batch, stage.head, stage.query, stage.split]
         mixed = [Code("mixed", vector=True)]
-        store = shader.stores("store", stage.stores, variables, mixed, vector=True)
-        lines = [f"let scale = 1f / {teams.reduce('sum', 'total')};"]
+        store = shader.stores("store", stage.stores, [*row, stage.width], mixed, vector=True)
+        lines = [f"let weight = max({teams.reduce('sum', 'total')}, 1e-30f);"]
+        if stage.weight_stores:
+            keep = shader.stores(
+                "store_weight", stage.weight_stores, row, [Code("logarithm")], vector=False
+            )
+            lines.append(
+                teams.store(f"{keep}(batch, head, query, split, highest + log(weight));", 1)
+            )
         stores = []
         if columns < self.lanes:
             shader.shared("sums", "vec4f", shader.threads)
@@ -143,7 +168,7 @@ class Attention:
             stores += [f"sum0 += sums[thread + {x}u];" for x in range(columns, self.lanes, columns)]
         for i in self._sums:
             column = f"column + {i * columns}u"
-            call = f"{store}(batch, head, query, {column}, sum{i} * scale);"
+            call = f"{store}(batch, head, query, split, {column}, sum{i} / weight);"
             stores.append(
                 when(f"{column} < {self._vectors}u", (i + 1) * columns > self._vectors, call)
             )

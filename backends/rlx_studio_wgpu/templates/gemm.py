@@ -75,13 +75,14 @@ class Gemm:
                 " ".join(f"var sum{r}_{i}_{j} = 0f;" for j in range(self.columns))
                 for r, i in product(numbers, range(self.rows))
             ),
+            *(f"var squares{i} = 0f;" for i in range(self.rows) if stage.squares),
             (self._staged if self.depth else self._direct)(shader, operands),
         ]
         for i, j in cells:
             m, n = f"m + {i * thread_rows}u", f"n + {j * THREAD_COLUMNS}u"
             guards = [f"{m} < {stage.m.extent}u"] * (stage.m.extent % height > 0)
             guards += [f"{n} < {stage.n.extent}u"] * (stage.n.extent % width > 0)
-            sums = ", ".join(f"sum{r}_{i}_{j}" for r in numbers)
+            sums = ", ".join(f"sum{r}_{i}_{j}" for r in numbers) + f", squares{i}" * stage.squares
             call = f"{operands.store}(batch, {m}, {n}, {sums});"
             lines.append(when(" && ".join(guards), bool(guards), call))
         return stage.batch.extent * tile_m.extent * tile_n.extent, "\n".join(lines)
@@ -89,6 +90,8 @@ class Gemm:
     def _update(self, left: Callable[[int], str], right: Callable[[int, int], str]) -> str:
         """One vector along k, into every sum that the thread holds."""
         lines = [f"let a{i} = {left(i)};" for i in range(self.rows)]
+        for i in range(self.rows * self.stage.squares):
+            lines.append(f"squares{i} = multiply_add(a{i}, a{i}, squares{i});")
         for r, j in product(range(len(self.stage.rights)), range(self.columns)):
             lines.append(f"let b{r}_{j} = {right(r, j)};")
             for i in range(self.rows):

@@ -36,11 +36,13 @@ class Gemv:
         stage = self.stage
         left, rights, store = define_operands(shader, stage)
         teams = Teams(shader, self.lanes, stage.batch.extent * stage.n.extent * stage.m.extent)
-        numbers = range(len(rights))
+        factors = [f"{right}(batch, n, {{0}})" for right in rights]
+        factors += [f"{left}(batch, m, {{0}})"] * stage.squares
+        numbers = range(len(factors))
 
         def accumulate(k: str) -> str:
             return "\n".join(
-                f"sum{i} += {left}(batch, m, {k}) * {rights[i]}(batch, n, {k});" for i in numbers
+                f"sum{i} += {left}(batch, m, {k}) * {factors[i].format(k)};" for i in numbers
             )
 
         products = ", ".join(f"product{i}" for i in numbers)

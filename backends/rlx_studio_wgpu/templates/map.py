@@ -14,8 +14,11 @@ class Map:
     name = "map"
 
     def write(self, shader: Shader) -> tuple[int, str]:
-        store = shader.stores("store", self.stage.stores, [self.stage.element], vector=True)
-        vectors = ceil_div(self.stage.element.extent, LANES)
+        stage = self.stage
+        store = shader.stores(
+            "store", stage.stores, [stage.element], vector=True, needed=stage.needed
+        )
+        vectors = ceil_div(stage.element.extent, LANES)
         ragged = vectors % shader.threads > 0
         code = f"""let element = group * {shader.threads}u + thread;
             {when(f"element < {vectors}u", ragged, f"{store}(element);")}"""

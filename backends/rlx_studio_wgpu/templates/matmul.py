@@ -17,6 +17,6 @@ def define_operands(shader: Shader, stage: MatMulStage) -> Operands:
     batch, m, n, k = stage.batch, stage.m, stage.n, stage.k
     left = shader.vector("left", stage.left, [batch, m, k])
     rights = [shader.vector(f"right{i}", x, [batch, n, k]) for i, x in enumerate(stage.rights)]
-    products = [Code(f"product{i}") for i in range(len(rights))]
+    products = [Code(f"product{i}") for i in range(len(rights) + stage.squares)]
     store = shader.stores("store", stage.stores, [batch, m, n], products, vector=False)
     return Operands(left, rights, store)

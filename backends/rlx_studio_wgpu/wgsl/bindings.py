@@ -3,7 +3,7 @@
 from rlx_studio.ir.kernel import Binding
 from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.wgsl.formats import FORMATS
-from rlx_studio_wgpu.wgsl.text import Code
+from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div
 
 _ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "f16"}
 
@@ -11,12 +11,13 @@ _ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "
 class Bindings:
     """A buffer is an array of vectors unless something accesses a single element of it."""
 
-    def __init__(self, bindings: tuple[Binding, ...]) -> None:
-        self._bindings = bindings
+    def __init__(self, bindings: tuple[Binding, ...], handovers: tuple[Binding, ...]) -> None:
+        self._bindings = bindings + handovers
+        self._buffers = len(bindings)
         self.scalar: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self._bindings)
+        return self._buffers
 
     def is_packed(self, slot: int) -> bool:
         """Whether the buffer is read through a function that decodes four values at a time."""
@@ -52,6 +53,11 @@ class Bindings:
             else:
                 element = _ELEMENTS[held.dtype]
                 element = element if slot in self.scalar else f"vec4<{element}>"
+            if slot >= self._buffers:
+                vectors = ceil_div(held.size, LANES)
+                count = vectors * LANES if slot in self.scalar else vectors
+                lines.append(f"var<workgroup> {name}: array<{element}, {count}>;")
+                continue
             access = "read_write" if written else "read"
             lines.append(
                 f"@group(0) @binding({slot}) var<storage, {access}> {name}: array<{element}>;"

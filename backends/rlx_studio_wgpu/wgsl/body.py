@@ -4,6 +4,7 @@ An address is worked out for each of the four lanes. Four that are adjacent and 
 vector access, four that are equal become one scalar, and anything else is gathered.
 """
 
+import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -57,6 +58,9 @@ class Body:
             return [*self.lines[:-1], "return " + self.lines[-1].removeprefix(declared)]
         return [*self.lines, f"return {value.text};"]
 
+    def leave_unless(self, condition: Expression) -> None:
+        self.lines.append(when(f"!any({self.value(condition).widened().text})", True, "return;"))
+
     def store(self, store: Store) -> None:
         slot, value, axis = store.binding, self.value(store.value), self._vectorised
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]
@@ -96,11 +100,14 @@ class Body:
         vector = any(argument.vector for argument in arguments)
         texts = [(argument.widened() if vector else argument).text for argument in arguments]
         result = type_name(dtype, vector)
+        types = {"T": result, "I": type_name(DType.I32, vector), "U": "vec4u" if vector else "u32"}
         if function in HELPERS:
             name = f"{function}_{result}"
-            self._helpers[name] = f"fn {name}{HELPERS[function].replace('T', result)}"
+            self._helpers[name] = f"fn {name}" + re.sub(
+                r"\b[TIU]\b", lambda x: types[x[0]], HELPERS[function]
+            )
             return Code(self._let(f"{name}({', '.join(texts)})"), dtype, vector)
-        return Code(self._let(INLINE[function].format(*texts, T=result)), dtype, vector)
+        return Code(self._let(INLINE[function].format(*texts, **types)), dtype, vector)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
         if vector := self._as_vector(slot, addresses):

@@ -1,4 +1,7 @@
-"""How each pointwise function is spelled. `T` is the result's type, scalar or vector."""
+"""How each pointwise function is spelled.
+
+`T` is the result's type, scalar or vector, and `I` and `U` are the integer types of its width.
+"""
 
 from rlx_studio.ir.functions import F16_MAX
 
@@ -41,6 +44,10 @@ INLINE = {name: f"{name}({{0}})" for name in _BUILT_IN} | {
     "or": "{0} | {1}",
     "not": "!{0}",
     "where": "select({2}, {1}, {0})",
+    "pack_bytes": "insertBits(insertBits(insertBits({0}, {1}, 8, 8), {2}, 16, 8), {3}, 24, 8)",
+    "signed_byte": "({0} << {U}(24 - 8 * {1})) >> {U}(24)",
+    "to_bits": "bitcast<{T}>({0})",
+    "from_bits": "bitcast<{T}>({0})",
     "copy": "{0}",
     "to_i32": "{T}({0})",
     "to_f32": "{T}({0})",
@@ -71,6 +78,15 @@ HELPERS = {
     "gelu_approx": """(x: T) -> T {
         let z = clamp(x, T(-9), T(9));
         return x / (1.0 + exp(-1.59576912 * (z + 0.044715 * z * z * z)));
+    }""",
+    "uniform": """(stream: I, counter: I) -> T {
+        var word = U(stream);
+        for (var turn = 0; turn < 2; turn++) {
+            let state = (word + U(counter * turn)) * 747796405u + 2891336453u;
+            word = ((state >> ((state >> U(28)) + 4u)) ^ state) * 277803737u;
+            word = (word >> U(22)) ^ word;
+        }
+        return (T(word >> U(9)) + 0.5) / 8388608.0;
     }""",
     # The built-in is undefined for a base that is negative or zero.
     "pow": """(base: T, exponent: T) -> T {

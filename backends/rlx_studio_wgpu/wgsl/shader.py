@@ -18,6 +18,8 @@ class Shader:
         self.suffix = ""
         """Keeps the functions of one branch apart from those of the next."""
         self.uses_subgroups = False
+        self.chained = False
+        """Whether a chain has been written, whose functions all read the private `unit`."""
         self.functions: dict[str, str] = {}
         self._bindings = bindings
         self._shared: dict[str, tuple[str, int]] = {}
@@ -64,9 +66,12 @@ class Shader:
         results: Sequence[Code] = (),
         *,
         vector: bool,
+        needed: Expression | None = None,
     ) -> str:
         """Define a function that makes these stores, for one element or a vector of them."""
         body = Body(self._bindings, self.functions, variables[-1] if vector else None, results)
+        if needed:
+            body.leave_unless(needed)
         for store in stores:
             body.store(store)
         return self._define(name, variables, results, body, None)
@@ -75,6 +80,7 @@ class Shader:
         header = self._bindings.declarations()
         if any(re.search(r"\bposition\b", function) for function in self.functions.values()):
             header.append(f"@group(0) @binding({len(self._bindings)}) var<uniform> position: i32;")
+        header += ["var<private> unit: u32;"] * self.chained
         for name, (element, count) in self._shared.items():
             header.append(f"var<workgroup> {name}: array<{element}, {count}>;")
         return ["\n".join(header), *self.functions.values()]

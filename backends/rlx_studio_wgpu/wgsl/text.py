@@ -17,9 +17,6 @@ otherwise unroll a short loop itself, and take seconds to compile the result."""
 
 LARGEST = "3.4028234e38f"
 
-LOWEST = "-1e37f"
-"""Below any score, yet far enough from overflow to be subtracted from."""
-
 _SCALARS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "bool"}
 _VECTORS = {DType.F32: "vec4f", DType.I32: "vec4i", DType.BOOL: "vec4<bool>"}
 

@@ -26,6 +26,10 @@ def taken_by(*classes: str) -> Verdict:
     return Verdict(Status.SUPERSEDED, f"taken by {', '.join(dict.fromkeys(classes))}")
 
 
+def reserved_for(class_id: str) -> Verdict:
+    return Verdict(Status.SUPERSEDED, f"this merge belongs to {class_id}, which is not on")
+
+
 class Decision(NamedTuple):
     class_id: str
     status: Status

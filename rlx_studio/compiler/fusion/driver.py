@@ -1,13 +1,20 @@
 """Applies every rule. It alone checks legality, and it records a decision for every site."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlx_studio.compiler.fusion.decision import FIRED, Decision, Status, Verdict, taken_by
+from rlx_studio.compiler.fusion.decision import (
+    FIRED,
+    Decision,
+    Status,
+    Verdict,
+    reserved_for,
+    taken_by,
+)
 from rlx_studio.compiler.fusion.groups import Groups
 from rlx_studio.compiler.fusion.merging import Merger
-from rlx_studio.compiler.fusion.replacement import replace_sites
+from rlx_studio.compiler.fusion.replacement import mark_parts, replace_sites, take_apart
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.sites import Site, find_sites
 from rlx_studio.compiler.kernels.dataflow import dataflow
@@ -19,16 +26,21 @@ from rlx_studio.ir.graph import Graph
 class Fusion(NamedTuple):
     groups: Groups
     decisions: tuple[Decision, ...]
+    marks: dict[tuple[str, str], tuple[str, ...]]
+    """By scope and role, the classes that fired there without changing a node."""
 
 
 def fuse(mir: Graph, settings: Settings, rules: Sequence[Rule]) -> Fusion:
     """`rules` are in order of priority: a specific class before any that is more general."""
     driver = _Driver(settings, tuple(rules))
-    graph = driver.replace(driver.replace(mir, Move.RECOGNISE), Move.REWRITE)
+    graph = driver.recognise(mir)
+    for rule in rules_for(driver.rules, Move.REWRITE):
+        graph = driver.rewrite(graph, rule)
     groups = Groups(dataflow(graph, driver.inline(graph), settings.storage))
     driver.merge(groups)
     driver.report_hidden_sites(mir)
-    return Fusion(groups, tuple(sorted(driver.decisions, key=lambda decision: decision.origin)))
+    decisions = tuple(sorted(driver.decisions, key=lambda decision: decision.origin))
+    return Fusion(groups, decisions, driver.marks)
 
 
 @lru_cache(GRAPHS_KEPT)
@@ -41,31 +53,47 @@ class _Driver:
         self.settings = settings
         self.rules = rules
         self.decisions: list[Decision] = []
+        self.marks: dict[tuple[str, str], tuple[str, ...]] = {}
         self.left_in_parts = False
 
-    def replace(self, graph: Graph, move: Move) -> Graph:
-        sites = self._sites(graph, move)
+    def recognise(self, graph: Graph) -> Graph:
+        sites = self._sites(graph, Move.RECOGNISE)
         refusals = [self._refusal(site) for site in sites]
-        self.left_in_parts |= move is Move.RECOGNISE and any(refusals)
-        verdicts = list(_judge_replacements(graph, sites, refusals.__getitem__))
-        for site, verdict in zip(sites, verdicts, strict=True):
-            self._record(site, verdict)
-        return replace_sites(graph, _fired(sites, verdicts))
+        self.left_in_parts = any(refusals)
+        fired = self._decide(sites, _judge_replacements(graph, sites, refusals))
+        refused = tuple(site for site, refusal in zip(sites, refusals, strict=True) if refusal)
+        return replace_sites(mark_parts(graph, refused), fired)
+
+    def rewrite(self, graph: Graph, rule: Rule) -> Graph:
+        sites = find_sites(graph, (rule,))
+        refusals = [self._refusal(site) or self._yielding(site) for site in sites]
+        fired = self._decide(sites, _judge_replacements(graph, sites, refusals))
+        for site in fired:
+            if not site.match.into and not site.match.replacement:
+                key = site.scope, site.role.partition("#")[0]
+                self.marks[key] = (*self.marks.get(key, ()), rule.class_id)
+        if rule.otherwise:
+            return take_apart(graph, tuple(x for x, no in zip(sites, refusals, strict=True) if no))
+        return replace_sites(graph, fired)
 
     def inline(self, graph: Graph) -> frozenset[tuple[int, str]]:
-        inlined = set()
+        owners, inlined = dict[int, str](), set[tuple[int, str]]()
         for site in self._sites(graph, Move.INLINE):
-            verdict = self._refusal(site) or FIRED
+            (node,), class_id = site.match.nodes, site.rule.class_id
+            verdict, owner = self._refusal(site) or FIRED, owners.setdefault(node, class_id)
+            if verdict is FIRED and owner != class_id:
+                verdict = taken_by(owner) if (node, owner) in inlined else reserved_for(owner)
             self._record(site, verdict)
             if verdict is FIRED:
-                inlined |= {(node, site.rule.class_id) for node in site.match.nodes}
+                inlined.add((node, class_id))
         return frozenset(inlined)
 
     def merge(self, groups: Groups) -> None:
         merger = Merger(groups)
         for site in self._sites(groups.flow.graph, Move.MERGE):
-            if refusal := self._refusal(site):
-                merger.reserve(site)
+            refusal = self._refusal(site)
+            if refusal and refusal.status is Status.OFF:
+                merger.reserve(site.rule.class_id, site.match.nodes)
             self._record(site, refusal or merger.attempt(site))
 
     def report_hidden_sites(self, mir: Graph) -> None:
@@ -73,18 +101,31 @@ class _Driver:
         if not self.left_in_parts:
             return
         composites = self._sites(mir, Move.RECOGNISE)
-        verdicts = list(_judge_replacements(mir, composites, lambda _: None))
+        verdicts = _judge_replacements(mir, composites, [None] * len(composites))
         whole = replace_sites(mir, _fired(composites, verdicts))
         decided = {(decision.class_id, decision.site) for decision in self.decisions}
-        for site in self._sites(whole, Move.MERGE):
+        for site in self._sites(whole, Move.REWRITE, Move.INLINE, Move.MERGE):
             if (site.rule.class_id, site.key) not in decided and (refusal := self._refusal(site)):
                 self._record(site, refusal)
 
-    def _sites(self, graph: Graph, move: Move) -> tuple[Site, ...]:
-        return find_sites(graph, rules_for(self.rules, move))
+    def _sites(self, graph: Graph, *moves: Move) -> tuple[Site, ...]:
+        return find_sites(graph, rules_for(self.rules, *moves))
 
     def _refusal(self, site: Site) -> Verdict | None:
-        return self.settings.refusal(site.rule.class_id, site.key)
+        refusal = self.settings.refusal(site.rule.class_id, site.key, site.match.needs)
+        if refusal is None and site.match.objection:
+            return Verdict(Status.DECLINED, site.match.objection)
+        return refusal
+
+    def _yielding(self, site: Site) -> Verdict | None:
+        rival = site.rule.yields_to
+        return taken_by(rival) if rival in self.marks.get((site.scope, site.role), ()) else None
+
+    def _decide(self, sites: Sequence[Site], judged: Iterable[Verdict]) -> tuple[Site, ...]:
+        verdicts = list(judged)
+        for site, verdict in zip(sites, verdicts, strict=True):
+            self._record(site, verdict)
+        return _fired(sites, verdicts)
 
     def _record(self, site: Site, verdict: Verdict) -> None:
         class_id, (status, reason) = site.rule.class_id, verdict
@@ -93,21 +134,21 @@ class _Driver:
         )
 
 
-def _fired(sites: Sequence[Site], verdicts: Sequence[Verdict]) -> tuple[Site, ...]:
+def _fired(sites: Sequence[Site], verdicts: Iterable[Verdict]) -> tuple[Site, ...]:
     return tuple(site for site, verdict in zip(sites, verdicts, strict=True) if verdict is FIRED)
 
 
 def _judge_replacements(
-    graph: Graph, sites: Sequence[Site], refusal: Callable[[int], Verdict | None]
+    graph: Graph, sites: Sequence[Site], refusals: Sequence[Verdict | None]
 ) -> Iterator[Verdict]:
     owners: dict[int, str] = {}
-    for index, site in enumerate(sites):
+    for site, refused in zip(sites, refusals, strict=True):
         nodes = site.match.nodes
-        if refused := refusal(index):
+        if refused:
             yield refused
         elif owner := next((owners[node] for node in nodes if node in owners), None):
             yield taken_by(owner)
-        elif leak := _outside_reader(graph, nodes):
+        elif site.match.replacement and (leak := _outside_reader(graph, nodes)):
             yield Verdict(Status.DECLINED, leak)
         else:
             owners |= dict.fromkeys(nodes, site.rule.class_id)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.dataflow import Dataflow
+from rlx_studio.ir.int8 import Quantise
 
 
 class Group(NamedTuple):
@@ -12,6 +13,8 @@ class Group(NamedTuple):
     """In graph order."""
     classes: tuple[str, ...] = ()
     """Those whose merges made it."""
+    chained: bool = False
+    """Whether it may run as several stages."""
 
 
 class Groups:
@@ -19,8 +22,14 @@ class Groups:
 
     def __init__(self, flow: Dataflow) -> None:
         self.flow = flow
-        self._of = {node: Group((node,)) for node in flow.launching}
+        self._of = {
+            node: Group((node,), chained=isinstance(flow.graph[node].op, Quantise))
+            for node in flow.launching
+        }
         self._spanned_until = list(range(len(flow.graph.nodes)))
+
+    def __contains__(self, node: int) -> bool:
+        return node in self._of
 
     def of(self, node: int) -> Group:
         return self._of[node]
@@ -30,7 +39,7 @@ class Groups:
         groups = [self._of[node] for node in nodes]
         members = sorted({member for group in groups for member in group.members})
         classes = dict.fromkeys(name for group in groups for name in group.classes)
-        return Group(tuple(members), tuple(classes))
+        return Group(tuple(members), tuple(classes), any(group.chained for group in groups))
 
     def add(self, group: Group) -> None:
         first, last = group.members[0], group.members[-1]

@@ -1,11 +1,13 @@
 """Whether a site's nodes may share a launch, given the merges that came before it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
-from rlx_studio.compiler.fusion.decision import FIRED, Status, Verdict, taken_by
+from rlx_studio.compiler.fusion.decision import FIRED, Status, Verdict, reserved_for, taken_by
 from rlx_studio.compiler.fusion.groups import Group, Groups
 from rlx_studio.compiler.fusion.sites import Site
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
+from rlx_studio.ir.primitives import Pointwise
 
 
 class Merger:
@@ -14,21 +16,47 @@ class Merger:
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
         self._fired: defaultdict[int, list[Site]] = defaultdict(list)
-        self._reserved: defaultdict[int, list[Site]] = defaultdict(list)
+        self._reserved: defaultdict[int, list[tuple[str, set[int]]]] = defaultdict(list)
+        parts: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        for node in map(groups.flow.graph.__getitem__, groups.flow.launching):
+            if node.part_of:
+                parts[node.part_of].append(node.id)
+        for (class_id, _), nodes in parts.items():
+            self.reserve(class_id, nodes)
 
-    def reserve(self, site: Site) -> None:
-        """The site's class is not on, and no more general class may make its merge instead."""
-        self._reserved[site.match.nodes[0]].append(site)
+    def reserve(self, class_id: str, nodes: Iterable[int]) -> None:
+        """That class is off, and no more general class may make its merge instead."""
+        if len(launching := {node for node in nodes if node in self._groups}) > 1:
+            self._reserved[min(launching)].append((class_id, launching))
 
     def attempt(self, site: Site) -> Verdict:
+        """Nodes that have no launch of their own come along with whatever reads them."""
+        wanted, inlined = site.match.nodes, self._groups.flow.inlined
+        site = self._launching(site)
+        if len(site.match.nodes) < 2:
+            owners = [inlined[node] for node in wanted if node in inlined]
+            return (
+                taken_by(*owners)
+                if owners
+                else Verdict(Status.DECLINED, "it is one launch already")
+            )
         merged = self._groups.union(site.match.nodes)
+        merged = merged._replace(chained=merged.chained or site.rule.chains)
         if objection := self._ownership(site, merged) or self._legality(site, merged):
             return objection
         classes = dict.fromkeys((*merged.classes, site.rule.class_id))
-        self._groups.add(Group(merged.members, tuple(classes)))
+        self._groups.add(merged._replace(classes=tuple(classes)))
         for node in site.match.nodes:
             self._fired[node].append(site)
         return FIRED
+
+    def _launching(self, site: Site) -> Site:
+        nodes = tuple(node for node in site.match.nodes if node in self._groups)
+        return (
+            site
+            if nodes == site.match.nodes
+            else site._replace(match=site.match._replace(nodes=nodes))
+        )
 
     def _rivals(self, site: Site) -> list[str]:
         """The other class that first took each of the site's nodes."""
@@ -37,13 +65,17 @@ class Merger:
 
     def _ownership(self, site: Site, merged: Group) -> Verdict | None:
         nothing_new = len(self._groups.of(site.match.nodes[0]).members) == len(merged.members)
-        if (nothing_new or site.rule.leftovers_only) and (rivals := self._rivals(site)):
+        graph = self._groups.flow.graph
+        added = (graph[x].op for x in merged.members if x not in site.match.nodes)
+        claimed = site.rule.leftovers_only and not all(isinstance(op, Pointwise) for op in added)
+        if nothing_new and site.rule.class_id in merged.classes:
+            return None
+        if (nothing_new or claimed) and (rivals := self._rivals(site)):
             return taken_by(*rivals)
         for node in merged.members:
-            for held in self._reserved.get(node, ()):
-                if set(held.match.nodes) <= set(merged.members):
-                    reason = f"this merge belongs to {held.rule.class_id}, which is not on"
-                    return Verdict(Status.SUPERSEDED, reason)
+            for owner, nodes in self._reserved.get(node, ()):
+                if nodes.issubset(merged.members):
+                    return reserved_for(owner)
         return None
 
     def _legality(self, site: Site, merged: Group) -> Verdict | None:
@@ -54,9 +86,16 @@ class Merger:
             members = " and ".join(site.members)
             return Verdict(Status.DECLINED, f"{flow.graph[between].title} runs between {members}")
         try:
-            flow.form(merged.members)
+            handovers = len(flow.form(merged.members, merged.chained).kernel.handovers)
+            if merged.chained and not site.rule.chains and handovers != self._handovers(site):
+                raise FormingError("it would need another stage")
         except FormingError as error:
             if not isinstance(error, LimitError) and (rivals := self._rivals(site)):
                 return taken_by(*rivals)
             return Verdict(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
         return None
+
+    def _handovers(self, site: Site) -> int:
+        groups = {self._groups.of(node) for node in site.match.nodes}
+        formed = (self._groups.flow.form(x.members, x.chained) for x in groups)
+        return max(len(each.kernel.handovers) for each in formed)

@@ -4,7 +4,7 @@ A loose match, blind to shapes, proposes operands and attributes. The definition
 again from those and must match exactly, so a look-alike on another axis is never taken.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -32,7 +32,10 @@ class _Form(NamedTuple):
 
 
 def recognising(
-    class_id: str, composite: type[Composite], when: Callable[[Node], bool] = lambda _: True
+    class_id: str,
+    composite: type[Composite],
+    when: Callable[[Node], bool] = lambda _: True,
+    needs: Callable[[Op], tuple[str, ...]] = lambda _: (),
 ) -> Rule:
     """The rule that keeps a composite whole, or makes it whole again."""
     forms = [
@@ -43,10 +46,15 @@ def recognising(
     anchors = {composite} | {type(form.pattern[form.pattern.outputs[0]].op) for form in forms}
 
     def find(graph: Graph, root: Node) -> Match | None:
+        found: Iterable[Match] = (x for form in forms for x in _matches(form, graph, root))
         if isinstance(root.op, composite):
-            return _as_one(graph, root.op, (root.id,), root.inputs) if when(root) else None
-        match = next((match for form in forms for match in _matches(form, graph, root)), None)
-        return match if match and when(root) else None
+            found = [_as_one(graph, root.op, (root.id,), root.inputs)]
+        for match in found:
+            assert match.replacement
+            return (
+                match._replace(needs=needs(match.replacement.nodes[-1].op)) if when(root) else None
+            )
+        return None
 
     return Rule(class_id, Move.RECOGNISE, tuple(anchors), find)
 

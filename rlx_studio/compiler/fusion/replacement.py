@@ -1,10 +1,13 @@
 """Puts the replacements of fired sites into a graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
+from rlx_studio.compiler.fusion.rule import Respelling
 from rlx_studio.compiler.fusion.sites import Site
-from rlx_studio.compiler.passes import GRAPHS_KEPT
+from rlx_studio.compiler.passes import GRAPHS_KEPT, store_outputs
+from rlx_studio.compiler.respell import respell
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.rewrite import Rewriter, rewrite
 
@@ -13,6 +16,8 @@ from rlx_studio.ir.rewrite import Rewriter, rewrite
 def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     if not sites:
         return graph
+    if sites[0].match.replacement is None:
+        return _respelled(graph, sites, [site.match.into for site in sites], fired=True)
     roots = {site.match.nodes[-1]: site for site in sites}
     covered = {node for site in sites for node in site.match.nodes}
 
@@ -20,7 +25,7 @@ def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
         if node.id not in roots:
             return None if node.id in covered else new.keep(node)
         site = roots[node.id]
-        nodes, operands, replacement = site.match
+        nodes, operands, replacement, *_ = site.match
         assert replacement is not None
 
         def place(part: Node) -> int:
@@ -32,3 +37,38 @@ def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
         return new.splice(replacement, [ids[operand] for operand in operands], place)
 
     return rewrite(graph, visit)
+
+
+@lru_cache(GRAPHS_KEPT)
+def mark_parts(graph: Graph, sites: tuple[Site, ...]) -> Graph:
+    """Note on the primitives of these composites, whose classes are not on, what they add up to."""
+    if not sites:
+        return graph
+    nodes = list(graph.nodes)
+    for site in sites:
+        for node in site.match.nodes:
+            nodes[node] = nodes[node]._replace(part_of=(site.rule.class_id, site.key))
+    return replace(graph, nodes=tuple(nodes))
+
+
+@lru_cache(GRAPHS_KEPT)
+def take_apart(graph: Graph, sites: tuple[Site, ...]) -> Graph:
+    """Make each of these ops, whose class is not on, into its parts."""
+    return _respelled(graph, sites, [site.rule.otherwise for site in sites], fired=False)
+
+
+def _respelled(
+    graph: Graph, sites: Sequence[Site], ways: Sequence[Respelling | None], fired: bool
+) -> Graph:
+    into, likeness = dict[int, Respelling](), dict[int, Node]()
+    for site, way in zip(sites, ways, strict=True):
+        if way:
+            root = graph[site.match.nodes[-1]]
+            classes = root.classes + (site.rule.class_id,) * fired
+            into[root.id] = way
+            whole = None if fired else (site.rule.class_id, site.key)
+            likeness[root.id] = root._replace(origin=site.origin, classes=classes, part_of=whole)
+    if not into:
+        return graph
+    built = respell(graph, lambda node, x: into[node.id](x) if node.id in into else None, likeness)
+    return store_outputs(built)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
+from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node, Op
 
 
@@ -14,29 +15,41 @@ class Move(Enum):
     RECOGNISE = auto()
     """Replace a composite's primitives by the composite."""
     REWRITE = auto()
-    """Replace nodes by others that give the same values."""
+    """Replace nodes by others. Each such rule sees the graph as the one before left it."""
     INLINE = auto()
     """Evaluate a node inside each load that reads it."""
     MERGE = auto()
     """Run nodes in one launch. Their edges say whether that is a load, a store or a branch."""
 
 
+Respelling = Callable[[Value], Value]
+"""Builds what stands in for a value, looking back from it through `.op` and `.operands`."""
+
+
 class Match(NamedTuple):
     nodes: tuple[int, ...]
-    """In graph order. A replacement stands in for the last."""
+    """In graph order. Whatever replaces them stands in for the last."""
     operands: tuple[int, ...] = ()
     replacement: Graph | None = None
     """Its first nodes stand for `operands`; the `origin` of the others are indices into `nodes`."""
+    into: Respelling | None = None
+    """A simpler way to give a replacement. With neither, a rewrite leaves the nodes as they are."""
+    objection: str = ""
+    """A guard that the site fails, and if possible the setting that would get past it."""
+    needs: tuple[str, ...] = ()
+    """Classes that this site needs, beyond those that its class always does."""
 
 
-def together(nodes: Iterable[Node]) -> Match:
-    return Match(tuple(sorted({node.id for node in nodes})))
+def together(
+    nodes: Iterable[Node], *, into: Respelling | None = None, objection: str = ""
+) -> Match:
+    return Match(tuple(sorted({node.id for node in nodes})), into=into, objection=objection)
 
 
 Finder = Callable[[Graph, Node], Match | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """Finds a class's sites. It sees the graph's structure alone, never a switch or a name."""
 
@@ -44,17 +57,27 @@ class Rule:
     move: Move
     anchors: tuple[type[Op], ...]
     find: Finder
+    chains: bool = False
+    """Its merges may become several stages that hand results on within a workgroup."""
     leftovers_only: bool = False
-    """Keep away from nodes that another class has taken."""
+    """Keep away from kernels that another class has given more than pointwise work."""
     most_nodes: int | None = None
+    otherwise: Respelling | None = None
+    """For a class that keeps an op whole: the parts that it becomes where the class is off."""
+    yields_to: str = ""
+    """An earlier rewrite whose sites this one leaves alone."""
+
+
+class _Options(TypedDict, total=False):
+    chains: bool
+    leftovers_only: bool
+    most_nodes: int
+    otherwise: Respelling
+    yields_to: str
 
 
 def rule(
-    class_id: str,
-    move: Move,
-    *anchors: type[Op],
-    leftovers_only: bool = False,
-    most_nodes: int | None = None,
+    class_id: str, move: Move, *anchors: type[Op], **options: Unpack[_Options]
 ) -> Callable[[Finder], Rule]:
     """Make a rule of a function, to be tried at every node whose op is one of `anchors`."""
-    return lambda find: Rule(class_id, move, anchors, find, leftovers_only, most_nodes)
+    return lambda find: Rule(class_id, move, anchors, find, **options)

@@ -35,7 +35,7 @@ class _Found(NamedTuple):
     match: Match
 
 
-@lru_cache(4 * GRAPHS_KEPT)
+@lru_cache(32 * GRAPHS_KEPT)
 def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
     """Every site, in the order of the rules and then of the graph."""
     sites, seen = [], Counter[Hashable]()
@@ -79,11 +79,9 @@ def _within(match: Match, window: range, shared: frozenset[int]) -> bool:
 
 
 def _shifted(found: _Found, distance: int, shared: frozenset[int]) -> _Found:
-    nodes, operands, replacement = found.match
-    moved = Match(
-        tuple(node + distance for node in nodes),
-        tuple(node if node in shared else node + distance for node in operands),
-        replacement,
+    moved = found.match._replace(
+        nodes=tuple(node + distance for node in found.match.nodes),
+        operands=tuple(x if x in shared else x + distance for x in found.match.operands),
     )
     return _Found(found.priority, found.anchor + distance, moved)
 
@@ -105,7 +103,8 @@ def _regions(graph: Graph) -> tuple[list[range], list[int], frozenset[int]]:
         op = type(node.op) if isinstance(node.op, Param | State | Input) else node.op
         inputs = tuple(x if x in shared else x - node.id for x in node.inputs)
         reach = len(graph.readers[node.id]), node.id in shared, node.id in graph.outputs
-        return op, node.type, inputs, reach
+        held = node.op.weight.format if isinstance(node.op, Param) else None
+        return op, node.type, held, bool(node.part_of), inputs, reach
 
     numbers: dict[Hashable, int] = {}
     structures = (tuple(map(structure, graph.nodes[r.start : r.stop])) for r in regions)

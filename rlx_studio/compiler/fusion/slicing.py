@@ -8,6 +8,7 @@ from rlx_studio.compiler.fusion.rule import Match
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.leaves import Constant, Position
 from rlx_studio.ir.primitives import MatMul, Narrow, Pointwise, Reduce, Reshape, Transpose
 from rlx_studio.ir.types import resized
@@ -83,7 +84,9 @@ def _operand_axes(graph: Graph, node: Node, axis: int) -> Axes | None:
         return own if own >= 0 and shapes[operand][own] == node.shape[axis] else None
 
     match node.op:
-        case Pointwise() | Reduce() | RmsNorm() | LayerNorm() | Softmax():
+        case (
+            Pointwise() | Reduce() | RmsNorm() | LayerNorm() | Softmax() | Quantise() | Dequantise()
+        ):
             return tuple(map(aligned, range(len(shapes))))
         case MatMul():
             return aligned(0), None if from_end == 2 else aligned(1)

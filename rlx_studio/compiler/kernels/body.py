@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
-from rlx_studio.compiler.kernels.stages import form_stages
+from rlx_studio.compiler.kernels.stages import form_kernel
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
-from rlx_studio.ir.leaves import Input, Param, State
+from rlx_studio.ir.leaves import Blank, Input, Param, State
 from rlx_studio.ir.primitives import Narrow, Pointwise, Reshape, RowWrite
 from rlx_studio.ir.types import DType, Type
 from rlx_studio.ir.weights import Packed
@@ -27,17 +27,19 @@ class Formed(NamedTuple):
     """The members, and the free nodes that they read."""
 
 
-def cut_kernel(flow: Dataflow, members: tuple[int, ...], stored: list[int]) -> Formed:
+def cut_kernel(
+    flow: Dataflow, members: tuple[int, ...], stored: list[int], chained: bool
+) -> Formed:
     graph, body = flow.graph, _Body()
     inside, outside = _closure(flow, members)
-    tables = {graph[x].inputs[0] for x in stored if isinstance(graph[x].op, RowWrite)}
+    tables = {x: _table(graph, x, inside) for x in stored if isinstance(graph[x].op, RowWrite)}
     packed = _to_pack(flow, outside, len(outside) + len(stored) - len(tables))
 
     ids = {}
     for node in (graph[x] for x in outside if x not in packed):
         prefix = {Param: "w", State: "state", RowWrite: "state"}.get(type(node.op), "x")
         held = Type(node.shape, flow.format(node.id))
-        ids[node.id] = body.load(body.bind(prefix, held, node.id, node.id in tables))
+        ids[node.id] = body.load(body.bind(prefix, held, node.id, node.id in tables.values()))
     if packed:
         pack = Packed.of(tuple(op.weight for x in packed if isinstance(op := graph[x].op, Param)))
         whole = body.load(body.bind("w", Type(pack.shape), pack, written=False))
@@ -51,17 +53,16 @@ def cut_kernel(flow: Dataflow, members: tuple[int, ...], stored: list[int]) -> F
     for node in map(graph.__getitem__, stored):
         value = ids[node.id]
         if isinstance(node.op, RowWrite):
-            if sum(node.inputs[0] in (x, *graph[x].inputs) for x in inside) > 1:
-                raise FormingError("it would overwrite a table that it also uses")
-            binding = body.bindings[body.bound.index(node.inputs[0])]
+            binding = body.bindings[body.bound.index(tables[node.id])]
         else:
             binding = body.bind("y", Type(node.shape, flow.format(node.id)), node.id, written=True)
         if flow.is_halved(node.id):
             value = body.add(Pointwise("round_f16"), (value,), node.type)
         outputs.append((binding.name, value))
-    kernel = _kernel(tuple(body.nodes), tuple(outputs), tuple(body.bindings))
-    if isinstance(kernel, str):
-        raise FormingError(kernel)
+    room = flow.storage.target.handover_bytes * chained
+    kernel = _kernel(tuple(body.nodes), tuple(outputs), tuple(body.bindings), room)
+    if isinstance(kernel, FormingError):
+        raise type(kernel)(*kernel.args)
     return Formed(kernel, tuple(body.bound), tuple(x for x in inside if graph[x].inputs))
 
 
@@ -80,6 +81,21 @@ def _closure(flow: Dataflow, members: tuple[int, ...]) -> tuple[list[int], list[
     for member in members:
         visit(member)
     return sorted(inside), list(outside)
+
+
+def _table(graph: Graph, write: int, inside: list[int]) -> int:
+    """The version of its table that a write starts from, outside the kernel."""
+    table = graph[write].inputs[0]
+    if sum(table in graph[node].inputs for node in inside) > 1:
+        raise FormingError("it would overwrite a table that it also reads")
+    if table not in inside:
+        return table
+    earlier = _table(graph, table, inside) if isinstance(graph[table].op, RowWrite) else table
+    if not isinstance(
+        graph[earlier].op, Blank
+    ):  # Only a blank table's spans are known to be apart.
+        raise FormingError("it would overwrite a table that it also makes")
+    return earlier
 
 
 def _to_pack(flow: Dataflow, outside: list[int], bindings: int) -> list[int]:
@@ -118,12 +134,14 @@ class _Body:
 
 @lru_cache(4096)
 def _kernel(
-    nodes: tuple[Node, ...], outputs: tuple[tuple[str, int], ...], bindings: tuple[Binding, ...]
-) -> Kernel | str:
+    nodes: tuple[Node, ...],
+    outputs: tuple[tuple[str, int], ...],
+    bindings: tuple[Binding, ...],
+    handover_bytes: int,
+) -> Kernel | FormingError:
     """The kernel, or why there is none: a refusal is worth remembering too."""
     names, ids = zip(*outputs, strict=True)
-    body = Graph("kernel", nodes, ids, names)
     try:
-        return Kernel(body, bindings, form_stages(body, bindings))
+        return form_kernel(Graph("kernel", nodes, ids, names), bindings, handover_bytes)
     except FormingError as error:
-        return str(error)
+        return error.with_traceback(None)

@@ -5,10 +5,14 @@ from functools import lru_cache
 from rlx_studio.compiler.kernels.body import Formed, cut_kernel
 from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.compiler.settings import Storage
+from rlx_studio.ir.fused import ExpertSum
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.leaves import Input, Leaf, Param, State
+from rlx_studio.ir.int8 import Dequantise
+from rlx_studio.ir.leaves import Blank, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul, Narrow, Reshape, RowWrite, View
 from rlx_studio.ir.types import DType
+
+_HAS_A_BUFFER = Input | State | Param | Blank | Narrow
 
 
 class Dataflow:
@@ -27,14 +31,14 @@ class Dataflow:
             self.consumers[node] = tuple({x: None for each in found for x in each})
         self.results = tuple(self._holder(output) for output in graph.outputs)
         """For each output of the graph, the node whose buffer holds it."""
-        self._formed: dict[tuple[int, ...], Formed] = {}
+        self._formed: dict[tuple[tuple[int, ...], bool], Formed] = {}
 
-    def form(self, members: tuple[int, ...]) -> Formed:
+    def form(self, members: tuple[int, ...], chained: bool) -> Formed:
         """The kernel for a set of launching nodes. Raises `FormingError` if there is none."""
-        if members not in self._formed:
+        if (members, chained) not in self._formed:
             stored = [member for member in members if self._is_stored(member, members)]
-            self._formed[members] = cut_kernel(self, members, stored)
-        return self._formed[members]
+            self._formed[members, chained] = cut_kernel(self, members, stored, chained)
+        return self._formed[members, chained]
 
     def format(self, node: int) -> DType:
         """How a node's buffer holds its values."""
@@ -55,7 +59,9 @@ class Dataflow:
 
     def _is_matrix(self, param: int) -> bool:
         readers = [self.graph[consumer].op for consumer in self.consumers[param]]
-        multiplied = all(isinstance(op, MatMul | ExpertMatMul | Gather) for op in readers)
+        multiplied = all(
+            isinstance(op, MatMul | ExpertMatMul | ExpertSum | Gather) for op in readers
+        )
         return len(self.graph[param].shape) > 1 and multiplied
 
     def _is_stored(self, member: int, members: tuple[int, ...]) -> bool:
@@ -75,6 +81,4 @@ def dataflow(graph: Graph, inlined: frozenset[tuple[int, str]], storage: Storage
 
 def _is_addressing(node: Node) -> bool:
     """A slice is addressing too, but only when `StridedRead` says so."""
-    return isinstance(node.op, Leaf | View) and not isinstance(
-        node.op, Input | State | Param | Narrow
-    )
+    return isinstance(node.op, Leaf | View | Dequantise) and not isinstance(node.op, _HAS_A_BUFFER)

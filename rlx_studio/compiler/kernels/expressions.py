@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.index import Index, Lookup
@@ -17,6 +18,8 @@ from rlx_studio.ir.primitives import (
     Reshape,
     RowRead,
     Strided,
+    Take,
+    Taps,
     Transpose,
     View,
 )
@@ -78,9 +81,11 @@ class Reader:
                 return Call(node.dtype, function, tuple(map(self.at, node.inputs, indices)))
             case Concat(axis):
                 return self._concat(node, axis, index)
+            case Taps():
+                return self._taps(node, index)
             case Pad():
                 return self._padded(node, node.op, index)
-        if not isinstance(node.op, View | Gather):
+        if not isinstance(node.op, View | Gather | Take):
             raise FormingError(f"no template computes {node.op.label} here")
         return self.at(node.inputs[0], self._source_index(node, shapes[0], index))
 
@@ -99,11 +104,27 @@ class Reader:
                 return index.restride(shape, walk) + offset
             case RowRead(count):
                 return index + self.start(node.inputs[1], source[0] - count + 1) * steps[0]
+            case Take():
+                taken = Lookup(self.at(node.inputs[1], index), source[-1])
+                return index // node.shape[-1] * source[-1] + Index.of(taken)
             case Gather():
                 which, column = index.divmod(steps[0])
                 row = Lookup(self.at(node.inputs[1], which), source[0])
                 return Index.of(row) * steps[0] + column
         raise NotImplementedError(node.op)
+
+    def _taps(self, node: Node, index: Index) -> Expression:
+        (x, filters), channels = node.inputs, node.shape[2]
+        first, count = (
+            index.restride(node.shape, strides(self.graph[x].shape)),
+            self.graph[filters].shape[1],
+        )
+        pairs = (
+            (self.at(x, first + tap * channels), self.at(filters, index % channels * count + tap))
+            for tap in range(count)
+        )
+        terms: list[Expression] = [Call(node.dtype, "mul", pair) for pair in pairs]
+        return reduce(lambda total, term: Call(node.dtype, "add", (total, term)), terms)
 
     def _padded(self, node: Node, pad: Pad, index: Index) -> Expression:
         """The source is read at coordinates wrapped into its range, and kept if they were in it."""

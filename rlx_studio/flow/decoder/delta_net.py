@@ -9,8 +9,7 @@ from rlx_studio.flow.decoder.state import state
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.blocks import Block, GatedDeltaNet
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.primitives import Expand, RowWrite
-from rlx_studio.ir.spatial import Conv
+from rlx_studio.ir.primitives import Expand, Pad, RowWrite, Taps
 from rlx_studio.ir.types import DType
 
 
@@ -32,8 +31,10 @@ def delta_net(emit: Emit, x: Value, spec: DeltaNetSpec) -> Value:
         return project(emit, x, f"{spec.prefix}.in_proj_{part}.weight", width, f"{part}_proj")
 
     def convolved(part: str, start: int, width: int) -> Value:
-        channels, filters = qkv.narrow(-1, start, width, name=part), taps.narrow(0, start, width)
-        mixed = _causal_conv(emit, channels, filters, f"{part}_conv")
+        filters = taps.narrow(0, start, width).reshape(width, -1)
+        mixed = window.narrow(-1, start, width, name=part).apply(
+            Taps(), filters, name=f"{part}_conv"
+        )
         return mixed.map(spec.activation, name=f"{part}_act")
 
     def unit_heads(part: str, start: int) -> Value:
@@ -49,6 +50,7 @@ def delta_net(emit: Emit, x: Value, spec: DeltaNetSpec) -> Value:
     qkv, z = projected("qkv", 2 * keys + values), projected("z", values)
     a, b = projected("a", heads), projected("b", heads)
     taps = emit.load_param(f"{spec.prefix}.conv1d.weight", shape=(qkv.shape[-1], 1, spec.conv_taps))
+    window = _with_history(emit, qkv, spec.conv_taps - 1)
     q, k = unit_heads("q", 0), unit_heads("k", keys)
     v = convolved("v", 2 * keys, values).reshape(batch, tokens, heads, -1)
     decay, beta = _decay(emit, a, spec.prefix), b.map("sigmoid", name="beta")
@@ -71,17 +73,16 @@ def _decay(emit: Emit, a: Value, prefix: str) -> Value:
     return step.map("mul", rate, name="decay")
 
 
-def _causal_conv(emit: Emit, x: Value, filters: Value, name: str) -> Value:
-    """Each channel of `[B, S, C]` by its own filter. With a cache, the last rows are kept."""
-    (batch, tokens, channels), reach = x.shape, filters.shape[-1] - 1
-    padding = reach
-    if emit.state.cache_rows:
-        history = state(x, (batch, reach, channels), f"{name}_history")
-        x, padding = emit.module.concat([history, x], 1, f"{name}_window"), 0
-        latest, start = x.narrow(1, tokens, reach), emit.module.constant(0, DType.I32)
-        history.apply(RowWrite(), latest, start, name=f"{name}_history")
-    conv = Conv(stride=(1,), padding=((padding, 0),), groups=channels)
-    return x.transpose(0, 2, 1).apply(conv, filters, name=name).transpose(0, 2, 1)
+def _with_history(emit: Emit, x: Value, reach: int) -> Value:
+    """`[B, S, C]` after the `reach` rows before it: zeros, or with a cache the last step's."""
+    if not emit.state.cache_rows or not reach:
+        return x.apply(Pad(((0, 0), (reach, 0), (0, 0))), name="window")
+    batch, tokens, channels = x.shape
+    history = state(x, (batch, reach, channels), "history")
+    window = emit.module.concat([history, x], 1, "window")
+    latest, start = window.narrow(1, tokens, reach), emit.module.constant(0, DType.I32)
+    history.apply(RowWrite(), latest, start, name="history")
+    return window
 
 
 def _without_padding(emit: Emit, x: Value) -> Value:

@@ -17,15 +17,6 @@ _NEVER_ZERO = 1e-20
 
 
 @dataclass(frozen=True)
-class Take(Block):
-    """Each row's values at that row's ids. Operands: values, ids."""
-
-    def define(self, *operands: Value) -> Value:
-        values, ids = operands
-        return values.take(ids)
-
-
-@dataclass(frozen=True)
 class BestGroups(Block):
     """Scores `[tokens, experts]`, masked outside each token's best groups."""
 
@@ -100,7 +91,7 @@ def _route(emit: Emit, rows: Value, spec: RouterSpec) -> tuple[Value, Value]:
     if spec.groups:
         ranking = ranking.apply(BestGroups(spec.groups), name="groups")
     ids = ranking.apply(TopK(spec.chosen), name="choose")
-    weights = scores.apply(Take(), ids, name="weights")
+    weights = scores.take(ids, name="weights")
     if spec.normalise:
         weights = weights.map("div", weights.reduce("sum") + _NEVER_ZERO, name="normalise")
     return ids, weights if spec.scale == 1 else weights.map("mul", spec.scale, name="routed_scale")

@@ -1,5 +1,20 @@
-from rlx_studio.compiler.fusion.edges import applies, operands, projection, read_once, unbroadcast
-from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
+"""Pointwise work: gates, named pairs, chains and regions."""
+
+import math
+
+from rlx_studio.compiler.fusion.edges import (
+    applies,
+    before_constant,
+    is_output,
+    operands,
+    read_once,
+    readers,
+    sole_projection,
+    unbroadcast,
+    upstream,
+)
+from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
+from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.primitives import Pointwise
 
@@ -22,7 +37,7 @@ def gated_projections(graph: Graph, product: Node) -> tuple[Node, list[Node], li
     if not (factors := gated(graph, product)):
         return None
     act, other = factors
-    gate, up = projection(graph, operands(graph, act)[0]), projection(graph, other)
+    gate, up = sole_projection(graph, operands(graph, act)[0]), sole_projection(graph, other)
     paired = gate and up and gate[0].inputs[0] == up[0].inputs[0] and gate[0].type == up[0].type
     return (act, gate, up) if paired else None
 
@@ -41,11 +56,64 @@ def gemv_gate_up_glu(graph: Graph, product: Node) -> Match | None:
     return together([*gate, *up, act, product])
 
 
+def _tanh_gelu(gelu: Value) -> Value:
+    (x,) = gelu.operands
+    return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).map("tanh") + 1.0)
+
+
+@rule("gelu_approx", Move.REWRITE, Pointwise, otherwise=_tanh_gelu)
+def gelu_approx(graph: Graph, gelu: Node) -> Match | None:
+    return together([gelu]) if applies(gelu, "gelu_approx") else None
+
+
+@rule("recompute_fanout", Move.INLINE, Pointwise)
+def recompute_fanout(graph: Graph, node: Node) -> Match | None:
+    cheap = applies(node, *GATES, "relu") or before_constant(graph, node, "mul", scalar=True)
+    following = readers(graph, node)
+    pointwise = len(following) > 1 and all(isinstance(x.op, Pointwise) for x in following)
+    return together([node]) if cheap and pointwise and not is_output(graph, node) else None
+
+
+def _links(graph: Graph, node: Node) -> list[Node]:
+    """The pointwise operands of this node's length."""
+    same = (x for x in operands(graph, node) if x.type.size == node.type.size)
+    return [x for x in dict.fromkeys(same) if isinstance(x.op, Pointwise)]
+
+
+def _pair(class_id: str, first: str, second: str, squared: bool = False) -> Rule:
+    def find(graph: Graph, node: Node) -> Match | None:
+        if applies(node, second) and (not squared or len(set(node.inputs)) == 1):
+            for earlier in _links(graph, node):
+                if applies(earlier, first) and read_once(graph, earlier):
+                    return together([earlier, node])
+        return None
+
+    return Rule(class_id, Move.MERGE, (Pointwise,), find, leftovers_only=True)
+
+
+relu_sqr = _pair("relu_sqr", "relu", "mul", squared=True)
+add_relu = _pair("add_relu", "add", "relu")
+mul_add = _pair("mul_add", "mul", "add")
+
+
+@rule("elementwise_regions", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=LONGEST_CHAIN)
+def elementwise_regions(graph: Graph, join: Node) -> Match | None:
+    """A site is an op that joins two results. It takes in all that only it reads, and whatever
+    both of its sides share."""
+    sides = _links(graph, join)
+    if len(sides) < 2:
+        return None
+
+    def own(node: Node) -> bool:
+        pointwise = isinstance(node.op, Pointwise) and node.type.size == join.type.size
+        return pointwise and all(isinstance(x.op, Pointwise) for x in readers(graph, node))
+
+    region = upstream(graph, [join], own)
+    return together(region) if all(side in region for side in sides) else None
+
+
 @rule("elementwise_chains", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=LONGEST_CHAIN)
 def elementwise_chains(graph: Graph, node: Node) -> Match | None:
     """A site is one link. Links that fire in a row make the chain."""
-    for earlier in operands(graph, node):
-        one_length = earlier.type.size == node.type.size
-        if isinstance(earlier.op, Pointwise) and one_length and read_once(graph, earlier):
-            return together([earlier, node])
-    return None
+    earlier = next((x for x in _links(graph, node) if read_once(graph, x)), None)
+    return together([earlier, node]) if earlier else None
