@@ -14,7 +14,7 @@ from textual.pilot import Pilot
 from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
 from rlx_studio.lab.session import Session
-from rlx_studio.profile.registry import find_built_class
+from rlx_studio.profile.registry import find_class
 from rlx_studio.tui.app import StudioApp
 
 SIZE = (160, 45)
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--toggle", default="AddNorm", metavar="CLASS")
     arguments = parser.parse_args()
     try:
-        toggled = find_built_class(arguments.toggle).name
+        toggled = find_class(arguments.toggle).name
         with Session(arguments.model) as session:
             write_whole(arguments.out, asyncio.run(take(session, toggled)))
     except StudioError as error:

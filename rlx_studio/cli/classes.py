@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from rlx_studio.cli.options import Json, Setup
 from rlx_studio.cli.output import display, note, print_json, table
@@ -27,16 +27,15 @@ def classes(
     model: Annotated[
         str | None, Argument(metavar="[MODEL]", help="Count sites and measure gains on this.")
     ] = None,
-    unbuilt: Annotated[bool, Option("--all", help="Also those that are not built.")] = False,
     *,
     setup: Setup,
     as_json: Json = False,
 ) -> None:
     """List the fusion classes that --on and --off take."""
     from rlx_studio.cli.records import class_records
-    from rlx_studio.profile.registry import BUILT_CLASSES, CLASSES
+    from rlx_studio.profile.registry import CLASSES
 
-    records = class_records(CLASSES if unbuilt else BUILT_CLASSES)
+    records = class_records(CLASSES)
     if model is not None:
         with setup.open(model) as session:
             _add_sites(records, session)
@@ -87,6 +86,7 @@ def _against_off(session: "Session", class_id: str) -> "Change | None":
 def _cells(record: "Record") -> dict[str, str]:
     estimate, sites, gain = record["estimated_speedup"], record.get("sites"), record.get("gain")
     return record | {
+        "meaning": f"{record['meaning']} {record['substitute']}".rstrip(),
         "upstream": f"{estimate:.1f}× est." if estimate else "",
         "fired": f"{record['fired']}/{sites}" if sites else "no site",
         "measured gain": _gain(**gain) if gain else "",

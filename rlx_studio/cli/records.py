@@ -30,6 +30,7 @@ def class_records(classes: Iterable[FusionClass]) -> list[Record]:
             "id": entry.id,
             "origin": entry.origin,
             "support": entry.support,
+            "substitute": entry.substitute,
             "group": entry.group,
             "kind": entry.kind,
             "needs": entry.needs,

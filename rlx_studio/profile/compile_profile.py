@@ -19,7 +19,7 @@ from rlx_studio.profile.fields import (
     plain_key,
 )
 from rlx_studio.profile.reader import read_profile
-from rlx_studio.profile.registry import find_built_class, find_class
+from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
 from rlx_studio.profile.switches import PHASES, Switch, Switches, in_order, is_on, switched
 
@@ -76,7 +76,7 @@ class CompileProfile(OwnSettings, Settings):
         """Switch a class everywhere, or only in one phase, at one site, or both."""
         if phase is not None and phase not in PHASES:
             raise unknown("phase", phase, PHASES)
-        switch = Switch(find_built_class(name).id, phase and str(phase), site or None)
+        switch = Switch(find_class(name).id, phase and str(phase), site or None)
         return replace(self, switches=in_order(switched(self._switches, switch, bool(on))))
 
     def with_class_and_needs(self, name: str) -> Self:

@@ -12,7 +12,7 @@ import tomli
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
-from rlx_studio.profile.registry import find_built_class
+from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES, Switch
 
 FORMAT = 1
@@ -91,10 +91,10 @@ def _switches(table: _Table, path: str, phase: str | None = None) -> Iterator[tu
     for name in table.keys() - known:
         raise unknown(f"[{path}] key", name, known)
     for name, on in _table(table.get("classes", {}), f"{path}.classes").items():
-        yield Switch(find_built_class(name).id, phase), _boolean(on, f"{path}.classes.{name}")
+        yield Switch(find_class(name).id, phase), _boolean(on, f"{path}.classes.{name}")
     for name, sites in _table(table.get("sites", {}), f"{path}.sites").items():
         for site, on in _table(sites, f"{path}.sites.{name}").items():
-            switch = Switch(find_built_class(name).id, phase, site or None)
+            switch = Switch(find_class(name).id, phase, site or None)
             yield switch, _boolean(on, f"{path}.sites.{name}.{site}")
     for name, inner in _plain(table.get("phases", {}), f"{path}.phases").items():
         if name not in PHASES:

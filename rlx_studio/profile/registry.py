@@ -7,7 +7,7 @@ from typing import Literal
 
 import tomli
 
-from rlx_studio.errors import StudioError, unknown
+from rlx_studio.errors import unknown
 from rlx_studio.profile.fusion_pattern import FusionPattern
 
 ALIAS_ORIGIN = "axonml"
@@ -27,13 +27,16 @@ class FusionClass:
     lossy: bool = False
     """Whether it changes values by more than rounding."""
     default: bool = False
-    support: Literal["native", "substitute", "none"] = "none"
+    support: Literal["native", "substitute"] = "native"
+    substitute: str = ""
+    """Where WebGPU cannot do what the name says: what stands in for what."""
     aliases: tuple[str, ...] = ()
     """Other names for the same switch."""
 
     @property
-    def built(self) -> bool:
-        return self.support != "none"
+    def label(self) -> str:
+        """Its name, marked if it is a substitute."""
+        return self.name + " (substitute)" * (self.support == "substitute")
 
     @property
     def pattern(self) -> FusionPattern | None:
@@ -61,7 +64,6 @@ def letters(name: str) -> str:
 
 
 CLASSES = _read_classes()
-BUILT_CLASSES = tuple(entry for entry in CLASSES if entry.built)
 
 _BY_NAME = {name: entry for entry in CLASSES for name in (entry.name, *entry.aliases)}
 _BY_LETTERS = {letters(name): entry for name, entry in _BY_NAME.items()}
@@ -73,14 +75,3 @@ def find_class(name: str) -> FusionClass:
     if found := _BY_LETTERS.get(letters(name)):
         return found
     raise unknown("fusion class", name, _BY_NAME)
-
-
-def find_built_class(name: str) -> FusionClass:
-    """As `find_class`, but refusing a class whose switch would do nothing."""
-    found = find_class(name)
-    if not found.built:
-        raise StudioError(
-            f"fusion class {found.name} is not built, so it cannot be switched;"
-            " `rlx-studio classes` lists those that can"
-        )
-    return found

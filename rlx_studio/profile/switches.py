@@ -16,7 +16,7 @@ class Switch(NamedTuple):
     def __str__(self) -> str:
         phase = f" in {self.phase}" if self.phase else ""
         site = f" at {self.site}" if self.site else ""
-        return find_class(self.class_id).name + site + phase
+        return find_class(self.class_id).label + site + phase
 
 
 Switches = Mapping[Switch, bool]

@@ -13,7 +13,7 @@ from textual.widgets import Input, OptionList
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.registry import BUILT_CLASSES, FusionClass, letters
+from rlx_studio.profile.registry import CLASSES, FusionClass, letters
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, fixed, stretch
@@ -85,7 +85,7 @@ class ClassesTab(Vertical):
     @on(Input.Changed)
     def _fill(self) -> None:
         groups: dict[str, list[FusionClass]] = defaultdict(list)
-        for entry in filter(self._matches, BUILT_CLASSES):
+        for entry in filter(self._matches, CLASSES):
             groups[_NO_SITE if self._is_idle(entry) else entry.group].append(entry)
         rows = []
         for group in sorted(groups, key=lambda group: group == _NO_SITE):
@@ -103,7 +103,7 @@ class ClassesTab(Vertical):
         def named(entry: FusionClass) -> bool:
             return any(wanted in letters(name) for name in (entry.name, *entry.aliases))
 
-        if any(map(named, BUILT_CLASSES)):
+        if any(map(named, CLASSES)):
             return named(entry) or wanted == entry.group
         return wanted in letters(f"{entry.group} {entry.meaning}")
 

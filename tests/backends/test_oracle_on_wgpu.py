@@ -8,7 +8,7 @@ import pytest
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.models.open import open_model
-from rlx_studio.profile.registry import BUILT_CLASSES
+from rlx_studio.profile.registry import CLASSES
 from support.graphs import SCHEDULES, assert_close, device, profile, target
 from support.oracle import Case, session
 
@@ -18,7 +18,7 @@ PROFILES = {
     "skip": profile(fusion__skip=True),
     "fusable": profile(fusion__policy="fusable"),
     "no passes": profile(passes__dce=False, passes__constant_folding=False),
-} | {f"no {each.id}": profile(each.id) for each in BUILT_CLASSES}
+} | {f"no {each.id}": profile(each.id) for each in CLASSES}
 
 
 @pytest.mark.parametrize("using", PROFILES)

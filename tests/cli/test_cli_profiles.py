@@ -8,14 +8,14 @@ from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.session import Session
 
 
-def test_classes_lists_switches_and_all_adds_the_rest_of_upstreams_names(cli):
-    built = {entry["name"]: entry for entry in cli("classes", "--json").json}
-    assert {entry["support"] for entry in built.values()} <= {"native", "substitute"}
-    assert (built["MatMulBias"]["id"], built["MatMulBias"]["origin"]) == ("gemm_bias", "axonml")
-    origins = Counter(entry["origin"] for entry in cli("classes", "--all", "--json").json)
+def test_classes_lists_every_upstream_name(cli):
+    named = {entry["name"]: entry for entry in cli("classes", "--json").json}
+    assert {entry["support"] for entry in named.values()} == {"native", "substitute"}
+    assert (named["MatMulBias"]["id"], named["MatMulBias"]["origin"]) == ("gemm_bias", "axonml")
+    origins = Counter(entry["origin"] for entry in cli("classes", "--json").json)
     assert (origins["logos"], origins["axonml"]) == (86, 11)
     printed = [line.split()[0] for line in cli("classes").out.splitlines()[1:]]
-    assert sorted(printed) == sorted(built)
+    assert sorted(printed) == sorted(named)
 
 
 def test_show_marks_what_differs_from_the_defaults(cli):

@@ -30,7 +30,7 @@ def test_help_imports_nothing_heavy():
         ("inspect minilm-l6 --stage plan", "has no plan"),
         ("inspect LLAMA --batch 0", "--batch"),
         ("inspect LLAMA --off AddNrom --json", "did you mean 'AddNorm'"),
-        ("inspect LLAMA --on Mla", "Mla is not built"),
+        ("inspect LLAMA --on Mla:decoding", "did you mean 'decode'"),
         ("inspect LLAMA --on GemmBias --off MatMulBias", "both --on and --off"),
         ("inspect LLAMA --set fusion.skip", "KEY=VALUE"),
         ("inspect LLAMA --profile broken.toml", "broken.toml: broken TOML"),

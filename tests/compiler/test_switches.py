@@ -10,7 +10,7 @@ from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.target import Target
 from rlx_studio.models.open import open_model
-from rlx_studio.profile.registry import BUILT_CLASSES
+from rlx_studio.profile.registry import CLASSES
 from support.graphs import profile, reasons, statuses
 
 
@@ -43,7 +43,7 @@ WHERE_IT_FIRES = {
 
 
 @pytest.mark.parametrize("policy", ["direct", "fusable"])
-@pytest.mark.parametrize("class_id", [each.id for each in BUILT_CLASSES])
+@pytest.mark.parametrize("class_id", [each.id for each in CLASSES])
 def test_a_class_is_a_real_switch(class_id, policy):
     others, where = WHERE_IT_FIRES.get(class_id, ((), {}))
     on = compiled(profile(*others, fusion__policy=policy), **where)

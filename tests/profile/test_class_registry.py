@@ -6,7 +6,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.profile import CompileProfile
 from rlx_studio.profile.class_id import ClassId
 from rlx_studio.profile.fusion_pattern import FusionPattern
-from rlx_studio.profile.registry import BUILT_CLASSES, CLASSES, find_class
+from rlx_studio.profile.registry import CLASSES, find_class
 
 
 def test_every_upstream_name_is_registered():
@@ -32,17 +32,16 @@ def test_an_unknown_class_suggests_the_nearest():
         find_class("AddNrom")
 
 
-def test_prerequisites_exist_and_are_built_before_what_needs_them():
+def test_prerequisites_exist():
     for entry in CLASSES:
         needed = [find_class(class_id) for class_id in entry.needs]
         assert tuple(other.id for other in needed) == entry.needs
-        assert not entry.built or all(other.built for other in needed)
 
 
-def test_only_built_and_lossless_classes_default_to_on():
+def test_only_lossless_classes_default_to_on():
     on = [entry for entry in CLASSES if entry.default]
     assert on
-    assert all(entry in BUILT_CLASSES and not entry.lossy for entry in on)
+    assert not any(entry.lossy for entry in on)
 
 
 def test_class_id_lists_the_logos_classes_in_order():

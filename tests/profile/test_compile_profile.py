@@ -103,8 +103,8 @@ def test_the_order_of_toggles_does_not_matter_even_after_pickling():
 
 
 def test_what_cannot_be_switched_is_refused():
-    with pytest.raises(StudioError, match="SparseAttention is not built"):
-        DEFAULT.with_class("sparse_attention", True)
+    with pytest.raises(StudioError, match="did you mean 'SparseAttention'"):
+        DEFAULT.with_class("sparse_atention", True)
     with pytest.raises(StudioError, match="did you mean 'decode'"):
         DEFAULT.with_class("rope", False, phase="decoding")
 

@@ -101,7 +101,7 @@ def test_toml_that_is_too_new_for_upstream_is_exported_in_a_form_it_reads():
         ("[studio.clases]", "did you mean 'classes'"),
         ("[studio.classes]\nadd_nrom = false", "did you mean 'AddNorm'"),
         ("[studio.classes]\nadd_norm = 0", "studio.classes.add_norm must be true or false"),
-        ("[studio.classes]\nmla = true", "Mla is not built"),
+        ("[studio.classes]\nmlaa = true", "did you mean 'Mla'"),
         ("[studio.classes]\ngemm_bias = true\nMatMulBias = false", "GemmBias .* both on and off"),
         ("[studio.phases.train.classes]", "unknown phase 'train'"),
         ("[studio.sites]\nadd_norm = false", "studio.sites.add_norm must be a table"),
