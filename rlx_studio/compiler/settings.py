@@ -48,6 +48,10 @@ class Settings:
             return Verdict(Status.OFF, f"turned off by {setting}")
         if not self.profile.is_on(class_id, self.phase, site):
             return Verdict(Status.OFF, "switched off")
+        return self.lack(class_id, needs)
+
+    def lack(self, class_id: str, needs: tuple[str, ...] = ()) -> Verdict | None:
+        """The first prerequisite that is not met."""
         for needed in _class(class_id).needs + needs:
             if refused := self.refusal(needed):
                 inherited = refused.status is Status.BLOCKED

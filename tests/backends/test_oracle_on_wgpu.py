@@ -7,18 +7,32 @@ import pytest
 
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.program import BufferKind
+from rlx_studio.ir.target import Target
 from rlx_studio.models.open import open_model
-from rlx_studio.profile.registry import CLASSES
 from support.graphs import SCHEDULES, assert_close, device, profile, target
 from support.oracle import Case, session
 
 DECODERS = ["llama", "llama_bf16_sharded"]
+
+
+def classes_with_a_site():
+    """Switching any other class off changes nothing in these models."""
+    found = set()
+    for name, phase in (("llama", "prefill"), ("llama", "decode"), ("bert", "prefill")):
+        model = open_model(Case(name).path)
+        workload = model.workload(phase, seq=6 if phase == "prefill" else None, past=0)
+        using = profile(fusion__policy="fusable")
+        decisions = compile_graph(model.graph(workload), using, phase, Target()).decisions
+        found |= {x.class_id for x in decisions if x.status != "off"}
+    return sorted(found)
+
+
 PROFILES = {
     "default": profile(),
     "skip": profile(fusion__skip=True),
     "fusable": profile(fusion__policy="fusable"),
     "no passes": profile(passes__dce=False, passes__constant_folding=False),
-} | {f"no {each.id}": profile(each.id) for each in CLASSES}
+} | {f"no {name}": profile(name) for name in classes_with_a_site()}
 
 
 @pytest.mark.parametrize("using", PROFILES)

@@ -10,7 +10,6 @@ from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.target import Target
 from rlx_studio.models.open import open_model
-from rlx_studio.profile.registry import CLASSES
 from support.graphs import profile, reasons, statuses
 
 
@@ -39,12 +38,19 @@ WHERE_IT_FIRES = {
     "strided_read": ((), PREFILL),
     "softmax": (("flash_decode",), {}),
     "elementwise_chains": (("norm_weight",), {}),
-}
+} | dict.fromkeys(
+    [
+        *("norm_weight", "add_norm", "embed_norm", "merged_qkv", "merged_gate_up", "glu_act_mul"),
+        *("gemv_gate_up_glu", "rope", "rope_qk_one_launch", "rope_kv_append", "row_write"),
+        "flash_decode",
+    ],
+    ((), {}),
+)
 
 
 @pytest.mark.parametrize("policy", ["direct", "fusable"])
-@pytest.mark.parametrize("class_id", [each.id for each in CLASSES])
-def test_a_class_is_a_real_switch(class_id, policy):
+@pytest.mark.parametrize("class_id", WHERE_IT_FIRES)
+def test_a_class_is_a_real_switch_on_a_whole_model(class_id, policy):
     others, where = WHERE_IT_FIRES.get(class_id, ((), {}))
     on = compiled(profile(*others, fusion__policy=policy), **where)
     off = compiled(profile(*others, class_id, fusion__policy=policy), **where)
@@ -95,10 +101,12 @@ def test_one_site_can_be_switched_alone():
     assert [x.site for x in decisions if x.status != "fired"] == ["layer2/post_norm"]
 
 
-def test_skip_leaves_one_computing_node_in_each_launch():
+def test_skip_leaves_only_the_scheduling_classes():
     compilation = compiled(profile(fusion__skip=True))
-    assert {x.status for x in compilation.decisions} == {"off"}
-    assert not any(launch.classes for launch in compilation.program.launches)
+    assert {x.class_id for x in compilation.decisions if x.status == "fired"} == {"cuda_graphs"}
+    assert {name for launch in compilation.program.launches for name in launch.classes} <= {
+        "cuda_graphs"
+    }
 
 
 def test_the_policy_changes_the_mir_and_not_the_kernels():

@@ -92,7 +92,11 @@ class _Driver:
         merger = Merger(groups)
         for site in self._sites(groups.flow.graph, Move.MERGE):
             refusal = self._refusal(site)
-            if refusal and refusal.status is Status.OFF:
+            if (
+                refusal
+                and refusal.status is Status.OFF
+                and not self.settings.lack(site.rule.class_id)
+            ):
                 merger.reserve(site.rule.class_id, site.match.nodes)
             self._record(site, refusal or merger.attempt(site))
 

@@ -51,6 +51,14 @@ def only_reader(graph: Graph, node: Node) -> Node | None:
     return readers(graph, node)[0] if read_once(graph, node) else None
 
 
+def also_read(graph: Graph, node: Node, by: Node) -> str:
+    """The objection to merging a node into one of its readers, if it has others."""
+    others = [reader.title for reader in readers(graph, node) if reader is not by]
+    if is_output(graph, node):
+        return f"{node.title} is an output of the graph"
+    return f"{node.title} is also read by {others[0]}" if others else ""
+
+
 def previous(graph: Graph, node: Node, kind: type[Op]) -> Node | None:
     """The nearest earlier node of a kind."""
     earlier = (graph[x] for x in reversed(range(node.id)))
@@ -73,8 +81,10 @@ def is_constant(graph: Graph, node: int) -> bool:
     return isinstance(found.op, Param | Constant)
 
 
-def before_constant(graph: Graph, node: Node, *functions: str, scalar: bool = False) -> Node | None:
-    """The node to which this one, its only reader, applies a constant number or vector."""
+def before_constant(
+    graph: Graph, node: Node, *functions: str, scalar: bool = False, alone: bool = True
+) -> Node | None:
+    """The node to which this one applies a constant number or vector, and if asked does so `alone`."""
     if applies(node, *functions) and len(node.inputs) == 2:
         for value, constant in (node.inputs, node.inputs[::-1]):
             axes = sum(length > 1 for length in graph[constant].shape)
@@ -84,7 +94,7 @@ def before_constant(graph: Graph, node: Node, *functions: str, scalar: bool = Fa
                 and found.type.size == node.type.size
                 and is_constant(graph, constant)
                 and not is_constant(graph, value)
-                and read_once(graph, found)
+                and (read_once(graph, found) or not alone)
             ):
                 return found
     return None

@@ -72,9 +72,12 @@ class Merger:
             return None
         if (nothing_new or claimed) and (rivals := self._rivals(site)):
             return taken_by(*rivals)
+        members = set(merged.members)
         for node in merged.members:
             for owner, nodes in self._reserved.get(node, ()):
-                if nodes.issubset(merged.members):
+                # A chain around those nodes is another kind of kernel, and not their merge.
+                same = nodes == set(site.match.nodes) if merged.chained else nodes <= members
+                if same:
                     return reserved_for(owner)
         return None
 

@@ -104,7 +104,7 @@ def _regions(graph: Graph) -> tuple[list[range], list[int], frozenset[int]]:
         inputs = tuple(x if x in shared else x - node.id for x in node.inputs)
         reach = len(graph.readers[node.id]), node.id in shared, node.id in graph.outputs
         held = node.op.weight.format if isinstance(node.op, Param) else None
-        return op, node.type, held, bool(node.part_of), inputs, reach
+        return op, node.type, node.name, held, bool(node.part_of), inputs, reach
 
     numbers: dict[Hashable, int] = {}
     structures = (tuple(map(structure, graph.nodes[r.start : r.stop])) for r in regions)

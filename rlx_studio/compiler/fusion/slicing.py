@@ -10,7 +10,17 @@ from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.leaves import Constant, Position
-from rlx_studio.ir.primitives import MatMul, Narrow, Pointwise, Reduce, Reshape, Transpose
+from rlx_studio.ir.primitives import (
+    ExpertMatMul,
+    MatMul,
+    Narrow,
+    Pointwise,
+    Reduce,
+    Reshape,
+    Take,
+    TopK,
+    Transpose,
+)
 from rlx_studio.ir.types import resized
 
 Axes = tuple[int | None, ...]
@@ -88,6 +98,10 @@ def _operand_axes(graph: Graph, node: Node, axis: int) -> Axes | None:
             Pointwise() | Reduce() | RmsNorm() | LayerNorm() | Softmax() | Quantise() | Dequantise()
         ):
             return tuple(map(aligned, range(len(shapes))))
+        case TopK() | Take():
+            return (axis,) * len(shapes)
+        case ExpertMatMul() if axis == 0:
+            return aligned(0), None, 0
         case MatMul():
             return aligned(0), None if from_end == 2 else aligned(1)
         case Transpose(order):

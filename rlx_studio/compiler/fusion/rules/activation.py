@@ -3,6 +3,7 @@
 import math
 
 from rlx_studio.compiler.fusion.edges import (
+    also_read,
     applies,
     before_constant,
     is_output,
@@ -22,12 +23,12 @@ GATES = ("silu", "gelu", "gelu_approx", "sigmoid")
 LONGEST_CHAIN = 32
 
 
-def gated(graph: Graph, product: Node) -> tuple[Node, Node] | None:
+def gated(graph: Graph, product: Node, alone: bool = True) -> tuple[Node, Node] | None:
     """The activation and the other factor of `act(g) * u`."""
     if applies(product, "mul") and unbroadcast(graph, product):
         first, second = operands(graph, product)
         for act, other in ((first, second), (second, first)):
-            if applies(act, *GATES) and read_once(graph, act):
+            if applies(act, *GATES) and (read_once(graph, act) or not alone):
                 return act, other
     return None
 
@@ -44,8 +45,9 @@ def gated_projections(graph: Graph, product: Node) -> tuple[Node, list[Node], li
 
 @rule("glu_act_mul", Move.MERGE, Pointwise)
 def glu_act_mul(graph: Graph, product: Node) -> Match | None:
-    factors = gated(graph, product)
-    return together([factors[0], product]) if factors else None
+    if not (factors := gated(graph, product) or gated(graph, product, alone=False)):
+        return None
+    return together([factors[0], product], objection=also_read(graph, factors[0], product))
 
 
 @rule("gemv_gate_up_glu", Move.MERGE, Pointwise)

@@ -1,6 +1,7 @@
 """Matmuls and convolutions, with what their loads and stores can do on the way."""
 
 from rlx_studio.compiler.fusion.edges import (
+    also_read,
     applies,
     before_constant,
     biased_matmul,
@@ -26,17 +27,19 @@ from rlx_studio.ir.primitives import ExpertMatMul, MatMul, Pointwise, Strided, V
 
 @rule("gemm_bias", Move.MERGE, Pointwise)
 def gemm_bias(graph: Graph, add: Node) -> Match | None:
-    matmul = biased_matmul(graph, add)
-    return together([matmul, add]) if matmul else None
+    matmul = before_constant(graph, add, "add", alone=False)
+    if matmul is None or not isinstance(matmul.op, MatMul):
+        return None
+    return together([matmul, add], objection=also_read(graph, matmul, add))
 
 
 @rule("gemm_scale", Move.MERGE, Pointwise)
 def gemm_scale(graph: Graph, scale: Node) -> Match | None:
-    matmul = before_constant(graph, scale, "mul")
+    matmul = before_constant(graph, scale, "mul", alone=False)
     if matmul is None or not isinstance(matmul.op, MatMul):
         return None
     bias = [x for x in readers(graph, scale) if before_constant(graph, x, "add") is scale]
-    return together([matmul, scale, *bias])
+    return together([matmul, scale, *bias], objection=also_read(graph, matmul, scale))
 
 
 def _biased_then(class_id: str, *functions: str) -> Rule:
@@ -82,8 +85,11 @@ def conv_batch_norm_relu(graph: Graph, relu: Node) -> Match | None:
 def mat_mul_residual(graph: Graph, add: Node) -> Match | None:
     if not applies(add, "add") or not unbroadcast(graph, add) or biased_matmul(graph, add):
         return None
-    linears = [linear for term in operands(graph, add) if (linear := sole_projection(graph, term))]
-    return together([*max(linears, key=lambda linear: linear[0].id), add]) if linears else None
+    linears = [linear for term in operands(graph, add) if (linear := projection(graph, term))]
+    if not linears or any(is_constant(graph, operand) for operand in add.inputs):
+        return None
+    latest = max(linears, key=lambda linear: (read_once(graph, linear[-1]), linear[0].id))
+    return together([*latest, add], objection=also_read(graph, latest[-1], add))
 
 
 @rule("affine_input_fold", Move.MERGE, MatMul)

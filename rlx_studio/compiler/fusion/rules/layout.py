@@ -4,6 +4,7 @@ import math
 from itertools import accumulate
 
 from rlx_studio.compiler.fusion.edges import (
+    also_read,
     is_output,
     only_reader,
     read_once,
@@ -18,10 +19,12 @@ from rlx_studio.ir.leaves import Blank, Leaf
 from rlx_studio.ir.primitives import Concat, MatMul, Narrow, RowWrite, View
 from rlx_studio.ir.types import DType, Type
 
+_NOT_LAUNCHES = Leaf | View | RowWrite | Dequantise
+
 
 def _is_fresh(graph: Graph, node: Node) -> bool:
     """Whether a launch makes it, for one reader."""
-    return not isinstance(node.op, Leaf | View | RowWrite | Dequantise) and read_once(graph, node)
+    return not isinstance(node.op, _NOT_LAUNCHES) and read_once(graph, node)
 
 
 @rule("strided_read", Move.INLINE, Narrow)
@@ -32,8 +35,9 @@ def strided_read(graph: Graph, narrow: Node) -> Match | None:
 @rule("row_write", Move.MERGE, RowWrite)
 def row_write(graph: Graph, write: Node) -> Match | None:
     rows = rearranged(graph, write.inputs[1])
-    alone = _is_fresh(graph, rows) and read_once(graph, graph[write.inputs[0]])
-    return together([rows, write]) if alone else None
+    if isinstance(rows.op, _NOT_LAUNCHES) or not read_once(graph, graph[write.inputs[0]]):
+        return None
+    return together([rows, write], objection=also_read(graph, rows, write))
 
 
 @rule("join_in_place", Move.REWRITE, Concat)

@@ -37,7 +37,12 @@ def is_residual(graph: Graph, node: Node) -> bool:
 @rule("add_norm", Move.MERGE, RmsNorm)
 def add_norm(graph: Graph, norm: Node) -> Match | None:
     add = source(graph, norm.inputs[0])
-    return together([add, norm]) if is_residual(graph, add) else None
+    if not applies(add, "add"):
+        return None
+    smaller = [graph[x].type for x in add.inputs if graph[x].shape != add.shape]
+    objection = f"{add.title} broadcasts {smaller[0]} to {add.type}" if smaller else ""
+    constant = any(is_constant(graph, operand) for operand in add.inputs)
+    return None if smaller and constant else together([add, norm], objection=objection)
 
 
 @rule("norm_then_add", Move.MERGE, RmsNorm)

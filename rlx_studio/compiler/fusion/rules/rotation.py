@@ -16,6 +16,7 @@ from rlx_studio.compiler.fusion.recognition import recognising
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.ir.composites import RmsNorm, Rope
 from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.leaves import Blank
 from rlx_studio.ir.primitives import Concat, Narrow, RowWrite
 
 rope = recognising("rope", Rope)
@@ -41,8 +42,14 @@ def _head_norm(graph: Graph, turn: Node) -> list[Node]:
 
 
 def _append(graph: Graph, turn: Node) -> list[Node]:
-    write = only_reader(graph, _rotation(graph, turn)[-1])
-    return [write] if write and isinstance(write.op, RowWrite) else []
+    """The cache write, and before it the concat if the rotation is only part of a cached row."""
+    nodes = [only_reader(graph, _rotation(graph, turn)[-1])]
+    if nodes[0] and isinstance(nodes[0].op, Concat):
+        nodes.append(only_reader(graph, nodes[0]))
+    if not (write := nodes[-1]) or not isinstance(write.op, RowWrite):
+        return []
+    joining = isinstance(graph[write.inputs[0]].op, Blank | RowWrite)
+    return [] if joining else list(filter(None, nodes))
 
 
 def _query_of(graph: Graph, key: Node) -> Node | None:
@@ -70,13 +77,10 @@ def qk_norm_rope_kv_append(graph: Graph, turn: Node) -> Match | None:
 @rule("rope_kv_append", Move.MERGE, RowWrite)
 def rope_kv_append(graph: Graph, write: Node) -> Match | None:
     key = source(graph, write.inputs[1])
-    turn = source(graph, key.inputs[0]) if isinstance(key.op, Concat) else key
-    if (
-        isinstance(turn.op, Rope)
-        and _append(graph, turn) == [write]
-        and not _head_norm(graph, turn)
-    ):
-        return together([*_rotation(graph, turn), write])
+    for turn in operands(graph, key) if isinstance(key.op, Concat) else [key]:
+        plain = isinstance(turn.op, Rope) and not _head_norm(graph, turn)
+        if plain and write in (appending := _append(graph, turn)):
+            return together(_rotation(graph, turn) + appending)
     return None
 
 
