@@ -11,7 +11,7 @@ from rlx_studio.ir.backend import Adapter, LaunchTimes, Source, fits_in_host_mem
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
-from rlx_studio.ir.target import Target
+from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
 from rlx_studio_numpy.interpreter import interpret
@@ -25,6 +25,9 @@ class NumpyBackend:
     def render(self, program: Program) -> tuple[Source, ...]:
         bodies = (launch.kernel.body for launch in program.launches)
         return tuple(Source(format_graph(body), (1, 1, 1), "numpy") for body in bodies)
+
+    def schedules(self, launch: Launch, target: Target) -> dict[str, list[Schedule]]:
+        return {}
 
     def adapters(self) -> list[Adapter]:
         return [_ADAPTER]

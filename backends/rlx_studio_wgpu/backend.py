@@ -1,13 +1,17 @@
 """The entry point. Rendering needs no device, so wgpu itself is imported only to run."""
 
 from rlx_studio.ir.backend import Adapter, Device, Source
-from rlx_studio.ir.program import Program
-from rlx_studio_wgpu.render import render
+from rlx_studio.ir.program import Launch, Program
+from rlx_studio.ir.target import Schedule, Target
+from rlx_studio_wgpu.render import candidates, render
 
 
 class WgpuBackend:
     def render(self, program: Program) -> tuple[Source, ...]:
         return render(program)
+
+    def schedules(self, launch: Launch, target: Target) -> dict[str, list[Schedule]]:
+        return candidates(launch.kernel, target)
 
     def adapters(self) -> list[Adapter]:
         from rlx_studio_wgpu.runtime.adapters import find_adapters

@@ -1,15 +1,22 @@
 """From a kernel to a whole shader: a template for each branch, under one entry point."""
 
+import re
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
+from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Source
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.program import Program
-from rlx_studio.ir.target import Target
-from rlx_studio_wgpu.templates import template_for
+from rlx_studio.ir.target import Schedule, Target
+from rlx_studio_wgpu.templates import stage_templates, template_for
+from rlx_studio_wgpu.templates.schedules import key_of, neighbours, schedule_of
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import ceil_div, indent
+
+_SHARED = re.compile(r"var<workgroup> \w+: array<(?:vec(\d))?[^,]*, (\d+)>")
 
 
 def render(program: Program) -> tuple[Source, ...]:
@@ -21,7 +28,36 @@ def render_kernel(kernel: Kernel, target: Target) -> Source:
     bindings = Bindings(kernel.bindings, kernel.handovers)
     source = _print(kernel, target, bindings)
     # Only a first printing shows which buffers are ever accessed one element at a time.
-    return _print(kernel, target, bindings) if bindings.scalar else source
+    source = _print(kernel, target, bindings) if bindings.scalar else source
+    if target.schedules:
+        _check_workgroup_memory(kernel, target, source)
+    return source
+
+
+def candidates(kernel: Kernel, target: Target) -> dict[str, list[Schedule]]:
+    """For each key: the schedule in force, then each neighbour that fits and changes the code."""
+    found = {}
+    for key, template in {key_of(x): x for x in stage_templates(kernel, target)}.items():
+        by_source = {render_kernel(kernel, target): schedule_of(template)}
+        for schedule in neighbours(template, target):
+            changed = tuple((dict(target.schedules) | {key: schedule}).items())
+            with suppress(StudioError):
+                source = render_kernel(kernel, replace(target, schedules=changed))
+                by_source.setdefault(source, schedule)
+        found[key] = list(by_source.values())
+    return found
+
+
+def _check_workgroup_memory(kernel: Kernel, target: Target, source: Source) -> None:
+    """Branches share their arrays and their threads, so only the whole shader shows the total."""
+    arrays = (4 * int(width or 1) * int(count) for width, count in _SHARED.findall(source.text))
+    needed = sum(ceil_div(size, 16) * 16 for size in arrays)
+    keys = {key_of(x) for x in stage_templates(kernel, target)} & dict(target.schedules).keys()
+    if keys and needed > target.workgroup_bytes:
+        raise StudioError(
+            f"[studio.schedules.{min(keys)}]: needs {needed} bytes of workgroup memory,"
+            f" but this adapter has {target.workgroup_bytes}"
+        )
 
 
 def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from rlx_studio.compiler.assemble import assemble
@@ -59,7 +60,7 @@ def compile_graph(
     groups, decisions, _ = fusion
     statuses = Counter(decision.status for decision in decisions)
     log.append(f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}")
-    program = assemble(fusion)
+    program = replace(assemble(fusion), target=replace(target, schedules=profile.schedules))
     log.append(
         f"assemble: {len(program.launches)} launches; "
         f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"

@@ -10,8 +10,8 @@ import psutil
 
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.program import Program
-from rlx_studio.ir.target import Target
+from rlx_studio.ir.program import Launch, Program
+from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array
 
 ENTRY_POINT_GROUP = "rlx_studio.backends"
@@ -73,6 +73,9 @@ class Device(Protocol):
 class Backend(Protocol):
     def render(self, program: Program) -> tuple[Source, ...]:
         """The source of each launch. Needs no device."""
+
+    def schedules(self, launch: Launch, target: Target) -> dict[str, list[Schedule]]:
+        """For each schedule key in a launch: the one in force, then valid ones near it to try."""
 
     def adapters(self) -> list[Adapter]:
         """What it can run on here, best first."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+Schedule = tuple[tuple[str, int], ...]
+"""Values for a kernel template's fields, in the order of their names."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -17,6 +20,8 @@ class Target:
     workgroup_bytes: int = 16 << 10
     workgroup_threads: int = 256
     workgroups_per_dimension: int = 65535
+    schedules: tuple[tuple[str, Schedule], ...] = ()
+    """Those that a profile sets in place of the templates' own, by the backend's keys."""
 
     @property
     def handover_bytes(self) -> int:

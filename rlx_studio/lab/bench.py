@@ -1,5 +1,7 @@
 """What jobs work on. A job is a generator over a `Bench`, run by the device's host."""
 
+import math
+import time
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 
@@ -20,6 +22,15 @@ class Bench:
     def __init__(self, backend: str, adapter: str | None) -> None:
         self._backend, self._adapter = backend, adapter
         self.expected: dict[Hashable, dict[str, Array]] = {}
+        self._busy_until = -math.inf
+
+    def note_busy(self) -> None:
+        """The device has just been under a sustained load."""
+        self._busy_until = time.perf_counter()
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.perf_counter() - self._busy_until
 
     @cached_property
     def device(self) -> Device:
@@ -43,16 +54,18 @@ def allocate_state(
     device: Device, programs: Iterable[Program], contents: Mapping[str, Array] | None = None
 ) -> object:
     """The programs' state, each in its own form: zeros, or `contents` by plain name."""
-
-    def filled(state: State) -> Array:
-        if contents is None:
-            return np.zeros(state.type.shape, state.type.dtype.numpy)
-        if state.encodes is None:
-            return contents[state.name]
-        plain, encoder = state.encodes
-        graph = trace(lambda x: x.apply(encoder), [plain.type])
-        return reference().evaluate(graph, {"x0": filled(plain)}, 0)["result"]
-
     states = {x.state for program in programs for x in program.buffers if x.state}
     on_host = {state.name for state in states if state.on_host}
-    return device.allocate_state({state.name: filled(state) for state in states}, on_host)
+    return device.allocate_state(
+        {state.name: initial_state(state, contents) for state in states}, on_host
+    )
+
+
+def initial_state(state: State, contents: Mapping[str, Array] | None) -> Array:
+    if contents is None:
+        return np.zeros(state.type.shape, state.type.dtype.numpy)
+    if state.encodes is None:
+        return contents[state.name]
+    plain, encoder = state.encodes
+    graph = trace(lambda x: x.apply(encoder), [plain.type])
+    return reference().evaluate(graph, {"x0": initial_state(plain, contents)}, 0)["result"]

@@ -6,10 +6,10 @@ from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.open import Sample, open_model, samples
-from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.compile_profile import CompileProfile, load_profile
 from rlx_studio.profile.sidecar import sidecar_of
 
-__all__ = ["ModelSource", "Sample", "find_model", "own_profile", "samples"]
+__all__ = ["ModelSource", "Sample", "find_model", "samples", "starting_profile"]
 
 ModelSource = str | Path | ModelFlow | BuiltModel | None
 
@@ -24,10 +24,14 @@ def find_model(source: ModelSource, random_weights: bool) -> Model:
     return open_model(source, random_weights=random_weights)
 
 
-def own_profile(
-    source: ModelSource, model: Model, workload: Workload
+def starting_profile(
+    given: CompileProfile | str | Path | None, source: ModelSource, model: Model, workload: Workload
 ) -> tuple[CompileProfile, str]:
-    """The sidecar beside the model's weights if there is one, or else its preset; and its name."""
+    """The one given, or the sidecar beside the model's weights, or its preset; and its name."""
+    if isinstance(given, CompileProfile):
+        return given, "custom"
+    if given is not None:
+        return load_profile(given), Path(given).name
     preset = model.preset(workload)
     if isinstance(source, str | Path) and (
         sidecar := sidecar_of(Path(source).expanduser(), preset)

@@ -27,6 +27,9 @@ class Host(Protocol):
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
         """What `job(bench, *arguments)` yields, other than None."""
 
+    def begin(self, job: Job[T]) -> None:
+        """Start a job whose result nobody waits for, if it can run in the background."""
+
     def close(self) -> None: ...
 
 
@@ -50,6 +53,9 @@ class InProcess:
             if self._newest is not ticket:
                 return
 
+    def begin(self, job: Job[T]) -> None:
+        pass
+
     def close(self) -> None:
         self._newest = object()
 
@@ -63,19 +69,25 @@ class Worker:
         self._process: _Process | None = None
 
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
-        with self._starting:
-            if self._process is None or self._process.ended:
-                self._process = _Process(self._settings)
-                weakref.finalize(self, self._process.stop)
-            replies = self._process.request(job, arguments)
+        replies = self._request(job, arguments)
         while (reply := replies.get()) is not None:
             if isinstance(reply, Exception):
                 raise reply
             yield reply
 
+    def begin(self, job: Job[T]) -> None:
+        self._request(job, ())
+
     def close(self) -> None:
         if self._process:
             self._process.stop()
+
+    def _request(self, job: Job[T], arguments: tuple[object, ...]) -> SimpleQueue[Any]:
+        with self._starting:
+            if self._process is None or self._process.ended:
+                self._process = _Process(self._settings)
+                weakref.finalize(self, self._process.stop)
+            return self._process.request(job, arguments)
 
 
 class _Process:

@@ -20,13 +20,14 @@ from rlx_studio.lab.accuracy import EXACT, relative_error
 from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Accuracy, Measurement
 from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
-from rlx_studio.lab.timing import Budget, Pausing, compare, median_ms, repeat
+from rlx_studio.lab.timing import Budget, Loader, Pausing, Timed, compare, median_ms, repeat
 
 QUICK = Budget(0.02, 1)
 RAISE_CLOCKS = Budget(1.0, 1)
 """A card that has idled for a few seconds runs at a fraction of its speed."""
 SETTLED = Budget(0.5, 5)
-COMPARED = Budget(1.0, 12)
+STAYS_RAISED = 1.0
+"""For how many idle seconds a card is taken to keep its clocks."""
 TIMESTAMPED = Budget(0.25, 3)
 
 
@@ -46,8 +47,16 @@ class Trial:
         seeded = ((op, np.random.default_rng(zlib.crc32(op.name.encode()))) for op in states)
         return {op.name: rng.standard_normal(op.type.shape, np.float32) for op, rng in seeded}
 
+    def loader(self, device: Device, program: Program, state: object) -> Loader:
+        def fresh() -> Timed:
+            step = Step(load(device, program, state), self.inputs, self.position)
+            step.outputs()
+            return step.seconds
 
-class _Step(NamedTuple):
+        return fresh
+
+
+class Step(NamedTuple):
     executable: Executable
     inputs: Mapping[str, Array]
     position: int
@@ -71,21 +80,18 @@ def measure(
         yield (yield from _estimate(device, program, trial.position))
         return
     state = allocate_state(device, filter(None, (program, baseline)), trial.state)
-    step = _Step(device.load(program, state), trial.inputs, trial.position)
+    step = Step(device.load(program, state), trial.inputs, trial.position)
     outputs = finite(step.outputs())
     quick = yield from median_ms(step.seconds, QUICK)
-    yield (yield from _with_timestamps(device.adapter, step, quick, provisional=True))
+    yield (yield from with_timestamps(device.adapter, step, quick, QUICK))
 
-    other = step._replace(executable=device.load(baseline, state)) if baseline else None
-    if other:
-        other.outputs()
-    if not device.adapter.target.software:
-        yield from repeat(step.seconds, RAISE_CLOCKS)
-    if other:
-        step_ms, change = yield from compare(step.seconds, other.seconds, COMPARED)
+    yield from raise_clocks(bench, step.seconds)
+    if baseline:
+        ours, theirs = (trial.loader(device, each, state) for each in (program, baseline))
+        step_ms, change = yield from compare(ours, theirs)
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
-    settled = yield from _with_timestamps(device.adapter, step, step_ms, provisional=False)
+    settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)
     yield (settled := replace(settled, change=change))
 
     if bound is not None:
@@ -97,6 +103,11 @@ def measure(
             expected.pop(NEXT_TOKEN, None)
         error = relative_error(outputs, expected)
         yield replace(settled, accuracy=Accuracy(error, bound))
+
+
+def raise_clocks(bench: Bench, step: Timed) -> Pausing[None]:
+    if not bench.device.adapter.target.software and bench.idle_seconds > STAYS_RAISED:
+        yield from repeat(step, RAISE_CLOCKS)
 
 
 def _estimate(device: Device, program: Program, position: int) -> Pausing[Measurement]:
@@ -119,19 +130,19 @@ def _estimate(device: Device, program: Program, position: int) -> Pausing[Measur
 
 def _time_piece(device: Device, piece: Piece, position: int) -> Pausing[Measurement]:
     executable = load(device, piece.program, device.allocate_state(piece.arrays(BufferKind.STATE)))
-    step = _Step(executable, piece.arrays(BufferKind.INPUT), position)
+    step = Step(executable, piece.arrays(BufferKind.INPUT), position)
     step.outputs()
     if not device.adapter.target.software:
         yield from repeat(step.seconds, RAISE_CLOCKS)
     step_ms = yield from median_ms(step.seconds, SETTLED)
-    return (yield from _with_timestamps(device.adapter, step, step_ms, provisional=False))
+    return (yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED))
 
 
-def _with_timestamps(
-    adapter: Adapter, step: _Step, step_ms: float, provisional: bool
+def with_timestamps(
+    adapter: Adapter, step: Step, step_ms: float, budget: Budget
 ) -> Pausing[Measurement]:
     """Timestamps slow a step down, so they get runs of their own."""
-    budget = QUICK if provisional else TIMESTAMPED
+    provisional = budget is QUICK
     whole = [x for x in (yield from repeat(step.executable.time_device, budget)) if x is not None]
     each = [x for x in (yield from repeat(step.executable.time_launches, budget)) if x is not None]
     gpu_ms = statistics.median(whole) * 1e3 if whole else None

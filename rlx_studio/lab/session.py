@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -21,11 +22,15 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import measuring, running
 from rlx_studio.lab.accuracy import error_bound
-from rlx_studio.lab.catalog import ModelSource, find_model, own_profile
+from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
 from rlx_studio.lab.host import Host, InProcess, Job, Worker
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Study
+from rlx_studio.lab.studies.tuning import tuner
 from rlx_studio.models.model import Model, Workload
-from rlx_studio.profile.compile_profile import CompileProfile, load_profile
+from rlx_studio.profile.compile_profile import CompileProfile
 
 T = TypeVar("T")
 
@@ -40,7 +45,8 @@ class Generation(NamedTuple):
 class Session:
     """`model` is anything that the command line takes as MODEL, or a `ModelFlow`.
 
-    The device lives in a worker process unless `isolate` is false, and opens on first use.
+    The device lives in a worker process, which starts while the model loads, unless `isolate` is
+    false. The methods that return a `Study` do nothing until it is iterated or asked its result.
     """
 
     _adapter: Adapter | NoAdapterError | None
@@ -61,16 +67,16 @@ class Session:
     ) -> None:
         self._source = partial(find_model, model, random_weights)
         self._request = phase, batch, seq, past
-        self._adopt(self._source())
-        if profile is None:
-            self.profile, self.profile_name = own_profile(model, self.model, self.workload)
-        elif isinstance(profile, CompileProfile):
-            self.profile, self.profile_name = profile, "custom"
-        else:
-            self.profile, self.profile_name = load_profile(profile), Path(profile).name
         self._isolate = isolate
         self._opening = threading.Lock()
         self._connect(backend, adapter)
+        with ExitStack() as unless_opened:
+            unless_opened.callback(self.close)
+            self._adopt(self._source())
+            self.profile, self.profile_name = starting_profile(
+                profile, model, self.model, self.workload
+            )
+            unless_opened.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -180,6 +186,56 @@ class Session:
         programs = compilation.program, baseline and baseline.program
         return self._host.stream(measuring.measure, trial, *programs, bound)
 
+    def ablate(self, classes: Sequence[str] = ()) -> Study[ablation.Ablation]:
+        """What each class with a site saves, gains and costs in error; or only these classes."""
+        return Study(partial(ablation.ablate, self._rig(self.workload), self.profile, classes))
+
+    def sweep(
+        self, axis: str, values: Sequence[int], classes: Sequence[str] = ()
+    ) -> Study[ablation.Sweep]:
+        """`ablate` at each of several values of `seq`, `batch` or `past`."""
+        workloads = ablation.along(self.model, self.workload, axis, values)
+        rigs = {value: self._rig(workload) for value, workload in workloads.items()}
+        return Study(partial(ablation.sweep, axis, rigs, self.profile, classes))
+
+    def verify(
+        self, inputs: Mapping[str, Array] | None = None, *, max_error: float | None = None
+    ) -> Study[verification.Verification]:
+        """The error by output and by layer, and its cause if it is over the bound.
+
+        With `inputs`, the step is the uncached pass that `run` makes.
+        """
+        rig = self._rig(self.workload) if inputs is None else self._rig(*self.model.bind(inputs))
+        return Study(partial(verification.verify, rig, self.profile, max_error))
+
+    def tune(
+        self, budget: float = 60, *, max_error: float | None = None, both_phases: bool = False
+    ) -> Study[tuner.Tuning]:
+        """Search for a faster profile for `budget` seconds. The session's own is left as it is.
+
+        `max_error` lets it try what is lossy. `both_phases` adds a decoder's other phase.
+        """
+        workloads = tuner.steps_to_tune(self.model, self.workload, both_phases)
+        rigs = [self._rig(workload) for workload in workloads]
+        return Study(partial(tuner.tune, rigs, self.profile, budget, max_error))
+
+    def check(self, *, slower_by: float | None = None) -> Study[checking.Check]:
+        """Whether the profile's evidence still holds. Times count only if given a tolerance."""
+        workloads = checking.recorded_steps(self.model, self.workload, self.profile)
+        rigs = [self._rig(workload) for workload in workloads]
+        return Study(partial(checking.check, rigs, self.profile, slower_by))
+
+    def diff(self, a: CompileProfile, b: CompileProfile) -> Study[comparison.Difference]:
+        """What changes from `a` to `b`. With no adapter, all but the time and the error."""
+        return Study(partial(comparison.diff, self._rig(self.workload), a, b))
+
+    def analyse(
+        self, compilation: Compilation, measurement: Measurement
+    ) -> Study[roofline.Analysis]:
+        """Each launch's work and rates against the adapter's ceilings, and what bounds it."""
+        rig = self._rig(self.workload)
+        return Study(partial(roofline.analyse, rig, compilation.program, measurement))
+
     def export(self, path: str | Path) -> None:
         """Write the session's profile as a `.rlx.toml`."""
         self.profile.save(path)
@@ -193,6 +249,7 @@ class Session:
         self._backend = find_backend(backend)
         self._host: Host = (Worker if self._isolate else InProcess)(backend, adapter)
         self._adapter = None
+        self._host.begin(running.describe)
 
     def _compile(
         self, hir: Graph, workload: Workload, profile: CompileProfile, strict: bool = True
@@ -213,6 +270,12 @@ class Session:
             return hir
         sample = Sample(wanted.temperature, wanted.top_k, wanted.top_p, wanted.seed)
         return with_sampler(hir, workload.seq, sample, keep_logits)
+
+    def _rig(self, workload: Workload, inputs: Mapping[str, Array] | None = None) -> Rig:
+        graph = partial(self._step, workload)
+        return Rig(
+            self.model, workload, graph, self._backend, self._host, lambda: self.adapter, inputs
+        )
 
     def _trial(self, compilation: Compilation) -> measuring.Trial:
         key = self._reference_key, compilation.profile.sampling

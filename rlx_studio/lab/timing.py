@@ -6,16 +6,18 @@ These are generators: they yield between steps, which is where a newer request c
 import random
 import statistics
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
-from rlx_studio.lab.intervals import median_interval
+from rlx_studio.lab.intervals import CONFIDENCE, median_interval, samples_needed
 from rlx_studio.lab.measurement import Change
 
 T = TypeVar("T")
 Pausing = Generator[None, None, T]
 Timed = Callable[[], float]
 """Does the work once, and returns the seconds that it took."""
+Loader = Callable[[], Timed]
+"""Puts a program on the device afresh, and runs it once."""
 
 
 class Budget(NamedTuple):
@@ -23,6 +25,12 @@ class Budget(NamedTuple):
 
     seconds: float
     samples: int
+
+
+PAIRS = Budget(0.04, 1)
+RACE_ROUNDS = 8
+LEAST_GAIN = 0.003
+HOPELESS = 0.05
 
 
 def repeat(sample: Callable[[], T], budget: Budget) -> Pausing[list[T]]:
@@ -37,13 +45,63 @@ def median_ms(step: Timed, budget: Budget) -> Pausing[float]:
     return statistics.median((yield from repeat(step, budget))) * 1e3
 
 
-def compare(step: Timed, baseline: Timed, budget: Budget) -> Pausing[tuple[float, Change]]:
-    """The step's time and its change. Pairs run in a random order, so drift hits both alike."""
+class Round(NamedTuple):
+    """Medians over the pairs that two fresh loads ran, in milliseconds."""
 
-    def pair() -> tuple[float, float]:
-        return (step(), baseline()) if random.getrandbits(1) else (baseline(), step())[::-1]
+    step_ms: float
+    baseline_ms: float
+    delta_ms: float
 
-    pairs = yield from repeat(pair, budget)
-    deltas = [(ours - theirs) * 1e3 for ours, theirs in pairs]
-    step_ms, baseline_ms = (statistics.median(side) * 1e3 for side in zip(*pairs, strict=True))
-    return step_ms, Change(baseline_ms, statistics.median(deltas), *median_interval(deltas))
+
+def play_round(load: Loader, load_baseline: Loader, pairs: Budget = PAIRS) -> Pausing[Round]:
+    """Loads and runs come in a random order, so placement and drift favour neither side."""
+    step, baseline = _in_either_order(load, load_baseline)
+    timed = yield from repeat(lambda: _in_either_order(step, baseline), pairs)
+    columns = zip(*((ours, theirs, ours - theirs) for ours, theirs in timed), strict=True)
+    return Round(*(statistics.median(column) * 1e3 for column in columns))
+
+
+def compare(
+    load: Loader, load_baseline: Loader, confidence: float = CONFIDENCE, pairs: Budget = PAIRS
+) -> Pausing[tuple[float, Change]]:
+    """The step's time and its change.
+
+    Two loads of one program can differ by a constant, which no number of runs averages away. So a
+    round of fresh loads is one sample, and how many there are is fixed before any is seen.
+    """
+    rounds = []
+    for _ in range(samples_needed(confidence)):
+        rounds.append((yield from play_round(load, load_baseline, pairs)))
+    return summarise(rounds, confidence)
+
+
+def race(load: Loader, load_baseline: Loader, pairs: Budget = PAIRS) -> Pausing[list[Round]]:
+    """A search's quick comparison, which ends as soon as the step cannot win. It proves nothing."""
+    rounds = list[Round]()
+    while len(rounds) < RACE_ROUNDS and _may_win(rounds):
+        rounds.append((yield from play_round(load, load_baseline, pairs)))
+    return rounds
+
+
+def won(rounds: Sequence[Round]) -> bool:
+    return len(rounds) >= RACE_ROUNDS and _may_win(rounds) and slowdown(rounds) <= -LEAST_GAIN
+
+
+def slowdown(rounds: Sequence[Round]) -> float:
+    """As a fraction of the baseline's time."""
+    return statistics.median(each.delta_ms / each.baseline_ms for each in rounds)
+
+
+def summarise(rounds: Sequence[Round], confidence: float) -> tuple[float, Change]:
+    step_ms, baseline_ms, delta_ms = map(statistics.median, zip(*rounds, strict=True))
+    interval = median_interval([each.delta_ms for each in rounds], confidence)
+    return step_ms, Change(baseline_ms, delta_ms, *interval)
+
+
+def _may_win(rounds: Sequence[Round]) -> bool:
+    losses = sum(each.delta_ms >= 0 for each in rounds)
+    return not rounds or (losses < 2 and slowdown(rounds) < HOPELESS)
+
+
+def _in_either_order(first: Callable[[], T], second: Callable[[], T]) -> tuple[T, T]:
+    return (first(), second()) if random.getrandbits(1) else (second(), first())[::-1]

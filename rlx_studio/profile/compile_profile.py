@@ -1,5 +1,6 @@
 """CompileProfile: upstream's 12 keys and Studio's class switches, as one immutable value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -8,6 +9,8 @@ from typing import Any, Self
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import bundled, read_text, write_whole
+from rlx_studio.ir.target import Schedule
+from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import (
     FIELDS,
     OWN_FIELDS,
@@ -18,7 +21,7 @@ from rlx_studio.profile.fields import (
     find_field,
     plain_key,
 )
-from rlx_studio.profile.reader import read_profile
+from rlx_studio.profile.reader import read_profile, read_schedule
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
 from rlx_studio.profile.switches import PHASES, Switch, Switches, in_order, is_on, switched
@@ -47,6 +50,10 @@ _DEFAULT = "default"
 class CompileProfile(OwnSettings, Settings):
     switches: tuple[tuple[Switch, bool], ...] = ()
     """The classes that are switched away from what would hold anyway. See `with_class`."""
+    schedules: tuple[tuple[str, Schedule], ...] = ()
+    """Kernel schedules that replace the backend's own. See `with_schedule`."""
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
+    """What `tune` measured. It outlasts edits, so that `check` can tell what they broke."""
     _text: str = field(default="", compare=False, repr=False)
     """The file that this came from, whose comments and foreign tables an export keeps."""
 
@@ -79,12 +86,19 @@ class CompileProfile(OwnSettings, Settings):
         switch = Switch(find_class(name).id, phase and str(phase), site or None)
         return replace(self, switches=in_order(switched(self._switches, switch, bool(on))))
 
-    def with_class_and_needs(self, name: str) -> Self:
-        """Switch on a class, and all that it needs."""
-        profile = self.with_class(name, True)
+    def with_class_and_needs(
+        self, name: str, *, phase: str | None = None, site: str | None = None
+    ) -> Self:
+        """Switch on a class, and in the same phase all that it needs."""
+        profile = self.with_class(name, True, phase=phase, site=site)
         for needed in find_class(name).needs:
-            profile = profile.with_class_and_needs(needed)
+            profile = profile.with_class_and_needs(needed, phase=phase)
         return profile
+
+    def with_schedule(self, key: str, values: Mapping[str, int]) -> Self:
+        """Set fields of the kernel template that has this key; with none, it uses its own again."""
+        schedules = dict(self.schedules) | {key: read_schedule(key, dict(values))}
+        return replace(self, schedules=tuple(sorted(x for x in schedules.items() if x[1])))
 
     @cached_property
     def _switches(self) -> Switches:
@@ -93,13 +107,15 @@ class CompileProfile(OwnSettings, Settings):
     @classmethod
     def from_toml_str(cls, text: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, switches = read_profile(text)
+        settings, switches, schedules, evidence = read_profile(text)
         differing = {
             switch: on
             for switch, on in switches.items()
             if switch.phase or switch.site or on != find_class(switch.class_id).default
         }
-        profile = cls(switches=in_order(differing), _text=text)
+        profile = cls(switches=in_order(differing), evidence=evidence, _text=text)
+        for key, schedule in schedules.items():
+            profile = profile.with_schedule(key, dict(schedule))
         for key, value in settings.items():
             profile = profile.with_setting(key, value)
         return profile
@@ -118,7 +134,11 @@ class CompileProfile(OwnSettings, Settings):
         settings = {entry.key: self.get(entry.key) for entry in FIELDS}
         changed = (entry for entry in OWN_FIELDS if self.get(entry.key) != entry.default)
         settings |= {f"studio.{entry.key}": self.get(entry.key) for entry in changed}
-        return write_profile(settings, self._switches, self._text)
+        tables = {
+            "schedules": {key: dict(schedule) for key, schedule in self.schedules},
+            "evidence": self.evidence and self.evidence.to_table(),
+        }
+        return write_profile(settings, self._switches, tables, self._text)
 
     def save(self, path: str | Path) -> None:
         write_whole(Path(path), self.to_toml_str())

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from rlx_studio.errors import StudioError
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import FIELDS, Field, plain_key
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Field, plain_key
 from rlx_studio.profile.reader import UPSTREAM_TABLES, misspelt_table
 
 _FIELDS = {field.key: field for field in FIELDS}
+_OWN_TABLES = {field.key.partition(".")[0] for field in OWN_FIELDS}
 _WHOLE_TABLES = ("backend.metal", "backend.cpu")
 """Upstream has no defaults for the keys of these."""
 
@@ -79,6 +80,8 @@ def _stranger(key: str, value: object, path: str) -> Finding:
     members = value if isinstance(value, list) and value else [value]
     if all(isinstance(member, dict) for member in members):
         what, meant = "table", misspelt_table(name, path)
+        if not path and name in _OWN_TABLES:
+            meant = f"studio.{name}"
         if not path and not meant and name not in ("metal", "cpu"):
             return Finding(Kind.NOTE, key, "another tool's table, which an export keeps")
     else:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import tomli
 
 from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.target import Schedule
+from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES, Switch
@@ -20,6 +22,8 @@ FORMAT = 1
 _Table = dict[str, Any]
 
 UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
+_OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
+_STUDIO_KEYS = ("phases", "format", "schedules", "evidence", *_OWN_TABLES)
 _MISSPELLING = 0.75
 """How alike two names must be for one to count as a slip for the other."""
 
@@ -27,6 +31,8 @@ _MISSPELLING = 0.75
 class Contents(NamedTuple):
     settings: dict[str, Value]
     switches: dict[Switch, bool]
+    schedules: dict[str, Schedule]
+    evidence: Evidence | None
 
 
 def read_profile(text: str) -> Contents:
@@ -37,7 +43,7 @@ def read_profile(text: str) -> Contents:
     studio = _plain(document.pop("studio", {}), "studio")
     _check_format(studio.pop("format", FORMAT))
     own: dict[str, Value] = {}
-    for section in dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS):
+    for section in _OWN_TABLES:
         for name, value in _plain(studio.pop(section, {}), f"studio.{section}").items():
             found = find_field(f"{section}.{name}")
             own[found.key] = found.parse(value)
@@ -45,7 +51,20 @@ def read_profile(text: str) -> Contents:
     for switch, on in _switches(studio, "studio"):
         if switches.setdefault(switch, on) != on:
             raise StudioError(f"{switch} is switched both on and off")
-    return Contents(dict(_settings(document, "")) | own, switches)
+    tables = _plain(studio.get("schedules", {}), "studio.schedules")
+    schedules = {key: read_schedule(key, table) for key, table in tables.items()}
+    evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
+    return Contents(dict(_settings(document, "")) | own, switches, schedules, evidence)
+
+
+def read_schedule(key: str, table: object) -> Schedule:
+    """Which fields and values are allowed is for the backend to say, when it meets the key."""
+    path = f"studio.schedules.{key}"
+    values = _plain(table, path)
+    for name, value in values.items():
+        if type(value) is not int:
+            raise StudioError(f"{path}.{name} must be a whole number, not {value!r}")
+    return tuple(sorted(values.items()))
 
 
 def _check_format(version: object) -> None:
@@ -87,7 +106,7 @@ def _is_foreign(name: str, value: object, path: str) -> bool:
 
 def _switches(table: _Table, path: str, phase: str | None = None) -> Iterator[tuple[Switch, bool]]:
     """`[studio]` holds `classes` and `sites`, and each of its `phases` holds the same two."""
-    known = ("classes", "sites") if phase else ("classes", "sites", "phases", "format")
+    known = ("classes", "sites", *(() if phase else _STUDIO_KEYS))
     for name in table.keys() - known:
         raise unknown(f"[{path}] key", name, known)
     for name, on in _table(table.get("classes", {}), f"{path}.classes").items():

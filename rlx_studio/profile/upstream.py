@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import FIELDS, spell
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 from rlx_studio.profile.switches import Switch
 
 
@@ -38,7 +38,7 @@ class CarryOver:
     variables: tuple[Variable, ...]
     """The nearest that upstream has to the classes that are off."""
     studio_only: tuple[str, ...]
-    """The switches that upstream has nothing for."""
+    """The settings, switches and schedules that upstream has nothing for."""
 
     def __str__(self) -> str:
         variables = [f"{name}=1  {effect}" for name, effect in self.variables]
@@ -60,10 +60,16 @@ def carry_over(profile: CompileProfile) -> CarryOver:
         for entry in FIELDS
         if profile.get(entry.key) != entry.default
     ]
-    variables, studio_only = [], []
+    variables = []
+    studio_only = [
+        f"{entry.key} = {spell(profile.get(entry.key))}"
+        for entry in OWN_FIELDS
+        if profile.get(entry.key) != entry.default
+    ]
     for switch, on in profile.switches:
         if not on and switch in _WHEN_OFF:
             variables.append(_WHEN_OFF[switch])
         else:
             studio_only.append(f"{switch} {'on' if on else 'off'}")
+    studio_only += [f"the schedule of {key}" for key, _ in profile.schedules]
     return CarryOver(tuple(differences), tuple(variables), tuple(studio_only))

@@ -15,13 +15,17 @@ from rlx_studio.profile.switches import Switch, Switches
 _Tree = dict[str, Any]
 
 
-def write_profile(settings: Mapping[str, Value], switches: Switches, original: str) -> str:
+def write_profile(
+    settings: Mapping[str, Value], switches: Switches, tables: _Tree, original: str
+) -> str:
+    """`tables` are further ones for `[studio]`; an empty one is left out."""
     wanted: _Tree = {}
     for key, value in settings.items():
         _put(wanted, key.split("."), str(value) if isinstance(value, str) else value)
     wanted["studio"] = {"format": FORMAT, "classes": {}, **wanted.pop("studio", {})}
     for switch, on in switches.items():
         _put(wanted["studio"], _path(switch), on)
+    wanted["studio"] |= {name: table for name, table in tables.items() if table}
 
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):

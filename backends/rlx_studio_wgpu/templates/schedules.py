@@ -1,0 +1,80 @@
+"""The values that a template's fields may take, and how a profile's choice replaces its own."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.index import Variable
+from rlx_studio.ir.kernel import MatMulStage
+from rlx_studio.ir.target import Schedule, Target
+from rlx_studio_wgpu.templates.gemm import THREAD_COLUMNS, Gemm
+from rlx_studio_wgpu.wgsl.text import ROLLED
+
+T = TypeVar("T")
+
+_VALUES = {
+    "threads": (8, 16, 32, 64, 128, 256),
+    "lanes": (1, 2, 4, 8, 16, 32, 64, 128, 256),
+    "unroll": (ROLLED, 1, 2, 4, 8, 16),
+    "rows": (1, 2, 4, 8),
+    "columns": (1, 2, 4, 8),
+    "depth": (0, 2, 4, 8, 16),
+}
+_STRIDES = (-1, 1, -2, 2)
+"""How many places along its values a field moves to make a neighbour, nearest first."""
+
+
+def key_of(template: Any) -> str:
+    """The template and its stage's extents, such as `gemv_1x1x1536x576x2`."""
+    stage = template.stage
+    extents = [x.extent for x in vars(stage).values() if isinstance(x, Variable)]
+    if isinstance(stage, MatMulStage):
+        extents.append(len(stage.rights))
+    return f"{template.name}_{'x'.join(map(str, extents))}"
+
+
+def schedule_of(template: Any) -> Schedule:
+    names = sorted(member.name for member in fields(template) if member.name in _VALUES)
+    return tuple((name, getattr(template, name)) for name in names)
+
+
+def rescheduled(template: T, target: Target) -> T:
+    """With the schedule that the target holds for it, if any. Refuses one that cannot be right."""
+    key = key_of(template)
+    wanted, own = dict(dict(target.schedules).get(key, ())), dict(schedule_of(template))
+    if not wanted:
+        return template
+    for name in wanted.keys() - own.keys():
+        raise unknown(f"[studio.schedules.{key}] key", name, own)
+    if objection := _objection(template, own | wanted, target):
+        raise StudioError(f"[studio.schedules.{key}]: {objection}")
+    return replace(template, **wanted)  # type: ignore[type-var]
+
+
+def neighbours(template: Any, target: Target) -> Iterator[Schedule]:
+    """The schedules that differ in one field. A larger team brings the threads that it needs."""
+    own = dict(schedule_of(template))
+    for stride in _STRIDES:
+        for name, value in own.items():
+            values = _VALUES[name]
+            if value in values and 0 <= (place := values.index(value) + stride) < len(values):
+                moved = own | {name: values[place]}
+                if name == "lanes":
+                    moved["threads"] = max(moved["threads"], moved["lanes"])
+                if not _objection(template, moved, target):
+                    yield tuple(moved.items())
+
+
+def _objection(template: object, schedule: dict[str, int], target: Target) -> str:
+    for name, value in schedule.items():
+        if value not in _VALUES[name]:
+            return f"{name} must be one of {', '.join(map(str, _VALUES[name]))}, not {value}"
+    threads = schedule["threads"]
+    if threads > target.workgroup_threads:
+        return f"threads is {threads}, but this adapter allows {target.workgroup_threads}"
+    if schedule.get("lanes", 1) > threads:
+        return f"lanes is {schedule['lanes']}, which is more than its {threads} threads"
+    if isinstance(template, Gemm) and threads < THREAD_COLUMNS:
+        return f"threads must be at least {THREAD_COLUMNS}, not {threads}"
+    return ""

@@ -1,0 +1,141 @@
+"""What each class is worth: the step with it, against the same step without."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from threading import Event
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.measurement import Change
+from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.rig import Rig, SupersededError
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.studies.switching import fired, is_active, switched
+from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.registry import find_class
+
+AXES = ("seq", "batch", "past")
+
+
+@dataclass(frozen=True)
+class ClassGain:
+    """Savings are those of having the class on, whichever way the profile has it."""
+
+    class_id: str
+    on: bool
+    """In the profile."""
+    sites: int
+    fired: int = 0
+    """With the class on."""
+    launches_saved: int = 0
+    bytes_saved: int = 0
+    """An estimate, from shapes."""
+    change: Change | None = None
+    """On, against off. None if both are one program, or if there is a `failure`."""
+    error: float | None = None
+    error_off: float | None = None
+    failure: str = ""
+    """Why the other setting of the switch cannot run."""
+
+    @property
+    def gain_ms(self) -> float:
+        return -self.change.delta_ms if self.change else 0.0
+
+
+@dataclass(frozen=True)
+class Ablation:
+    adapter: Adapter
+    workload: Workload
+    classes: tuple[ClassGain, ...] = ()
+    """The largest gain first. All their intervals hold together, with 99% confidence."""
+    complete: bool = False
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axis: str
+    points: dict[int, Ablation]
+
+
+def ablate(
+    rig: Rig, profile: CompileProfile, only: Sequence[str], stop: Event, shapes: int = 1
+) -> Steps[Ablation]:
+    """`shapes` is how many such tables are read together, which widens the intervals."""
+    wanted = {find_class(name).id for name in only}
+    result = Ablation(rig.adapter, rig.workload)
+    yield Progress(0, "computing the reference", result)
+    start = rig.compile(profile)
+    sites = Counter(x.class_id for x in start.decisions if x.class_id in wanted or not wanted)
+    judge = Judge(rig, start)
+    error = judge.accuracy(start).error
+    rows = [ClassGain(x, profile.is_on(x, rig.workload.phase), 0) for x in wanted - sites.keys()]
+    for done, (class_id, count) in enumerate(sites.items()):
+        result = replace(result, classes=_ranked(rows))
+        yield Progress(done / len(sites), find_class(class_id).label, result)
+        if stop.is_set():
+            return result
+        row = ClassGain(class_id, is_active(start, class_id), count)
+        try:
+            rows.append(_weighed(row, rig, judge, start, error, len(sites) * shapes))
+        except SupersededError:
+            raise
+        except StudioError as failure:
+            rows.append(replace(row, failure=str(failure)))
+    return replace(result, classes=_ranked(rows), complete=True)
+
+
+def sweep(
+    axis: str, rigs: Mapping[int, Rig], profile: CompileProfile, only: Sequence[str], stop: Event
+) -> Steps[Sweep]:
+    points = dict[int, Ablation]()
+    for done, (value, rig) in enumerate(rigs.items()):
+        if stop.is_set():
+            break
+        steps = ablate(rig, profile, only, stop, len(rigs))
+        while value not in points:
+            try:
+                fraction, message, _ = next(steps)
+            except StopIteration as end:
+                points[value] = end.value
+            else:
+                so_far = Sweep(axis, dict(points))
+                yield Progress((done + fraction) / len(rigs), f"{axis} {value}: {message}", so_far)
+    return Sweep(axis, points)
+
+
+def along(model: Model, step: Workload, axis: str, values: Sequence[int]) -> dict[int, Workload]:
+    """The step at each value. Only a prefill can have its length varied."""
+    if axis not in AXES:
+        raise unknown("sweep axis", axis, AXES)
+    phase, shape = step.phase, {"batch": step.batch, "seq": step.seq, "past": step.past}
+    if axis == "seq" and phase == "decode":
+        phase, shape["past"] = "prefill", 0
+    return {value: model.workload(phase, **shape | {axis: value}) for value in sorted(values)}
+
+
+def _weighed(
+    row: ClassGain, rig: Rig, judge: Judge, start: Compilation, error: float, among: int
+) -> ClassGain:
+    other = rig.compile(switched(start.profile, row.class_id, not row.on, None))
+    on, off = (start, other) if row.on else (other, start)
+    row = replace(row, fired=fired(on)[row.class_id], error=error, error_off=error)
+    if rig.fingerprint(other) == rig.fingerprint(start):
+        return row
+    other_error = judge.accuracy(other).error
+    moved = [sum(bytes_moved(x, rig.workload.past) for x in y.program.launches) for y in (on, off)]
+    return replace(
+        row,
+        launches_saved=len(off.program.launches) - len(on.program.launches),
+        bytes_saved=moved[1] - moved[0],
+        change=rig.compare(on, off, among)[1],
+        error=error if row.on else other_error,
+        error_off=other_error if row.on else error,
+    )
+
+
+def _ranked(rows: Sequence[ClassGain]) -> tuple[ClassGain, ...]:
+    return tuple(sorted(rows, key=lambda row: (not row.change, -row.gain_ms, row.class_id)))

@@ -1,0 +1,98 @@
+"""Whether what a profile promised still holds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from threading import Event
+from typing import Literal, NamedTuple
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.errors import StudioError
+from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.studies.switching import fired
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.evidence import StepEvidence
+from rlx_studio.profile.registry import find_class
+
+
+class Claim(NamedTuple):
+    phase: str
+    kind: Literal["fusion", "error", "time"]
+    holds: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Check:
+    claims: tuple[Claim, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(claim.holds for claim in self.claims)
+
+
+def recorded_steps(model: Model, otherwise: Workload, profile: CompileProfile) -> list[Workload]:
+    steps = profile.evidence.steps.items() if profile.evidence else ()
+    return [model.workload(phase, x.batch, x.seq, x.past) for phase, x in steps] or [otherwise]
+
+
+def check(
+    rigs: Sequence[Rig], profile: CompileProfile, slower_by: float | None, _: Event
+) -> Steps[Check]:
+    """It cannot be stopped early, since part of a check would pass for the whole."""
+    if slower_by is not None:
+        _require_same_adapter(rigs[0], profile)
+    claims = list[Claim]()
+    for done, rig in enumerate(rigs):
+        yield Progress(done / len(rigs), f"checking {rig.workload}")
+        phase, compilation = rig.workload.phase, rig.compile(profile)
+        record = profile.evidence.steps.get(phase) if profile.evidence else None
+        missing = list(_missing(compilation, phase, record))
+        claims += [Claim(phase, "fusion", False, message) for message in missing]
+        if not missing:
+            what = "every recorded fusion" if record else "every class that it switches on"
+            claims.append(Claim(phase, "fusion", True, f"{what} fires"))
+        accuracy = Judge(rig, compilation).accuracy(compilation, record.bound if record else None)
+        message = f"the error is {accuracy.error:.1e}, and the bound {accuracy.bound:.1e}"
+        claims.append(Claim(phase, "error", accuracy.passed, message))
+        if record and slower_by is not None:
+            step_ms = _settled_ms(rig, compilation)
+            message = f"a step takes {step_ms:.3g} ms, and took {record.step_ms:.3g} ms"
+            claims.append(
+                Claim(phase, "time", step_ms <= record.step_ms * (1 + slower_by), message)
+            )
+    return Check(tuple(claims))
+
+
+def _settled_ms(rig: Rig, compilation: Compilation) -> float:
+    """The median of several loads, since any one may have been placed badly."""
+    times = sorted(rig.glance(compilation).step_ms for _ in range(5))
+    return times[len(times) // 2]
+
+
+def _require_same_adapter(rig: Rig, profile: CompileProfile) -> None:
+    if profile.evidence is None:
+        raise StudioError("this profile records no times: only one that `tune` wrote does")
+    if profile.evidence.adapter != str(rig.adapter):
+        raise StudioError(
+            f"its times are from {profile.evidence.adapter}, and say nothing of {rig.adapter}"
+        )
+
+
+def _missing(compilation: Compilation, phase: str, record: StepEvidence | None) -> Iterator[str]:
+    """With no evidence, a profile promises only the classes that it switches on."""
+    profile, now = compilation.profile, fired(compilation)
+    asked = {x.class_id: 1 for x, _ in profile.switches if profile.is_on(x.class_id, phase, x.site)}
+    for class_id, count in (record.fired if record else asked).items():
+        if now[class_id] < count:
+            sites = (x for x in compilation.decisions if x.class_id == class_id)
+            reasons = (f"{x.site}: {x.reason}" for x in sites if x.status is not Status.FIRED)
+            how = f"fires at {now[class_id]} of {count} recorded sites" if record else "never fires"
+            yield f"{find_class(class_id).label} {how} ({next(reasons, 'it has no other site')})"
+    if profile.fusion.assert_clean:
+        declined = (x for x in compilation.decisions if x.status is Status.DECLINED)
+        if first := next(declined, None):
+            yield f"fusion.assert_clean: {first.class_id} is declined at {first.site}"

@@ -1,0 +1,111 @@
+"""Two profiles side by side."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import NamedTuple
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.errors import NoAdapterError
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.measurement import Accuracy, Change
+from rlx_studio.lab.pieces import device_bytes
+from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
+
+
+class Side(NamedTuple):
+    launches: int
+    device_bytes: int
+    temporary_bytes: int
+    step_ms: float | None = None
+    accuracy: Accuracy | None = None
+
+
+class DecisionChange(NamedTuple):
+    class_id: str
+    site: str
+    a: Status | None
+    b: Status | None
+    """None where that profile leaves the class no such site."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    a: Side
+    b: Side
+    settings: dict[str, tuple[str, str]]
+    """The keys and schedules that differ, with the value in each."""
+    decisions: tuple[DecisionChange, ...]
+    kernels: dict[str, tuple[int, int]]
+    """The launches whose number of runs differs, by name."""
+    identical: bool
+    """Whether both give one program, which is then not timed against itself."""
+    adapter: Adapter | None = None
+    change: Change | None = None
+    """Of `b`, against `a`."""
+
+
+def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[Difference]:
+    yield Progress(0, "compiling")
+    first, second = rig.compile(a), rig.compile(b)
+    result = Difference(
+        _side(first),
+        _side(second),
+        _settings(a, b),
+        _decisions(first, second),
+        _kernels(first, second),
+        rig.fingerprint(first) == rig.fingerprint(second),
+    )
+    try:
+        result = replace(result, adapter=rig.adapter)
+    except NoAdapterError:
+        return result
+    yield Progress(0.1, "computing the reference", result)
+    judge = Judge(rig, first)
+    left = result.a._replace(accuracy=judge.accuracy(first))
+    judge = judge if second.hir is first.hir else Judge(rig, second)
+    result = replace(result, a=left, b=result.b._replace(accuracy=judge.accuracy(second)))
+    yield Progress(0.5, "timing", result)
+    if stop.is_set():
+        return result
+    change = None
+    if result.identical:
+        a_ms = b_ms = rig.glance(first).step_ms
+    else:
+        b_ms, change = rig.compare(second, first, among=1)
+        a_ms = change.baseline_ms
+    timed_a, timed_b = result.a._replace(step_ms=a_ms), result.b._replace(step_ms=b_ms)
+    return replace(result, a=timed_a, b=timed_b, change=change)
+
+
+def _side(compilation: Compilation) -> Side:
+    program = compilation.program
+    return Side(len(program.launches), device_bytes(program), sum(program.slots))
+
+
+def _settings(*profiles: CompileProfile) -> dict[str, tuple[str, str]]:
+    def spelt(profile: CompileProfile) -> dict[str, str]:
+        return {x.key: spell(profile.get(x.key)) for x in FIELDS + OWN_FIELDS} | {
+            f"studio.schedules.{key}": " ".join(f"{name}={value}" for name, value in schedule)
+            for key, schedule in profile.schedules
+        }
+
+    a, b = map(spelt, profiles)
+    pairs = {key: (a.get(key, "default"), b.get(key, "default")) for key in a | b}
+    return {key: (left, right) for key, (left, right) in pairs.items() if left != right}
+
+
+def _decisions(*both: Compilation) -> tuple[DecisionChange, ...]:
+    a, b = ({(x.class_id, x.site): x.status for x in each.decisions} for each in both)
+    changes = (DecisionChange(*key, a.get(key), b.get(key)) for key in a | b)
+    return tuple(change for change in changes if change.a != change.b)
+
+
+def _kernels(*both: Compilation) -> dict[str, tuple[int, int]]:
+    a, b = (Counter(launch.name for launch in each.program.launches) for each in both)
+    return {name: (a[name], b[name]) for name in a | b if a[name] != b[name]}

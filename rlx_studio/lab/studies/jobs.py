@@ -1,0 +1,85 @@
+"""What studies ask of the device. Each job is short, so a study can stop between two."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.types import Array
+from rlx_studio.lab import timing
+from rlx_studio.lab.bench import Bench, allocate_state, load
+from rlx_studio.lab.measurement import Change, Measurement
+from rlx_studio.lab.measuring import (
+    RAISE_CLOCKS,
+    Step,
+    Trial,
+    raise_clocks,
+    with_timestamps,
+)
+from rlx_studio.lab.timing import Budget, Loader, Pausing, Round
+
+_BRIEF = Budget(0.05, 3)
+
+
+def outputs(bench: Bench, trial: Trial, program: Program) -> Iterator[dict[str, Array]]:
+    yield _step(bench, trial, program).outputs()
+
+
+def compare(
+    bench: Bench, trial: Trial, program: Program, baseline: Program, confidence: float
+) -> Iterator[tuple[float, Change] | None]:
+    loaders = yield from _ready(bench, trial, program, baseline)
+    result = yield from timing.compare(*loaders, confidence)
+    bench.note_busy()
+    yield result
+
+
+def race(
+    bench: Bench, trial: Trial, program: Program, baseline: Program
+) -> Iterator[tuple[list[Round], float] | None]:
+    """The rounds, and how many seconds one took."""
+    loaders = yield from _ready(bench, trial, program, baseline)
+    start = time.perf_counter()
+    rounds = yield from timing.race(*loaders)
+    bench.note_busy()
+    yield rounds, (time.perf_counter() - start) / len(rounds)
+
+
+def glance(bench: Bench, trial: Trial, program: Program) -> Iterator[Measurement | None]:
+    """A step's times from a few runs, with the clocks raised."""
+    step = _step(bench, trial, program)
+    step.outputs()
+    yield from raise_clocks(bench, step.seconds)
+    step_ms = yield from timing.median_ms(step.seconds, _BRIEF)
+    result = yield from with_timestamps(bench.device.adapter, step, step_ms, _BRIEF)
+    bench.note_busy()
+    yield result
+
+
+def probe(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[float | None]:
+    """The least milliseconds that a program takes on the device, its transfers left out."""
+    executable = load(bench.device, program, bench.device.allocate_state({}))
+    executable.run(inputs)
+
+    def seconds() -> float:
+        if whole := executable.time_device():
+            return whole
+        each = executable.time_launches()
+        return sum(each.seconds) if each else 0.0
+
+    software = bench.device.adapter.target.software
+    yield 1e3 * min((yield from timing.repeat(seconds, _BRIEF if software else RAISE_CLOCKS)))
+
+
+def _step(bench: Bench, trial: Trial, program: Program) -> Step:
+    state = allocate_state(bench.device, [program], trial.state)
+    return Step(load(bench.device, program, state), trial.inputs, trial.position)
+
+
+def _ready(
+    bench: Bench, trial: Trial, program: Program, baseline: Program
+) -> Pausing[tuple[Loader, Loader]]:
+    """Shaders are built and weights uploaded first, since the clocks fall meanwhile."""
+    state = allocate_state(bench.device, [program, baseline], trial.state)
+    ours, theirs = (trial.loader(bench.device, each, state) for each in (program, baseline))
+    yield from raise_clocks(bench, ours())
+    return ours, theirs

@@ -1,0 +1,107 @@
+"""Why a kernel takes as long as it does: its work, against what the adapter was seen to do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from threading import Event
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.builder import Value, trace
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.types import Type
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.operations import operations
+from rlx_studio.lab.studies import jobs
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.profile.compile_profile import CompileProfile
+
+Bound = Literal["launch", "memory", "arithmetic"]
+
+_CHAIN = 128
+
+
+class Ceilings(NamedTuple):
+    """Measured with a chain of tiny launches, a large copy and a large square matmul."""
+
+    launch_ms: float
+    gb_per_s: float
+    gflop_per_s: float
+
+
+class LaunchCost(NamedTuple):
+    nbytes: int
+    operations: int
+    """Both are estimates, from shapes."""
+    ms: float | None
+    bound: Bound | None = None
+    """Which ceiling alone would make it take longest."""
+    floor_ms: float | None = None
+    """How long that is."""
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return self.nbytes / self.ms / 1e6 if self.ms else None
+
+    @property
+    def gflop_per_s(self) -> float | None:
+        return self.operations / self.ms / 1e6 if self.ms else None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    ceilings: Ceilings | None
+    """None on an adapter without timestamps."""
+    launches: tuple[LaunchCost, ...]
+    """One for each of the program's."""
+
+
+_measured: dict[Adapter, Ceilings | None] = {}
+
+
+def analyse(rig: Rig, program: Program, measurement: Measurement, _: Event) -> Steps[Analysis]:
+    if rig.adapter not in _measured:
+        yield Progress(0, "measuring the adapter's ceilings")
+        _measured[rig.adapter] = _measure_ceilings(rig)
+    ceilings, past = _measured[rig.adapter], rig.workload.past
+    times = measurement.launch_ms or [None] * len(program.launches)
+    costs = tuple(
+        bounded(LaunchCost(bytes_moved(launch, past), operations(launch, past), ms), ceilings)
+        for launch, ms in zip(program.launches, times, strict=True)
+    )
+    return Analysis(ceilings, costs)
+
+
+def bounded(cost: LaunchCost, ceilings: Ceilings | None) -> LaunchCost:
+    if ceilings is None:
+        return cost
+    floors: dict[Bound, float] = {
+        "launch": ceilings.launch_ms,
+        "memory": cost.nbytes / ceilings.gb_per_s / 1e6,
+        "arithmetic": cost.operations / ceilings.gflop_per_s / 1e6,
+    }
+    bound = max(floors, key=floors.__getitem__)
+    return cost._replace(bound=bound, floor_ms=floors[bound])
+
+
+def _measure_ceilings(rig: Rig) -> Ceilings | None:
+    target, unfused = rig.adapter.target, CompileProfile().with_setting("fusion.skip", True)
+    elements = min(1 << (23 if target.software else 25), target.binding_bytes // 4)
+    side = 384 if target.software else 2048
+
+    def ms(work: Callable[..., Value], *shapes: tuple[int, ...]) -> float:
+        program = rig.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
+        rng = np.random.default_rng(0)
+        inputs = {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
+        return rig.call(jobs.probe, program, inputs)
+
+    chain = ms(lambda x: reduce(lambda y, _: y.map("tanh"), range(_CHAIN), x), (4,))
+    copy = ms(lambda x: x.map("neg"), (elements,))
+    matmul = ms(lambda x, y: x.matmul(y), (side, side), (side, side))
+    if not (chain and copy and matmul):
+        return None
+    return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, 2 * side**3 / matmul / 1e6)

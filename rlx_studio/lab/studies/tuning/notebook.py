@@ -1,0 +1,43 @@
+"""A search's measurements, kept on disk so that the next search need not repeat them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from rlx_studio.ir.backend import Adapter
+
+FOLDER_VARIABLE = "RLX_STUDIO_MEASUREMENTS"
+
+
+class Notebook:
+    """A file for each adapter, with a line for each entry. It is a cache: faults only cost time."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        folder = os.environ.get(FOLDER_VARIABLE) or user_cache_path("rlx-studio") / "measurements"
+        self._path = Path(folder, f"{_digest(adapter)}.jsonl")
+        self._entries: dict[str, list[float]] = {}
+        with suppress(OSError):
+            for line in self._path.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):
+                    key, numbers = json.loads(line)
+                    self._entries[key] = [float(number) for number in numbers]
+
+    def recall(self, subject: object) -> list[float] | None:
+        return self._entries.get(_digest(subject))
+
+    def record(self, subject: object, numbers: Sequence[float]) -> None:
+        key = _digest(subject)
+        self._entries[key] = list(numbers)
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(f"\n{json.dumps([key, list(numbers)])}")
+
+
+def _digest(subject: object) -> str:
+    return hashlib.sha256(repr(subject).encode()).hexdigest()[:32]

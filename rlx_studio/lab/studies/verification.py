@@ -1,0 +1,156 @@
+"""Whether the numbers are right, and if not, which choice and which kernel are to blame."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+from threading import Event
+from typing import NamedTuple
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.program import Launch
+from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.studies.divergence import launch_errors
+from rlx_studio.lab.studies.judge import Flip, Judge, check_max_error
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.studies.switching import fired, is_active, switched
+from rlx_studio.models.model import Workload
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import find_field, spell
+from rlx_studio.profile.registry import find_class
+
+_EXACT_SETTINGS = {
+    key: find_field(key).default
+    for key in ("precision.compute", "precision.mixed", "storage.weights", "storage.activations")
+} | {"passes.constant_folding": False, "passes.dce": False}
+
+
+class Cause(NamedTuple):
+    """The least that must be on for the error to be over the bound."""
+
+    classes: tuple[str, ...]
+    settings: tuple[str, ...]
+    """Each as `KEY=VALUE`, or as `studio.schedules.KEY`."""
+    kernel: str | None
+    scope: str | None
+    """The first launch that diverges, if any one does."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    adapter: Adapter
+    workload: Workload
+    accuracy: Accuracy
+    outputs: dict[str, float]
+    layers: dict[str, float]
+    """The error of what each top-level scope hands on, so it includes that of those before."""
+    flips: tuple[Flip, ...]
+    """If each has a margin within the bound, errors are against a reference that chose alike."""
+    cause: Cause | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.accuracy.passed
+
+
+class _Suspect(NamedTuple):
+    name: str
+    is_class: bool
+    undo: Callable[[CompileProfile], CompileProfile]
+
+
+_Fails = Callable[[CompileProfile], bool]
+
+
+def verify(
+    rig: Rig, profile: CompileProfile, max_error: float | None, stop: Event
+) -> Steps[Verification]:
+    check_max_error(max_error)
+    yield Progress(0, "computing the reference")
+    start = rig.compile(profile)
+    judge = Judge(rig, start)
+    result = Verification(rig.adapter, rig.workload, *judge.verdict(start, max_error, True))
+    if result.passed:
+        return result
+    bound = result.accuracy.bound
+
+    @cache
+    def fails(candidate: CompileProfile) -> bool:
+        return not judge.accuracy(rig.compile(candidate), bound).passed
+
+    suspects = _suspects(start)
+
+    def keeping(kept: Sequence[_Suspect]) -> CompileProfile:
+        return reduce(lambda x, y: x if y in kept else y.undo(x), suspects, profile)
+
+    culprits, width = suspects, len(suspects)
+    while width:  # Drop whatever the failure survives without, in ever smaller runs.
+        for run in [culprits[at : at + width] for at in range(0, len(culprits), width)]:
+            yield Progress(0.3 + 0.6 / width, f"bisecting {len(culprits)} suspects", result)
+            if stop.is_set():
+                return result
+            rest = [each for each in culprits if each not in run]
+            culprits = rest if fails(keeping(rest)) else culprits
+        width = width // 2 if width < 3 else (width + 1) // 2
+
+    yield Progress(0.9, "finding the first kernel that diverges", result)
+    classes = tuple(x.name for x in culprits if x.is_class)
+    settings = tuple(x.name for x in culprits if not x.is_class)
+    least = rig.compile(keeping(culprits))
+    launch = _first_wrong_launch(rig, least, bound) or _launch_of_first_wrong_site(
+        start, least, classes, fails
+    )
+    named = (launch.name, launch.scope) if launch else (None, None)
+    return replace(result, cause=Cause(classes, settings, *named))
+
+
+def _suspects(compilation: Compilation) -> list[_Suspect]:
+    """Also the classes that are on but idle, which may take over the sites of one that goes."""
+    profile = compilation.profile
+    sited = dict.fromkeys([*fired(compilation), *(x.class_id for x in compilation.decisions)])
+    suspects = [
+        _Suspect(x, True, partial(switched, class_id=x, on=False, phase=None))
+        for x in sited
+        if is_active(compilation, x)
+    ]
+    for key, exact in _EXACT_SETTINGS.items():
+        if profile.get(key) != exact:
+            undo = partial(CompileProfile.with_setting, key=key, value=exact)
+            suspects.append(_Suspect(f"{key}={spell(profile.get(key))}", False, undo))
+    for key, _ in profile.schedules:
+        undo = partial(CompileProfile.with_schedule, key=key, values={})
+        suspects.append(_Suspect(f"studio.schedules.{key}", False, undo))
+    return suspects
+
+
+def _first_wrong_launch(rig: Rig, compilation: Compilation, bound: float) -> Launch | None:
+    """One whose code does not compute what the compiler asked of it."""
+    return next((launch for launch, x in launch_errors(rig, compilation) if x > bound), None)
+
+
+def _launch_of_first_wrong_site(
+    start: Compilation, least: Compilation, classes: Sequence[str], fails: _Fails
+) -> Launch | None:
+    """A wrong rule asks for the wrong thing, so its sites are bisected, in the model's order."""
+    needed = {need for class_id in classes for need in find_class(class_id).needs}
+    sites = [x for x in least.decisions if x.status is Status.FIRED]
+    sites = [x for x in sites if x.class_id in set(classes) - needed]
+    sites.sort(key=lambda site: max(site.origin, default=0))
+
+    def without(profile: CompileProfile, site: Decision) -> CompileProfile:
+        for phase in (None, "prefill", "decode"):
+            profile = profile.with_class(site.class_id, False, phase=phase, site=site.site)
+        return profile
+
+    low, high = 0, len(sites) - 1
+    while low < high:
+        middle = (low + high) // 2
+        broken = fails(reduce(without, sites[middle + 1 :], least.profile))
+        low, high = (low, middle) if broken else (middle + 1, high)
+    if not sites:
+        return None
+    site = sites[low]
+    covering = [x for x in start.program.launches if set(x.origin) & set(site.origin)]
+    return next(iter([x for x in covering if site.class_id in x.classes] or covering), None)

@@ -1,0 +1,72 @@
+"""What a tuned profile records of the run that chose it."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+from rlx_studio.errors import StudioError
+from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.switches import PHASES
+
+
+@dataclass(frozen=True)
+class StepEvidence:
+    """Times are in milliseconds. The gain is over the profile that the search started from."""
+
+    batch: int
+    seq: int
+    past: int
+    launches: int
+    step_ms: float
+    gain_ms: float
+    low_ms: float
+    high_ms: float
+    error: float
+    bound: float
+    fired: dict[str, int]
+    """For each class, at how many sites."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    model: str
+    backend: str
+    adapter: str
+    steps: dict[str, StepEvidence]
+    """By phase."""
+
+    def to_table(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_table(cls, table: object) -> Self:
+        values = _typed(table, cls, "studio.evidence")
+        steps = {}
+        for phase, step in values["steps"].items():
+            path = f"studio.evidence.steps.{phase}"
+            if phase not in PHASES:
+                raise StudioError(f"[{path}] names no phase; choose from {', '.join(PHASES)}")
+            facts = _typed(step, StepEvidence, path)
+            if any(type(count) is not int for count in facts["fired"].values()):
+                raise StudioError(f"[{path}.fired] must hold whole numbers")
+            fired = {find_class(name).id: count for name, count in facts["fired"].items()}
+            steps[phase] = StepEvidence(**facts | {"fired": fired})
+        return cls(**values | {"steps": steps})
+
+
+_KINDS: dict[object, tuple[tuple[type, ...], str]] = {
+    int: ((int,), "a whole number"),
+    float: ((int, float), "a number"),
+    str: ((str,), "a string"),
+}
+
+
+def _typed(table: object, record: type, path: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise StudioError(f"{path} must be a table, not {table!r}")
+    for member in fields(record):
+        allowed, kind = _KINDS.get(member.type, ((dict,), "a table"))
+        if type(table.get(member.name)) not in allowed:
+            raise StudioError(
+                f"{path}.{member.name} must be {kind}; tune again, or remove [{path}]"
+            )
+    return {member.name: table[member.name] for member in fields(record)}
