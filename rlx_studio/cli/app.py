@@ -1,13 +1,23 @@
 """Which commands there are, and how their failures become a message and an exit status."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rlx_studio.cli import classes, doctor, executing, inspecting, profiles, samples, screen
+from rlx_studio.cli import (
+    classes,
+    doctor,
+    executing,
+    inspecting,
+    profiles,
+    samples,
+    screen,
+    studying,
+)
 from rlx_studio.cli.options import with_option_groups
 from rlx_studio.cli.output import note
 from rlx_studio.errors import CheckError, StudioError, unknown
@@ -18,6 +28,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": executing.run,
     "generate": executing.generate,
     "bench": executing.bench,
+    "verify": studying.verify,
+    "ablate": studying.ablate,
+    "tune": studying.tune,
+    "check": studying.check,
+    "diff": studying.diff,
     "svg": inspecting.svg,
     "classes": classes.classes,
     "samples": samples.samples,
@@ -37,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line. Returns 0, or 1 if a check failed, or 2 for bad input."""
     try:
         arguments = _with_command(list(sys.argv[1:] if argv is None else argv))
-        status: int | None = _application()(arguments, "rlx-studio", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int | None = _application()(arguments, "rlx-studio", standalone_mode=False)
     except StudioError as error:
         note(f"rlx-studio: {error}")
         return 1 if isinstance(error, CheckError) else 2
@@ -49,6 +66,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except typer.Abort:
         return 130
     return status or 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    note(f"rlx-studio: {' '.join(str(message).split())}")
 
 
 def _application() -> typer.Typer:
@@ -87,7 +108,7 @@ def _studio(
 
     With no command, opens the TUI on MODEL, or on a bundled sample. MODEL is a Hugging Face id or
     folder, a config.json alone (random weights), a .gguf, an .onnx, upstream RLX's graph JSON,
-    script.py[:function] giving a ModelFlow, or a name from `rlx-studio samples`.
+    script.py[:function] giving a ModelFlow, a name from `rlx-studio samples`, or exemplar:CLASS.
     """
 
 

@@ -1,13 +1,16 @@
 """`run`, `generate` and `bench`: the commands that run a model."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, Model, Setup
-from rlx_studio.cli.output import display, note, print_json
+from rlx_studio.cli.options import Csv, Json, Model, Setup
+from rlx_studio.cli.output import display, note, print_json, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
+from rlx_studio.files import write_whole
 
 if TYPE_CHECKING:
     from rlx_studio.lab.session import Session
@@ -52,15 +55,26 @@ def generate(
     chat: Annotated[
         bool, Option("--chat", help="Put the prompt through the model's chat template.")
     ] = False,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Sets sampling.temperature; 0 is greedy.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="K", help="Sets sampling.top_k.")] = None,
+    top_p: Annotated[float | None, Option(metavar="P", help="Sets sampling.top_p.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Sets sampling.seed.")] = None,
     *,
     setup: Setup,
     as_json: Json = False,
 ) -> None:
-    """Continue a prompt greedily: a prefill, then cached decode."""
+    """Continue a prompt, greedily unless told: a prefill, then cached decode."""
     start = _start(prompt, tokens)
     if chat and prompt is None:
         raise StudioError("--chat takes a --prompt, not --tokens")
-    with setup.open(model) as session:
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    keys = [f"sampling.{key}={value}" for key, value in sampling.items() if value is not None]
+    edits = replace(setup.edits, settings=[*(setup.edits.settings or ()), *keys])
+    with replace(setup, edits=edits).open(model) as session:
+        if keys and temperature is None and not session.profile.sampling.temperature:
+            note("The temperature is 0, so decoding is greedy; --temperature makes it draw.")
         generation = session.generate(start, max_new, chat=chat)
     _note_random_weights(session)
     new_tokens, text = generation.tokens, generation.text
@@ -73,27 +87,45 @@ def generate(
 def bench(
     model: Model,
     verify: Annotated[bool, Option(help="Also compare the outputs with the reference.")] = True,
+    why: Annotated[
+        bool, Option("--why", help="Set each kernel against the adapter's measured ceilings.")
+    ] = False,
+    trace: Annotated[
+        Path | None, Option(metavar="OUT.json", help="Write a trace that Perfetto opens.")
+    ] = None,
+    csv: Csv = None,
     *,
     setup: Setup,
     as_json: Json = False,
 ) -> None:
     """Time one step, and each of its kernels."""
     from rlx_studio.cli.records import bench_record
+    from rlx_studio.views.tuning.trace import chrome_trace
 
+    require_writable(trace, csv)
     with setup.open(model) as session:
         measurement = session.measure(verify=verify)
         compilation = session.compile()
+        analysis = session.analyse(compilation, measurement).result() if why else None
     for line in compilation.log:
         note(line)
+    record = bench_record(compilation.program, measurement, analysis)
     if as_json:
-        print_json(bench_record(compilation.program, measurement))
+        print_json(record)
     else:
         from rlx_studio.views import dumps
+        from rlx_studio.views.tuning.costs import cost_table
 
-        heading = f"{session.model.name} · {session.workload}"
-        display(
-            heading, dumps.summary(measurement), "", dumps.kernel_table(compilation, measurement)
+        kernels = (
+            cost_table(compilation.program, analysis)
+            if analysis
+            else dumps.kernel_table(compilation, measurement, past=session.workload.past)
         )
+        heading = f"{session.model.name} · {session.workload}"
+        display(heading, dumps.summary(measurement), "", kernels)
+    write_csv(csv, record["launches"])
+    if trace:
+        write_whole(trace, json.dumps(chrome_trace(compilation.program, measurement)))
     if (accuracy := measurement.accuracy) and not accuracy.passed:
         raise CheckError(
             f"these times are of a wrong result: its error of {accuracy.error:.2g}"

@@ -4,23 +4,29 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from rlx_studio.cli.output import note
 from rlx_studio.errors import StudioError
 
 if TYPE_CHECKING:
     from rlx_studio.lab.session import Session
     from rlx_studio.profile import CompileProfile
+    from rlx_studio.profile.switches import Switch
 
 MODEL_HELP = (
     "A Hugging Face id or folder, a config.json, a .gguf, an .onnx, RLX graph JSON,"
-    " script.py[:function], or a sample's name."
+    " script.py[:function], a sample's name, or exemplar:CLASS."
 )
 
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
+Csv = Annotated[Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")]
+
+_SWITCH = "CLASS[:PHASE][@SITE]"
 
 
 @dataclass(frozen=True)
@@ -32,26 +38,49 @@ class Edits:
         Option("--set", metavar="KEY=VALUE", help="Change a profile key. Repeatable."),
     ] = None
     on: Annotated[
-        list[str] | None, Option(metavar="CLASS", help="Switch a fusion class on. Repeatable.")
+        list[str] | None,
+        Option(metavar=_SWITCH, help="Switch on a class and what it needs. Repeatable."),
     ] = None
     off: Annotated[
-        list[str] | None, Option(metavar="CLASS", help="Switch a fusion class off. Repeatable.")
+        list[str] | None, Option(metavar=_SWITCH, help="Switch a class off. Repeatable.")
     ] = None
 
-    def applied_to(self, profile: "CompileProfile") -> "CompileProfile":
+    def applied_to(self, profile: "CompileProfile", quietly: bool = False) -> "CompileProfile":
+        from rlx_studio.profile.registry import CLASSES
+        from rlx_studio.profile.switches import Switch
+
         for setting in self.settings or ():
             key, equals, value = setting.partition("=")
             if not equals:
                 raise StudioError(f"--set takes KEY=VALUE, as in fusion.skip=true, not {setting!r}")
             profile = profile.with_setting(key, value)
-        for name in self.off or ():
-            profile = profile.with_class(name, False)
-        for name in self.on or ():
-            profile = profile.with_class(name, True)
-        for name in self.off or ():
-            if profile.is_on(name):
-                raise StudioError(f"{name} is switched both --on and --off")
+        offs, ons = ([Switch.parse(x) for x in each or ()] for each in (self.off, self.on))
+        for switch in set(offs) & set(ons):
+            raise StudioError(f"{switch} is switched both --on and --off")
+        for class_id, phase, site in sorted(offs + ons, key=_breadth):
+            on = (class_id, phase, site) in ons
+            profile = profile.with_class(class_id, on, phase=phase, site=site)
+        for switch in ons:
+            before = profile
+            profile = before.with_class_and_needs(
+                switch.class_id, phase=switch.phase, site=switch.site
+            )
+            gained = [
+                x
+                for x in CLASSES
+                if profile.is_on(x.id, switch.phase) > before.is_on(x.id, switch.phase)
+            ]
+            for entry in gained:
+                if (needed := Switch(entry.id, switch.phase)) in offs:
+                    raise StudioError(f"--on {switch} needs {needed}, which is switched --off")
+            if gained and not quietly:
+                note(f"{switch} needs {', '.join(x.label for x in gained)}: switched on too.")
         return profile
+
+
+def _breadth(switch: "Switch") -> tuple[bool, bool]:
+    """Wide switches go first, since a narrow one that repeats what holds is not kept."""
+    return bool(switch.site), bool(switch.phase)
 
 
 @dataclass(frozen=True)
@@ -59,7 +88,8 @@ class Setup:
     """How a model is compiled, for what shapes, and where it runs."""
 
     profile: Annotated[
-        str | None, Option(metavar="PRESET|FILE", help="Default: the model's own preset.")
+        str | None,
+        Option(metavar="PRESET|FILE", help="Default: the model's sidecar, or its preset."),
     ] = None
     edits: Edits = Edits()
     phase: Annotated[
@@ -82,7 +112,7 @@ class Setup:
 
         # A slip in the options should be reported before a model is downloaded.
         profile = None if self.profile is None else load_profile(self.profile)
-        self.edits.applied_to(CompileProfile())
+        self.edits.applied_to(CompileProfile(), quietly=True)
         session = Session(
             model,
             profile=profile,
@@ -94,6 +124,8 @@ class Setup:
             adapter=self.adapter,
             random_weights=self.random_weights,
         )
+        if profile is None and session.profile_name.endswith(".toml"):
+            note(f"Using the sidecar {session.profile_name}.")
         session.profile = self.edits.applied_to(session.profile)
         return session
 

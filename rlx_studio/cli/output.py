@@ -1,9 +1,16 @@
 """Results go to standard output, and everything else to standard error."""
 
+import csv
+import io
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from rlx_studio.errors import StudioError
+from rlx_studio.files import write_whole
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,6 +24,29 @@ def note(message: object) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def require_writable(*paths: Path | None) -> None:
+    """For a command that would otherwise find out only after minutes of work."""
+    for path in filter(None, paths):
+        if path.is_dir():
+            raise StudioError(f"cannot write {path}: it is a folder")
+        if not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise StudioError(f"cannot write {path}: {path.parent} is not a writable folder")
+
+
+def write_csv(path: Path | None, rows: Sequence[Mapping[str, object]]) -> None:
+    if path is None:
+        return
+    text = io.StringIO()
+    headings = [list(row) for row in rows[:1]]
+    csv.writer(text).writerows([*headings, *(map(_inert, row.values()) for row in rows)])
+    write_whole(path, text.getvalue())
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a model's name that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def display(*renderables: "RenderableType") -> None:

@@ -20,17 +20,17 @@ _FINDINGS = {
 
 
 def show(source: Source, edits: Edits, as_json: Json = False) -> None:
-    """Explain each key of a profile, and list its class switches."""
+    """Explain each key of a profile, and list its switches, schedules and evidence."""
     from rlx_studio.cli.records import profile_record
     from rlx_studio.profile import load_profile
-    from rlx_studio.profile.fields import FIELDS, spell
+    from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 
     profile = edits.applied_to(load_profile(source))
     if as_json:
         print_json(profile_record(profile))
         return
     rows = []
-    for field in FIELDS:
+    for field in FIELDS + OWN_FIELDS:
         value = profile.get(field.key)
         shown = spell(value) + ("" if value == field.default else "*")
         rows.append((field.key, shown, f"{field.effect}\nUpstream: {field.upstream}"))
@@ -39,6 +39,12 @@ def show(source: Source, edits: Edits, as_json: Json = False) -> None:
         table(("key", "value", "effect (* marks a value that is not the default)"), rows),
         f"\nClasses: {switches or 'all at their defaults'}",
     )
+    for key, schedule in profile.schedules:
+        display(f"Schedule of {key}: {', '.join(f'{name} {value}' for name, value in schedule)}")
+    if profile.evidence:
+        from rlx_studio.views.tuning.reports import evidence_table
+
+        display("", evidence_table(profile.evidence))
 
 
 def lint(source: Source, as_json: Json = False) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlx_studio.profile import CompileProfile, carry_over
-from rlx_studio.profile.fields import FIELDS
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 from rlx_studio.profile.lint import Finding, Kind
-from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass
+from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class
 
 if TYPE_CHECKING:
     from rlx_studio.compiler.fusion.decision import Decision
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from rlx_studio.ir.graph import Graph
     from rlx_studio.ir.program import Program
     from rlx_studio.ir.types import Array
-    from rlx_studio.lab.measurement import Change, Measurement
+    from rlx_studio.lab.measurement import Accuracy, Change, Measurement
+    from rlx_studio.lab.studies.roofline import Analysis, LaunchCost
 
 Record = dict[str, Any]
 
@@ -73,15 +74,18 @@ def profile_record(profile: CompileProfile) -> Record:
                 "value": profile.get(field.key),
                 "default": field.default,
                 "choices": field.choices,
+                "limits": field.limits,
                 "effect": field.effect,
                 "upstream": field.upstream,
             }
-            for field in FIELDS
+            for field in FIELDS + OWN_FIELDS
         ],
         "switches": [
             {"class": class_id, "on": on, "phase": phase, "site": site}
             for (class_id, phase, site), on in profile.switches
         ],
+        "schedules": {key: dict(schedule) for key, schedule in profile.schedules},
+        "evidence": profile.evidence and profile.evidence.to_table(),
     }
 
 
@@ -130,6 +134,7 @@ def fusion_record(decisions: Iterable["Decision"]) -> Record:
         "decisions": [
             {
                 "class": decision.class_id,
+                "support": find_class(decision.class_id).support,
                 "status": decision.status,
                 "scope": decision.scope,
                 "reason": decision.reason,
@@ -185,9 +190,12 @@ def outputs_record(outputs: Mapping[str, "Array"], out: Path) -> Record:
     }
 
 
-def bench_record(program: "Program", measurement: "Measurement") -> Record:
+def bench_record(
+    program: "Program", measurement: "Measurement", analysis: "Analysis | None"
+) -> Record:
     adapter, accuracy = measurement.adapter, measurement.accuracy
     times = measurement.launch_ms or [None] * len(program.launches)
+    costs = [_cost_record(x) for x in analysis.launches] if analysis else [{}] * len(times)
     return {
         "backend": adapter.backend,
         "adapter": str(adapter),
@@ -197,14 +205,29 @@ def bench_record(program: "Program", measurement: "Measurement") -> Record:
         "gpu_ms": measurement.gpu_ms,
         "timer_ms": measurement.timer_ms,
         "unexplained_ms": measurement.unexplained_ms,
-        "accuracy": accuracy
-        and {
-            "error": accuracy.error if math.isfinite(accuracy.error) else None,
-            "bound": accuracy.bound,
-            "passed": accuracy.passed,
-        },
+        "accuracy": accuracy and accuracy_record(accuracy),
+        "ceilings": analysis and analysis.ceilings and analysis.ceilings._asdict(),
         "launches": [
-            {"name": launch.name, "scope": launch.scope, "ms": ms}
-            for launch, ms in zip(program.launches, times, strict=True)
+            {"name": launch.name, "scope": launch.scope, "ms": ms} | cost
+            for launch, ms, cost in zip(program.launches, times, costs, strict=True)
         ],
+    }
+
+
+def accuracy_record(accuracy: "Accuracy") -> Record:
+    return {
+        "error": accuracy.error if math.isfinite(accuracy.error) else None,
+        "bound": accuracy.bound,
+        "passed": accuracy.passed,
+    }
+
+
+def _cost_record(cost: "LaunchCost") -> Record:
+    return {
+        "bytes": cost.nbytes,
+        "operations": cost.operations,
+        "gb_per_s": cost.gb_per_s,
+        "gflop_per_s": cost.gflop_per_s,
+        "bound": cost.bound,
+        "floor_ms": cost.floor_ms,
     }

@@ -6,7 +6,7 @@ from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import Input
-from rlx_studio.ir.primitives import Gather, Narrow, RowRead, RowWrite, View
+from rlx_studio.ir.primitives import ExpertMatMul, Gather, Narrow, RowRead, RowWrite, View
 from rlx_studio.ir.program import Launch
 
 
@@ -42,6 +42,8 @@ def _share_for(body: Graph, node: Node, reader: Node, past: int) -> float:
             return body[reader.inputs[1]].type.size / node.type.size
         case Attention(causal=True) if operand in (1, 2):
             return (past + reader.shape[1]) / node.shape[1]
+        case ExpertMatMul() if operand == 1:
+            return body[reader.inputs[2]].type.size / node.shape[0]
         case View():
             return _share(body, reader, past)
     return 1

@@ -48,9 +48,10 @@ class Evidence:
             facts = _typed(step, StepEvidence, path)
             if any(type(count) is not int for count in facts["fired"].values()):
                 raise StudioError(f"[{path}.fired] must hold whole numbers")
-            fired = {find_class(name).id: count for name, count in facts["fired"].items()}
-            steps[phase] = StepEvidence(**facts | {"fired": fired})
-        return cls(**values | {"steps": steps})
+            facts["fired"] = {find_class(name).id: count for name, count in facts["fired"].items()}
+            steps[phase] = StepEvidence(**facts)
+        values["steps"] = steps
+        return cls(**values)
 
 
 _KINDS: dict[object, tuple[tuple[type, ...], str]] = {

@@ -13,7 +13,6 @@ from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Field, plain_key
 from rlx_studio.profile.reader import UPSTREAM_TABLES, misspelt_table
 
 _FIELDS = {field.key: field for field in FIELDS}
-_OWN_TABLES = {field.key.partition(".")[0] for field in OWN_FIELDS}
 _WHOLE_TABLES = ("backend.metal", "backend.cpu")
 """Upstream has no defaults for the keys of these."""
 
@@ -43,9 +42,13 @@ def lint(text: str) -> list[Finding]:
     else:
         findings = list(_table(document, ""))
     try:
-        CompileProfile.from_toml_str(text)
+        profile = CompileProfile.from_toml_str(text)
     except StudioError as error:
-        findings.append(Finding(Kind.REFUSED, "", str(error)))
+        return [*findings, Finding(Kind.REFUSED, "", str(error))]
+    for field in OWN_FIELDS:
+        if profile.get(field.key) != field.default:
+            message = "works in Studio only, so upstream's outputs will differ"
+            findings.append(Finding(Kind.NOTE, f"studio.{field.key}", message))
     return findings
 
 
@@ -80,8 +83,6 @@ def _stranger(key: str, value: object, path: str) -> Finding:
     members = value if isinstance(value, list) and value else [value]
     if all(isinstance(member, dict) for member in members):
         what, meant = "table", misspelt_table(name, path)
-        if not path and name in _OWN_TABLES:
-            meant = f"studio.{name}"
         if not path and not meant and name not in ("metal", "cpu"):
             return Finding(Kind.NOTE, key, "another tool's table, which an export keeps")
     else:

@@ -23,6 +23,7 @@ _Table = dict[str, Any]
 
 UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
 _OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
+_OWN_KEYS = {entry.key for entry in OWN_FIELDS}
 _STUDIO_KEYS = ("phases", "format", "schedules", "evidence", *_OWN_TABLES)
 _MISSPELLING = 0.75
 """How alike two names must be for one to count as a slip for the other."""
@@ -97,6 +98,8 @@ def misspelt_table(name: str, path: str) -> str | None:
 def _is_foreign(name: str, value: object, path: str) -> bool:
     """Other tools may add tables anywhere, and keys at the top, under names unlike ours."""
     if isinstance(value, dict):
+        if not path and any(f"{name}.{plain_key(key)}" in _OWN_KEYS for key in value):
+            raise StudioError(f"[{name}] belongs under [studio.{name}]")
         if meant := misspelt_table(name, path):
             raise unknown("table", name, [meant])
         return all(entry.key != f"{path}.{name}" for entry in FIELDS)

@@ -1,8 +1,9 @@
 """Where a class is switched: everywhere, in one phase, at one site, or at a site in a phase."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from rlx_studio.errors import StudioError, unknown
 from rlx_studio.profile.registry import find_class
 
 PHASES = ("prefill", "decode")
@@ -12,6 +13,19 @@ class Switch(NamedTuple):
     class_id: str
     phase: str | None = None
     site: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """`CLASS`, then `:PHASE` or `@SITE` or both, in either order."""
+        head, at, site = text.partition("@")
+        name, colon, phase = head.partition(":")
+        if not colon and site.rpartition(":")[2] in PHASES:
+            site, colon, phase = site.rpartition(":")
+        if colon and phase not in PHASES:
+            raise unknown("phase", phase, PHASES)
+        if at and not site:
+            raise StudioError(f"{text!r} names no site; `inspect --json` lists them")
+        return cls(find_class(name).id, phase or None, site or None)
 
     def __str__(self) -> str:
         phase = f" in {self.phase}" if self.phase else ""

@@ -1,0 +1,119 @@
+"""The results of `verify`, `tune`, `check` and `diff`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.lab.studies.checking import Check
+from rlx_studio.lab.studies.comparison import Difference, Side
+from rlx_studio.lab.studies.tuning.tuner import Tuning
+from rlx_studio.lab.studies.verification import Cause, Verification
+from rlx_studio.profile.evidence import Evidence
+from rlx_studio.profile.registry import find_class
+from rlx_studio.views.text import counted, line, plain, size
+from rlx_studio.views.timing import change_in_time, error_against_bound, milliseconds
+from rlx_studio.views.tuning.cells import error, gain, grid, measured_on
+
+
+def verification_report(result: Verification) -> RenderableType:
+    rows = [(name, "layer", error(value)) for name, value in result.layers.items()]
+    rows += [(name, "output", error(value)) for name, value in result.outputs.items()]
+    parts: list[RenderableType] = [grid(("value", "kind", "error"), rows, range(2, 3))]
+    for scope, tokens, margin in result.flips:
+        kind = "a near tie" if margin <= result.accuracy.bound else "not a near tie"
+        flip = f"{scope} chose other experts for {counted(tokens, 'token')}"
+        parts.append(line(f"{flip}: {kind} (margin {margin:.1e})", "yellow"))
+    if result.flips and all(flip.margin <= result.accuracy.bound for flip in result.flips):
+        parts.append(line("Errors are against a reference that made the same choices.", "dim"))
+    parts.append(Text.assemble("error ", error_against_bound(result.accuracy)))
+    return Group(*parts, *([Text(cause_in_words(result.cause), "red")] if result.cause else []))
+
+
+def cause_in_words(cause: Cause) -> str:
+    names = [*(find_class(class_id).label for class_id in cause.classes), *cause.settings]
+    blame = f"It takes only {' + '.join(names)} to fail" if names else "It fails with nothing on"
+    if cause.kernel is None:
+        return plain(f"{blame}; no one kernel is over the bound.")
+    kernel = join_scope(cause.scope or "", cause.kernel)
+    return plain(f"{blame}; the first kernel to diverge is {kernel}.")
+
+
+def tuning_report(tuning: Tuning) -> RenderableType:
+    ending = "no move was left" if tuning.exhausted else "moves were left to try"
+    effort = f"Raced {counted(tuning.tried, 'program')} in {tuning.seconds:.0f} s; {ending}."
+    verdict = "Kept:" if tuning.improved else "Nothing beat the start beyond noise, so it is kept."
+    assert tuning.profile.evidence
+    return Group(
+        line(effort),
+        line(verdict, "bold"),
+        *(line(f"  {move}") for move in tuning.moves),
+        evidence_table(tuning.profile.evidence),
+    )
+
+
+def evidence_table(evidence: Evidence) -> RenderableType:
+    rows = (
+        (
+            phase,
+            f"{x.batch}×{x.seq}, past {x.past}",
+            str(x.launches),
+            milliseconds(x.step_ms),
+            error(x.error),
+            error(x.bound),
+            gain(x.gain_ms, x.low_ms, x.high_ms) if x.low_ms or x.high_ms else "the same program",
+        )
+        for phase, x in evidence.steps.items()
+    )
+    headings = ("phase", "tokens", "launches", "step", "error", "bound", "gain over the start")
+    heading = line(f"{evidence.model} · measured on {evidence.adapter}", "dim")
+    return Group(heading, grid(headings, rows, range(2, 6)))
+
+
+def check_report(check: Check) -> RenderableType:
+    marks = {True: ("✓", "green"), False: ("✗", "bold red")}
+    return Group(
+        *(Text.assemble(marks[x.holds], plain(f" {x.phase}: {x.message}")) for x in check.claims)
+    )
+
+
+def difference_report(difference: Difference) -> RenderableType:
+    totals = zip(_TOTALS, _totals(difference.a), _totals(difference.b), strict=True)
+    parts: list[RenderableType] = [grid(("", "A", "B"), totals, range(1, 3))]
+    if difference.identical:
+        parts.append(line("Both give the same program."))
+    elif difference.change:
+        parts.append(Text.assemble("B against A: ", change_in_time(difference.change)))
+    adapter = difference.adapter
+    parts.append(measured_on(adapter) if adapter else line("No adapter, so nothing ran.", "dim"))
+    return Group(*parts, *_changes(difference))
+
+
+_TOTALS = ("launches", "device memory", "of it temporaries", "step", "error")
+
+
+def _totals(side: Side) -> tuple[str | Text, ...]:
+    return (
+        str(side.launches),
+        size(side.device_bytes),
+        size(side.temporary_bytes),
+        milliseconds(side.step_ms) if side.step_ms else "-",
+        error_against_bound(side.accuracy) if side.accuracy else "-",
+    )
+
+
+def _changes(difference: Difference) -> Iterator[RenderableType]:
+    alike = Counter((x.class_id, x.a, x.b) for x in difference.decisions)
+    sections = {
+        "setting": [(key, a, b) for key, (a, b) in difference.settings.items()],
+        "decision": [
+            (f"{find_class(class_id).label}, {counted(count, 'site')}", a or "-", b or "-")
+            for (class_id, a, b), count in alike.items()
+        ],
+        "kernel runs": [(name, str(a), str(b)) for name, (a, b) in difference.kernels.items()],
+    }
+    for heading, rows in sections.items():
+        if rows:
+            yield from ("", grid((heading, "A", "B"), rows, range(0)))
