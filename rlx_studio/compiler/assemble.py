@@ -1,14 +1,16 @@
 """From groups of nodes to a Program."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise, starmap
+from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
 from rlx_studio.compiler.kernels.dataflow import Dataflow
 from rlx_studio.compiler.kernels.expressions import FormingError
+from rlx_studio.compiler.kernels.pieces import pieces_within
 from rlx_studio.compiler.memory import plan_memory
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import join_scope
@@ -23,7 +25,7 @@ from rlx_studio.ir.weights import Packed
 def assemble(fusion: Fusion) -> Program:
     groups, flow, graph = fusion.groups, fusion.groups.flow, fusion.groups.flow.graph
     assembler = _Assembler(flow, fusion.marks)
-    launches = tuple(assembler.launch(group) for group in groups.in_order())
+    launches = tuple(x for group in groups.in_order() for x in assembler.launches(group))
     outputs = tuple(
         Output(name, assembler.buffer(holder), graph[output].type)
         for name, output, holder in zip(
@@ -56,16 +58,24 @@ def _feedback(
     return ()
 
 
+class _Rows(NamedTuple):
+    whole: int | Packed
+    span: range
+
+
+_Source = int | Packed | _Rows
+
+
 class _Assembler:
     def __init__(self, flow: Dataflow, marks: Mapping[tuple[str, str], tuple[str, ...]]) -> None:
         self._marks = marks
         self.flow = flow
         self.buffers: list[Buffer] = []
-        self._indices: dict[int | Packed, int] = {}
+        self._indices: dict[_Source, int] = {}
         nodes = map(flow.graph.__getitem__, flow.launching)
         self._parts_of_role = Counter((node.scope, node.role) for node in nodes)
 
-    def launch(self, group: Group) -> Launch:
+    def launches(self, group: Group) -> Iterator[Launch]:
         graph, name = self.flow.graph, self._name(group.members)
         scope = graph[group.members[-1]].scope
         try:
@@ -79,9 +89,13 @@ class _Assembler:
         ]
         classes = tuple(dict.fromkeys((*rewrites, *marked, *inlined, *group.classes)))
         origin = tuple(sorted({hir for node in group.members for hir in graph[node].origin}))
-        return Launch(name, scope, kernel, tuple(map(self.buffer, bound)), classes, nodes, origin)
+        for piece, rows in pieces_within(kernel, self.flow.storage.target.binding_bytes):
+            sources = (_Rows(x, rows[slot]) if slot in rows else x for slot, x in enumerate(bound))
+            yield Launch(
+                name, scope, piece, tuple(map(self.buffer, sources)), classes, nodes, origin
+            )
 
-    def buffer(self, source: int | Packed) -> int:
+    def buffer(self, source: _Source) -> int:
         """Every version of a table is the same buffer: that is what makes a write in place."""
         while isinstance(source, int) and isinstance(self.flow.graph[source].op, RowWrite):
             source = self.flow.graph[source].inputs[0]
@@ -90,7 +104,12 @@ class _Assembler:
             self.buffers.append(self._describe(source))
         return self._indices[source]
 
-    def _describe(self, source: int | Packed) -> Buffer:
+    def _describe(self, source: _Source) -> Buffer:
+        if isinstance(source, _Rows):
+            whole = self._describe(source.whole)
+            assert whole.weight
+            part = whole.weight.rows(source.span.start, len(source.span))
+            return Buffer(part.name, whole.kind, Type(part.shape, whole.type.dtype), part)
         if isinstance(source, Packed):
             return Buffer(source.name, BufferKind.WEIGHT, Type(source.shape), source)
         node = self.flow.graph[source]

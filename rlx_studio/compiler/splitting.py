@@ -1,29 +1,30 @@
-"""Splits weights, and logits, that are larger than one binding may be."""
+"""Splits the tables, expert stacks and logits that are larger than one binding may be.
+
+A matmul whose weight alone is too large is split later, once it has been fused.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
+from rlx_studio.compiler.kernels.pieces import row_spans
 from rlx_studio.compiler.passes import GRAPHS_KEPT, keep_only
 from rlx_studio.ir.builder import Builder, Value
-from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Concat, ExpertMatMul, Gather, MatMul
 from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Weight
 
-_ROW_MULTIPLE = 64
-"""Parts hold a multiple of this many rows where they can, which keeps their results aligned."""
-
 
 @lru_cache(GRAPHS_KEPT)
 def split_large_tensors(graph: Graph, limit: int) -> Graph:
     """An output that is too large is given as parts of one name, to be joined on the last axis."""
-    if all(_nbytes(node.op, node.type) <= limit for node in graph.nodes):
+    if not any(_pieces(graph, node, limit) for node in graph.nodes):
         return graph
     builder, values, parts = Builder(), list[Value](), dict[int, list[Value]]()
     for node in graph.nodes:
         first_new, operands = len(builder.nodes), [values[x] for x in node.inputs]
-        if pieces := _pieces(node, operands, limit):
+        if pieces := _pieces(graph, node, limit):
             parts[node.id] = [_on_piece(node, operands, *piece) for piece in pieces]
             values.append(_joined(node, operands, parts[node.id], [start for start, _ in pieces]))
         else:
@@ -47,26 +48,25 @@ def split_large_tensors(graph: Graph, limit: int) -> Graph:
     return keep_only(Graph(graph.name, tuple(builder.nodes), ids, names), unread)
 
 
-def _nbytes(op: Op, held: Type) -> int:
-    return Type(held.shape, op.weight.format).nbytes if isinstance(op, Param) else held.nbytes
-
-
 def _weight_operand(node: Node) -> int:
     return 0 if isinstance(node.op, Gather) else 1
 
 
-def _pieces(node: Node, operands: Sequence[Value], limit: int) -> list[tuple[int, Weight]]:
+def _pieces(graph: Graph, node: Node, limit: int) -> list[tuple[int, Weight]]:
     """Spans of the rows of the node's weight, each with its first row; none if it all fits."""
     if not isinstance(node.op, MatMul | Gather | ExpertMatMul):
         return []
-    table, matmul = operands[_weight_operand(node)], isinstance(node.op, MatMul)
-    largest = max(_nbytes(table.op, table.type), node.type.nbytes if matmul else 0)
-    if not isinstance(table.op, Param) or largest <= limit or (matmul and len(table.shape) > 2):
+    table = graph[node.inputs[_weight_operand(node)]]
+    if not isinstance(table.op, Param):
         return []
-    rows = table.shape[0]
-    size = max(1, rows * limit // largest)
-    size -= size % _ROW_MULTIPLE if size > _ROW_MULTIPLE else 0
-    return [(x, table.op.weight.rows(x, min(size, rows - x))) for x in range(0, rows, size)]
+    weight = table.op.weight
+    largest = Type(table.shape, weight.format).nbytes
+    if isinstance(node.op, MatMul):
+        if node.type.nbytes <= limit or len(table.shape) > 2:
+            return []
+        largest = max(largest, node.type.nbytes)
+    spans = row_spans(table.shape[0], largest, limit) if largest > limit else []
+    return [(span.start, weight.rows(span.start, len(span))) for span in spans]
 
 
 def _on_piece(node: Node, operands: Sequence[Value], start: int, piece: Weight) -> Value:

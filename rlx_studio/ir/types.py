@@ -2,6 +2,7 @@
 
 import math
 from enum import StrEnum
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -53,17 +54,11 @@ class DType(StrEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """The layout in a buffer, where a boolean takes a whole word. Blocks have none."""
-        import ml_dtypes
+        layout: Any = _LAYOUTS.get(self) or import_module("ml_dtypes").bfloat16  # slow to import
+        return cast(np.dtype[Any], np.dtype(layout))
 
-        layouts = {
-            "f32": "<f4",
-            "f16": "<f2",
-            "bf16": ml_dtypes.bfloat16,
-            "i32": "<i4",
-            "bool": "<u4",
-        }
-        return cast(np.dtype[Any], np.dtype(cast(Any, layouts[self])))
 
+_LAYOUTS = {DType.F32: "<f4", DType.F16: "<f2", DType.I32: "<i4", DType.BOOL: "<u4"}
 
 _PACKED = {
     DType.F16: Block(1, 2),

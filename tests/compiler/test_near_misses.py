@@ -11,6 +11,7 @@ from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.target import Target
 from support.graphs import Sketch, profile, reasons, statuses
+from support.oracle import CASES
 
 
 def declined_for(class_id, s, *outputs):
@@ -109,3 +110,10 @@ def test_a_real_layer_is_too_much_for_one_workgroup():
 def test_a_chain_needs_room_for_what_it_hands_on(class_id):
     compilation = compiled(f"exemplar:{class_id}", class_id, replace(Target(), workgroup_bytes=48))
     assert "bytes of workgroup memory" in reasons(compilation, class_id)[0]
+
+
+def test_attention_that_is_split_over_its_keys_joins_no_chain():
+    class_id = "persistent_layer_megakernel"
+    session = Session(CASES / "llama", past=300, backend="numpy", isolate=False)
+    compilation = session.compile(session.profile.with_class(class_id, True))
+    assert "split_attention cannot be part of a chain" in reasons(compilation, class_id)[0]

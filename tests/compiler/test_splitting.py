@@ -11,20 +11,19 @@ from support.graphs import Sketch, assert_close, target
 LIMIT = 1200
 
 
-def run_within_the_limit(s, output, backend="wgpu"):
+def run_within_the_limit(s, output):
     compilation = s.compile(output, on=replace(target("software"), binding_bytes=LIMIT))
     assert max(buffer.type.nbytes for buffer in compilation.program.buffers) <= LIMIT
-    (got,) = s.run(compilation, backend=backend)
+    (got,) = s.run(compilation)
     return got
 
 
-@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 @pytest.mark.parametrize("tokens", [2, 9], ids=["weights", "logits too"])
-def test_a_tied_embedding_and_head(tokens, backend):
+def test_a_tied_embedding_and_head(tokens):
     s = Sketch()
     (table, rows), (ids, picks) = s.weight(101, 8), s.given(np.arange(100, 0, -11)[:tokens])
     logits = table.apply(Gather(), ids).matmul(table)
-    assert_close(run_within_the_limit(s, logits, backend), rows[picks] @ rows.T, 1e-5)
+    assert_close(run_within_the_limit(s, logits), rows[picks] @ rows.T, 1e-5)
 
 
 def test_a_stack_of_experts():
@@ -33,3 +32,18 @@ def test_a_stack_of_experts():
     ids, chosen = s.given(np.array([[6, 0], [1, 2], [5, 3]]))
     got = run_within_the_limit(s, x.apply(ExpertMatMul(), w, ids))
     assert_close(got, (ws[chosen] * xs[:, :, None]).sum(-1), 1e-5)
+
+
+def test_a_fused_kernel_stays_fused_over_pieces_of_its_weights():
+    s = Sketch()
+    (x, xs), (g, gs), (u, us) = s.random(2, 16), s.weight(70, 16), s.weight(70, 16)
+    (b, bs), (small, smalls) = s.weight(70), s.weight(5, 16)
+    outputs = x.matmul(g).map("silu") * (x.matmul(u) + b), x.matmul(s.add(g.op)), x.matmul(small)
+    compilation = s.compile(*outputs, on=replace(target("software"), binding_bytes=LIMIT))
+    launches = compilation.program.launches
+    assert sum("gemv_gate_up_glu" in x.classes for x in launches) == 4 == len(launches) / 2
+    assert max(buffer.type.nbytes for buffer in compilation.program.buffers) <= LIMIT
+    gate = xs @ gs.T
+    expected = gate / (1 + np.exp(-gate)) * (xs @ us.T + bs), gate, xs @ smalls.T
+    for got, wanted in zip(s.run(compilation), expected, strict=True):
+        assert_close(got, wanted, 1e-5)

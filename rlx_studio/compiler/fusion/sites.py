@@ -4,7 +4,7 @@ A region is a run of nodes under one top-level scope. When a region and both of 
 repeat earlier ones, the earlier matches are shifted along and no rule is invoked.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -60,11 +60,16 @@ def _search(graph: Graph, rules: tuple[Rule, ...]) -> Iterator[_Found]:
             start, matches = known[key]
             yield from (_shifted(found, region.start - start, shared) for found in matches)
             continue
+        by_kind = defaultdict(list)
+        for node in graph.nodes[region.start : region.stop]:
+            by_kind[type(node.op)].append(node)
         matches = [
             _Found(priority, node.id, match)
             for priority, rule in enumerate(rules)
-            for node in graph.nodes[region.start : region.stop]
-            if isinstance(node.op, rule.anchors) and (match := rule.find(graph, node))
+            for kind, nodes in by_kind.items()
+            if issubclass(kind, rule.anchors)
+            for node in nodes
+            if (match := rule.find(graph, node))
         ]
         nearby = regions[max(index - 1, 0) : index + 2]
         window = range(nearby[0].start, nearby[-1].stop)

@@ -105,9 +105,11 @@ def _to_pack(flow: Dataflow, outside: list[int], bindings: int) -> list[int]:
         return []
     graph, needed = flow.graph, bindings - limit + 1
     weights = [x for x in outside if isinstance(graph[x].op, Param) and flow.format(x) is DType.F32]
-    if len(weights) < needed:
+    chosen = sorted(weights, key=lambda weight: graph[weight].type.size)[:needed]
+    nbytes = sum(graph[weight].type.nbytes for weight in chosen)
+    if len(chosen) < needed or nbytes > flow.storage.target.binding_bytes:
         raise LimitError(f"it would bind {bindings} buffers, and a kernel may bind {limit}")
-    return sorted(weights, key=lambda weight: graph[weight].type.size)[:needed]
+    return chosen
 
 
 class _Body:

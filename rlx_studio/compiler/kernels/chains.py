@@ -7,14 +7,16 @@ addresses prove that every unit reads only the results that it made itself.
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.anchors import StageFormer
 from rlx_studio.compiler.kernels.expressions import FormingError, Given, LimitError
+from rlx_studio.compiler.kernels.restriction import Span, restricted
+from rlx_studio.ir.fused import SplitAttention
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.index import Atom, Index, Lookup, Variable
+from rlx_studio.ir.index import Index, Variable
 from rlx_studio.ir.kernel import (
     AttentionStage,
     Binding,
@@ -25,7 +27,6 @@ from rlx_studio.ir.kernel import (
     RowStage,
     ScanStage,
     Stage,
-    Store,
     TopKStage,
 )
 from rlx_studio.ir.primitives import RowWrite
@@ -73,7 +74,7 @@ def form_chain(
         read = any(not _writes_into(graph[reader], node) for reader in graph.readers[node.id])
         slot = slots.get(node.id, first_slot + sum(not x.in_buffer for x in handovers.values()))
         stages.append(StageFormer(graph, given, [node] * (node in anchors), [(node, slot)]).stage())
-        if type(stages[-1]) not in _AXES:
+        if type(stages[-1]) not in _AXES or isinstance(node.op, SplitAttention):
             raise FormingError(f"{node.op.label} cannot be part of a chain")
         if read and node in anchors:
             handovers[slot] = _Handover(stages[-1], node.dtype, in_buffer=node.id in slots)
@@ -131,15 +132,11 @@ class _Dealer:
         self._handovers = handovers
 
     def place(self, stage: Stage) -> Stage:
-        shares = self._shares(stage)
-        values: dict[Atom, Index] = {}
-        rest = Index.of(self.unit)
-        for variable, parts in reversed(shares.items()):
+        spans, rest = {}, Index.of(self.unit)
+        for variable, parts in reversed(self._shares(stage).items()):
             rest, part = rest.divmod(parts)
-            own = replace(variable, extent=variable.extent // parts)
-            values[variable] = part * own.extent + Index.of(own)
-        placed: Stage = self._moved(stage, values, shares, {})
-        return placed
+            spans[variable] = Span(part * (variable.extent // parts), variable.extent // parts)
+        return restricted(stage, spans, self._within)
 
     def _shares(self, stage: Stage) -> dict[Variable, int]:
         """Into how many parts each variable is cut, outermost first."""
@@ -150,36 +147,6 @@ class _Dealer:
                 raise _UnfitError
             left //= shares[variable]
         return shares
-
-    def _moved(
-        self,
-        item: Any,
-        values: dict[Atom, Index],
-        shares: dict[Variable, int],
-        done: dict[int, Any],
-    ) -> Any:
-        """A stage or any part of one, over the unit's own variables. Shared parts stay shared."""
-        move = partial(self._moved, values=values, shares=shares, done=done)
-        if id(item) in done:
-            return done[id(item)]
-        if isinstance(item, Variable):
-            moved: Any = replace(item, extent=item.extent // shares.get(item, 1))
-        elif isinstance(item, Index):
-            lookups = (atom for atom in item.atoms() if isinstance(atom, Lookup))
-            moved = item.substitute(values | {atom: Index.of(move(atom)) for atom in lookups})
-        elif isinstance(item, Load):
-            moved = replace(item, address=self._within(item.binding, move(item.address)))
-        elif isinstance(item, Store):
-            address = self._within(item.binding, move(item.address))
-            moved = Store(item.binding, address, move(item.value))
-        elif isinstance(item, tuple):
-            moved = getattr(item, "_make", tuple)(map(move, item))
-        elif is_dataclass(item) and not isinstance(item, type):
-            moved = replace(item, **{x.name: move(getattr(item, x.name)) for x in fields(item)})
-        else:
-            return item
-        done[id(item)] = moved
-        return moved
 
     def _within(self, slot: int, index: Index) -> Index:
         if slot not in self._handovers or self.unit.extent == 1:

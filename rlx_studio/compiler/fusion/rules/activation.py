@@ -28,7 +28,7 @@ def gated(graph: Graph, product: Node, alone: bool = True) -> tuple[Node, Node] 
     if applies(product, "mul") and unbroadcast(graph, product):
         first, second = operands(graph, product)
         for act, other in ((first, second), (second, first)):
-            if applies(act, *GATES) and (read_once(graph, act) or not alone):
+            if applies(act, *GATES) and act is not other and (read_once(graph, act) or not alone):
                 return act, other
     return None
 
