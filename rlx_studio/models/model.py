@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.graph import Graph
@@ -14,10 +14,8 @@ from rlx_studio.models.chat import ChatTemplate
 from rlx_studio.models.checkpoint import Stored
 from rlx_studio.models.experts import Stack
 from rlx_studio.models.plan import ExecutionPlan
+from rlx_studio.models.tokenizer import Tokenizer
 from rlx_studio.profile.compile_profile import CompileProfile
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
 
 Phase = Literal["prefill", "decode"]
 
@@ -112,7 +110,7 @@ class Model(ABC):
     def stop_tokens(self) -> frozenset[int]:
         return frozenset()
 
-    def tokenizer(self) -> "CompiledTokenizer | None":
+    def tokenizer(self) -> Tokenizer | None:
         return None
 
     def plan(self) -> ExecutionPlan | None:

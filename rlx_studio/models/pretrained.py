@@ -3,9 +3,8 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from rlx_studio.errors import StudioError
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.flow.weights import RandomWeights, WeightSource
 from rlx_studio.ir.graph import Graph
@@ -13,9 +12,7 @@ from rlx_studio.models.checkpoint import WHOLE, Checkpoint, Renames
 from rlx_studio.models.config import Config
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.repository import Repository
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
+from rlx_studio.models.tokenizer import Tokenizer, build_tokenizer
 
 
 @dataclass(frozen=True)
@@ -80,15 +77,8 @@ class Pretrained(Model):
             configs.append(Config.read(file))
         return frozenset(token for config in configs for token in config.items("eos_token_id", int))
 
-    def tokenizer(self) -> "CompiledTokenizer | None":
+    def tokenizer(self) -> Tokenizer | None:
         repository = self._source.repository
         if not repository or not (file := repository.fetch_optional("tokenizer.json")):
             return None
-        from tokenizers import Tokenizer
-
-        try:
-            tokenizer = Tokenizer.from_file(str(file))
-            tokenizer.padding = tokenizer.truncation = None
-            return tokenizer.compile()
-        except Exception as error:  # The library raises nothing more specific.
-            raise StudioError(f"cannot read the tokenizer in {file}: {error}") from None
+        return build_tokenizer(dict(Config.read(file).values), file)

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 from gguf import GGMLQuantizationType
-from tokenizers import CompiledTokenizer
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, PlainFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.ir.graph import Graph
@@ -22,6 +21,7 @@ from rlx_studio.models.gguf.tokenizer import Vocabulary
 from rlx_studio.models.gguf.weights import GgufWeights
 from rlx_studio.models.model import Model
 from rlx_studio.models.pretrained import Source
+from rlx_studio.models.tokenizer import Tokenizer
 
 _TEMPLATE = "tokenizer.chat_template"
 _TEMPLATE_TOKENS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
@@ -78,11 +78,11 @@ class GgufDecoder(Decoder):
     def stop_tokens(self) -> frozenset[int]:
         return self._vocabulary.stop_tokens()
 
-    def tokenizer(self) -> CompiledTokenizer | None:
+    def tokenizer(self) -> Tokenizer | None:
         return self._tokenizer
 
     @cached_property
-    def _tokenizer(self) -> CompiledTokenizer | None:
+    def _tokenizer(self) -> Tokenizer | None:
         return self._vocabulary.tokenizer()
 
     def chat_template(self) -> ChatTemplate | None:

@@ -1,13 +1,12 @@
 """A tokenizer from a file's metadata, by way of the description that tokenizer.json would hold."""
 
-import json
 from typing import Any, NamedTuple
 
 from gguf import TokenType
-from tokenizers import CompiledTokenizer, Tokenizer
 
 from rlx_studio.errors import StudioError
 from rlx_studio.models.config import Config
+from rlx_studio.models.tokenizer import Tokenizer, build_tokenizer
 
 Json = dict[str, Any]
 
@@ -89,17 +88,13 @@ class Vocabulary:
         ends = {index for index, token in enumerate(self._tokens) if token in _TURN_ENDS}
         return frozenset(index for index in named | ends if index is not None)
 
-    def tokenizer(self) -> CompiledTokenizer | None:
+    def tokenizer(self) -> Tokenizer | None:
         if not self._tokens:
             return None
         kinds = {"gpt2": self._byte_level, "llama": self._sentence_piece}
         description = self._metadata.choice(f"{_KEY}model", kinds)()
         description |= {"version": "1.0", "added_tokens": self._added_tokens()}
-        try:
-            return Tokenizer.from_str(json.dumps(description)).compile()
-        except Exception as error:  # The library raises nothing more specific.
-            origin = self._metadata.origin
-            raise StudioError(f"cannot read the tokenizer in {origin}: {error}") from None
+        return build_tokenizer(description, self._metadata.origin)
 
     def _byte_level(self) -> Json:
         splitting = self._metadata.choice(f"{_KEY}pre", _SPLITTINGS)
