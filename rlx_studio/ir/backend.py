@@ -23,6 +23,7 @@ class Adapter:
     name: str
     api: str
     target: Target
+    driver: str = ""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.api}{', software' if self.target.software else ''})"

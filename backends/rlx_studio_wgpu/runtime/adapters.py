@@ -65,4 +65,4 @@ def _describe(handle: Any) -> Adapter:
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
         workgroup_threads=min(256, limits["max-compute-invocations-per-workgroup"]),
     )
-    return Adapter("wgpu", info["device"], info["backend_type"], target)
+    return Adapter("wgpu", info["device"], info["backend_type"], target, info["description"])
