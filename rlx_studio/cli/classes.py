@@ -1,7 +1,6 @@
 """`classes`: the registry, and what its classes do on a model."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -77,9 +76,9 @@ def _add_gains(records: list["Record"], session: "Session") -> None:
 
 
 def _against_off(session: "Session", class_id: str) -> "Change | None":
-    """The class's phase and site switches go too, since they would keep it on."""
-    others = tuple(each for each in session.profile.switches if each[0].class_id != class_id)
-    off = replace(session.profile, switches=others).with_class(class_id, False)
+    from rlx_studio.lab.studies.switching import switched
+
+    off = switched(session.profile, class_id, False, None)
     return session.measure(session.compile(off, strict=False), verify=False).change
 
 

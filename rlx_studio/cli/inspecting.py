@@ -82,6 +82,8 @@ def _print_plan(session: "Session", as_json: bool) -> None:
 
 def _print_compiled(session: "Session", stage: Stage, as_json: bool) -> None:
     """The stage is printed even if fusion.assert_clean fails, since it shows why."""
+    from rlx_studio.compiler.pipeline import assert_clean
+
     compilation = session.compile(strict=False)
     for line in compilation.log:
         note(line)
@@ -89,7 +91,7 @@ def _print_compiled(session: "Session", stage: Stage, as_json: bool) -> None:
         _print_graph(compilation.mir, as_json)
     else:
         (_print_record if as_json else _print_stage)(session, compilation, stage)
-    session.compile()
+    assert_clean(compilation)
 
 
 def _print_graph(graph: "Graph", as_json: bool) -> None:

@@ -46,7 +46,6 @@ class Edits:
     ] = None
 
     def applied_to(self, profile: "CompileProfile", quietly: bool = False) -> "CompileProfile":
-        from rlx_studio.profile.registry import CLASSES
         from rlx_studio.profile.switches import Switch
 
         for setting in self.settings or ():
@@ -61,21 +60,23 @@ class Edits:
             on = (class_id, phase, site) in ons
             profile = profile.with_class(class_id, on, phase=phase, site=site)
         for switch in ons:
-            before = profile
-            profile = before.with_class_and_needs(
-                switch.class_id, phase=switch.phase, site=switch.site
-            )
-            gained = [
-                x
-                for x in CLASSES
-                if profile.is_on(x.id, switch.phase) > before.is_on(x.id, switch.phase)
-            ]
-            for entry in gained:
-                if (needed := Switch(entry.id, switch.phase)) in offs:
-                    raise StudioError(f"--on {switch} needs {needed}, which is switched --off")
-            if gained and not quietly:
-                note(f"{switch} needs {', '.join(x.label for x in gained)}: switched on too.")
+            profile, added = _with_needs(profile, switch)
+            for refused in set(added) & set(offs):
+                raise StudioError(f"--on {switch} needs {refused}, which is switched --off")
+            if added and not quietly:
+                note(f"{switch} needs {', '.join(map(str, added))}: switched on too.")
         return profile
+
+
+def _with_needs(
+    before: "CompileProfile", switch: "Switch"
+) -> tuple["CompileProfile", list["Switch"]]:
+    from rlx_studio.profile.registry import CLASSES
+
+    class_id, phase, site = switch
+    after = before.with_class_and_needs(class_id, phase=phase, site=site)
+    added = (x.id for x in CLASSES if after.is_on(x.id, phase) and not before.is_on(x.id, phase))
+    return after, [switch._replace(class_id=x, site=None) for x in added]
 
 
 def _breadth(switch: "Switch") -> tuple[bool, bool]:

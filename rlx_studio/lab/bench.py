@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Device, Executable, find_backend, reference
+from rlx_studio.ir.backend import Adapter, Device, Executable, find_backend, reference
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
@@ -31,6 +31,12 @@ class Bench:
     @property
     def idle_seconds(self) -> float:
         return time.perf_counter() - self._busy_until
+
+    @property
+    def adapter(self) -> Adapter:
+        """The best one is known without opening it, which takes as long again as finding it."""
+        found = find_backend(self._backend).adapters() if self._adapter is None else []
+        return found[0] if found else self.device.adapter
 
     @cached_property
     def device(self) -> Device:

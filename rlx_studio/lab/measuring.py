@@ -26,7 +26,7 @@ QUICK = Budget(0.02, 1)
 RAISE_CLOCKS = Budget(1.0, 1)
 """A card that has idled for a few seconds runs at a fraction of its speed."""
 SETTLED = Budget(0.5, 5)
-STAYS_RAISED = 1.0
+STAYS_RAISED = 2.0
 """For how many idle seconds a card is taken to keep its clocks."""
 TIMESTAMPED = Budget(0.25, 3)
 
@@ -85,6 +85,8 @@ def measure(
     quick = yield from median_ms(step.seconds, QUICK)
     yield (yield from with_timestamps(device.adapter, step, quick, QUICK))
 
+    if baseline:
+        load(device, baseline, state)  # Its shaders are built now, while the clocks may fall.
     yield from raise_clocks(bench, step.seconds)
     if baseline:
         ours, theirs = (trial.loader(device, each, state) for each in (program, baseline))
@@ -92,6 +94,7 @@ def measure(
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
     settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)
+    bench.note_busy()
     yield (settled := replace(settled, change=change))
 
     if bound is not None:

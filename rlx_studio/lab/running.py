@@ -13,7 +13,7 @@ from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 
 
 def describe(bench: Bench) -> Iterator[Adapter]:
-    yield bench.device.adapter
+    yield bench.adapter
 
 
 def run(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:

@@ -104,7 +104,7 @@ class Session:
 
     @property
     def adapter(self) -> Adapter:
-        """Opens the device. Raises `NoAdapterError` if the backend has nothing to run on."""
+        """Raises `NoAdapterError` if the backend has nothing to run on."""
         with self._opening:
             if self._adapter is None:
                 try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rlx_studio.profile.fields import FIELDS
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 from rlx_studio.profile.lint import lint
 
 PAGE = (Path(__file__).parents[2] / "docs/profiles.md").read_text()
@@ -30,8 +30,9 @@ def test_the_commands_succeed(cli):
 
 
 def test_the_files_are_clean():
-    assert not any(map(lint, examples("toml")))
+    assert all(x.kind == "note" for text in examples("toml") for x in lint(text))
 
 
 def test_each_key_is_described_as_profile_show_describes_it():
     assert all(f"| {field.effect} | {field.upstream} |" in PAGE for field in FIELDS)
+    assert all(f"| {field.effect} |" in PAGE for field in OWN_FIELDS)

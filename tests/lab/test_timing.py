@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from rlx_studio.lab.intervals import median_interval
-from rlx_studio.lab.timing import Budget, compare
+from rlx_studio.lab.intervals import corrected, median_interval, samples_needed
+from rlx_studio.lab.timing import Budget, compare, race, won
 
 
 def finish(steps):
@@ -26,21 +26,44 @@ def test_too_few_samples_bound_nothing():
     assert median_interval([1, 2, 3]) == (-math.inf, math.inf)
 
 
-def compared(slowdown, seed):
-    """Noise, on a clock that drifts by far more than the change."""
-    rng, drift = random.Random(seed), iter(range(10**6))
+def test_a_corrected_interval_is_wider_and_needs_more_samples():
+    assert corrected(20) == pytest.approx(0.9995)
+    # 2 * P(X <= 1) for a fair coin is 26/4096 at 12 tosses, and 36/131072 at 17.
+    assert (samples_needed(0.99), samples_needed(corrected(20))) == (12, 17)
+    assert median_interval(range(1, 21), corrected(20)) == (3, 18)
+
+
+def loaders(slowdown, seed, placement=0.004):
+    """Noise, on a clock that drifts by far more than the change. Each load is off by a constant,
+    and the first of every two is favoured."""
+    rng, drift, loads = random.Random(seed), iter(range(10**6)), iter(range(10**6))
     random.seed(seed)
 
-    def clock(factor):
-        return lambda: 1e-3 * factor * (1 + 0.002 * next(drift) + abs(rng.gauss(0, 0.02)))
+    def loader(factor):
+        def load():
+            luck = factor * (1 + rng.gauss(0, placement) + placement * (next(loads) % 2))
+            return lambda: 1e-3 * luck * (1 + 0.0005 * next(drift) + abs(rng.gauss(0, 0.02)))
 
-    return finish(compare(clock(slowdown), clock(1), Budget(0, 100)))[1]
+        return load
+
+    return loader(slowdown), loader(1)
 
 
-def test_a_step_compared_with_itself_rarely_shows_a_change():
-    assert sum(compared(1, seed).measurable for seed in range(200)) <= 6
+def compared(slowdown, seed, **noise):
+    return finish(compare(*loaders(slowdown, seed, **noise), pairs=Budget(0, 15)))[1]
+
+
+@pytest.mark.parametrize("placement", [0, 0.05])
+def test_a_step_compared_with_itself_rarely_shows_a_change(placement):
+    assert sum(compared(1, seed, placement=placement).measurable for seed in range(200)) <= 6
 
 
 def test_a_small_change_is_found_through_the_drift():
-    change = compared(1.03, seed=0)
-    assert 0 < change.low_ms < 0.036 < change.high_ms
+    changes = [compared(1.03, seed) for seed in range(100)]
+    assert sum(change.low_ms > 0 for change in changes) >= 97
+    assert sum(x.low_ms < 0.03 * x.baseline_ms < x.high_ms for x in changes) >= 95
+
+
+def test_a_race_drops_a_loser_early_and_sees_a_winner_through():
+    slower, faster = (finish(race(*loaders(x, seed=0), Budget(0, 15))) for x in (1.2, 0.95))
+    assert (len(slower), won(slower), won(faster)) == (1, False, True)

@@ -6,7 +6,7 @@ import pytest
 
 from rlx_studio.errors import StudioError
 from rlx_studio.profile import CompileProfile
-from rlx_studio.profile.fields import FIELDS
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 
 FORMAT_1 = Path(__file__).with_name("format_1.rlx.toml")
 SITE = "layer3/self_attn/q_proj"
@@ -35,7 +35,10 @@ def assert_upstream_reads(text, profile):
 
 def test_format_1_opens_whole():
     profile = CompileProfile.from_toml_path(FORMAT_1)
-    assert all(profile.get(field.key) != field.default for field in FIELDS)
+    assert all(profile.get(field.key) != field.default for field in FIELDS + OWN_FIELDS)
+    assert profile.schedules == (("gemv_1x1x576x576x1", (("lanes", 64), ("threads", 128))),)
+    step = profile.evidence.steps["decode"]
+    assert (step.past, step.bound, step.fired) == (128, 0.01, {"add_norm": 8})
     assert [profile.is_on("add_norm", phase) for phase in ("prefill", "decode")] == [False, True]
     at_site = [profile.is_on("merged_qkv", phase, SITE) for phase in ("prefill", "decode")]
     assert at_site == [True, False]
@@ -101,6 +104,10 @@ def test_toml_that_is_too_new_for_upstream_is_exported_in_a_form_it_reads():
         ("[studio.clases]", "did you mean 'classes'"),
         ("[studio.classes]\nadd_nrom = false", "did you mean 'AddNorm'"),
         ("[studio.classes]\nadd_norm = 0", "studio.classes.add_norm must be true or false"),
+        ("[studio.schedules.row_1x8]\nlanes = 1.5", "lanes must be a whole number"),
+        ("[studio.evidence]\nmodel = 3", "studio.evidence.model must be a string"),
+        ("[studio.storag]\nweights = 'q8_0'", "did you mean 'storage'"),
+        ("[storage]\nweights = 'q8_0'", r"belongs under .studio.storage."),
         ("[studio.classes]\nmlaa = true", "did you mean 'Mla'"),
         ("[studio.classes]\ngemm_bias = true\nMatMulBias = false", "GemmBias .* both on and off"),
         ("[studio.phases.train.classes]", "unknown phase 'train'"),

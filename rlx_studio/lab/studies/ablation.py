@@ -94,7 +94,7 @@ def sweep(
     points = dict[int, Ablation]()
     for done, (value, rig) in enumerate(rigs.items()):
         if stop.is_set():
-            break
+            points[value] = Ablation(rig.adapter, rig.workload)
         steps = ablate(rig, profile, only, stop, len(rigs))
         while value not in points:
             try:

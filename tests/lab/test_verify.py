@@ -1,0 +1,98 @@
+"""Faults are planted, and `verify` must name them."""
+
+from functools import partial
+
+import pytest
+
+from rlx_studio import CompileProfile, Session
+from rlx_studio.compiler.fusion.rule import Match, Move, Rule
+from rlx_studio.compiler.fusion.rules import RULES
+from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.ir.primitives import Pointwise, TopK
+from rlx_studio.lab.studies import rig
+from rlx_studio.lab.studies.divergence import launch_errors
+from rlx_studio_wgpu import render
+from support.oracle import CASES
+
+
+def plant(monkeypatch, anchor, wanted, into):
+    """A wrong rewrite, under the name of a class that is on and has no site in these models."""
+
+    def find(graph, node):
+        return Match((node.id,), into=into) if wanted(node) else None
+
+    rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
+    monkeypatch.setattr(rig, "compile_graph", partial(compile_graph, rules=rules))
+
+
+def verified(case, backend="numpy", max_error=None, **options):
+    session = Session(CASES / case, backend=backend, isolate=False, **options)
+    return session.verify(max_error=max_error).result()
+
+
+def test_a_sound_profile_passes_in_every_layer():
+    result = verified("llama", "wgpu")
+    assert (result.passed, result.cause, result.flips) == (True, None, ())
+    assert list(result.layers) == ["layer0", "layer1"]
+    assert all(0 < error < 1e-5 for error in (*result.layers.values(), result.outputs["logits"]))
+
+
+def test_a_wrong_rule_is_named_with_its_first_wrong_kernel(monkeypatch):
+    def right_in_the_first_layer(act):
+        wrong = act.builder.nodes[act.id].scope.startswith("layer1")
+        return act.operands[0].map("gelu" if wrong else "silu")
+
+    plant(monkeypatch, Pointwise, lambda x: x.op.function == "silu", right_in_the_first_layer)
+    result = verified("llama")
+    assert not result.passed
+    assert result.layers["layer0"] < 1e-5 < 1e-3 < result.layers["layer1"]
+    assert (result.cause.classes, result.cause.settings) == (("relu_sqr",), ())
+    assert result.cause.scope == "layer1/mlp" and "act" in result.cause.kernel
+
+
+def test_a_wrong_shader_is_named_though_no_class_is_to_blame(monkeypatch):
+    printed = render.render_kernel
+
+    def skewed(kernel, target):
+        source = printed(kernel, target)
+        if source.template != "gemv":
+            return source
+        return source._replace(text=source.text.replace("vec4f(1))", "vec4f(1.01))"))
+
+    monkeypatch.setattr(render, "render_kernel", skewed)
+    cause = verified("llama", "wgpu").cause
+    assert (cause.classes, cause.settings) == ((), ())
+    assert "proj" in cause.kernel and cause.scope.startswith("layer0")
+
+
+def test_a_setting_is_named_when_the_bound_is_the_users():
+    profile = CompileProfile().with_setting("precision.compute", "bf16")
+    assert verified("llama", profile=profile).passed
+    cause = verified("llama", profile=profile, max_error=1e-4).cause
+    assert (cause.classes, cause.settings) == ((), ("precision.compute=bf16",))
+    assert cause.kernel is not None
+
+
+def test_a_near_tie_between_experts_is_told_from_rounding():
+    profile = CompileProfile().with_setting("precision.compute", "bf16")
+    result = verified("qwen3_moe", profile=profile, seq=128, batch=4)
+    assert result.flips and all(0 < flip.margin < 0.05 for flip in result.flips)
+    assert result.passed
+
+
+def test_a_wrong_choice_of_experts_is_no_near_tie(monkeypatch):
+    def least_likely(top):
+        return top.operands[0].map("neg").apply(top.op)
+
+    plant(monkeypatch, TopK, lambda _: True, least_likely)
+    result = verified("qwen3_moe")
+    assert not result.passed and result.flips[0].margin > 0.1
+    assert result.cause.classes == ("relu_sqr",)
+
+
+@pytest.mark.parametrize("name", ["NormQuant", "HostResidentKv", "MoeTokenSort", "GdnStep"])
+def test_every_kind_of_buffer_can_be_followed_through_the_launches(name):
+    session = Session(f"exemplar:{name}", isolate=False)
+    bench = session._rig(session.workload)
+    errors = [error for _, error in launch_errors(bench, bench.compile(session.profile))]
+    assert 0 < max(errors) < 1e-4
