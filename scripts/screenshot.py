@@ -25,8 +25,8 @@ async def settle(app: StudioApp, pilot: Pilot[None]) -> None:
     while any(not worker.is_finished for worker in app.workers):
         await pilot.pause(0.5)
     await pilot.pause()
-    if app.loop.failure:
-        raise StudioError(app.loop.failure)
+    if failure := app.bench.loop.failure:
+        raise StudioError(failure)
 
 
 async def take(session: Session, toggled: str) -> str:

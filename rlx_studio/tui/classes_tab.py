@@ -1,8 +1,10 @@
 """A switch for each fusion class, with how many of its sites fired."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
+from rich.console import Group
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
@@ -12,41 +14,63 @@ from textual.widgets import Input, OptionList
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.lab.studies.ablation import Ablation, ClassGain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import CLASSES, FusionClass, letters
-from rlx_studio.tui.messages import Edited
+from rlx_studio.tui.dialogs import Details
+from rlx_studio.tui.messages import ExemplarWanted, Flipped
 from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, fixed, stretch
+from rlx_studio.tui.search import Search
 from rlx_studio.tui.subject import Subject
-from rlx_studio.views.decisions import class_title, status_counts
+from rlx_studio.views.classes import describe_class, exceptions, gain_in_brief
+from rlx_studio.views.decisions import caveats, decision_table
 from rlx_studio.views.text import line
+from rlx_studio.views.tuning.ablation import gain_of
 
 _NO_SITE = "no site here"
+_COLUMNS = stretch(), fixed(2), fixed(7)
+_CAVEAT_MARKS = {"substitute": "†", "lossy": "≈"}
+_LEGEND = """\
+2/3 sites fired, of all its sites
++4% of the step gained; a measures
+=   no measurable gain
+†   a substitute
+≈   lossy
+*   also switched by site or phase"""
 
 
 class ClassesTab(Vertical):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "switch", "toggle"),
+        Binding("p", "switch_in_phase", show=False),
+        Binding("x", "exemplar", "exemplar"),
         Binding("escape", "end_search", "clear search"),
-        Binding("down", "leave_search", show=False),
     ]
 
     def __init__(self, profile: CompileProfile, phase: str) -> None:
         super().__init__()
-        self.search = Input(placeholder="name, group or meaning", compact=True)
-        self.list = Rows(stretch(), fixed(7), follows=False)
+        self.list = Rows(*_COLUMNS, follows=False)
+        self.search = Search("name, group or meaning", self.list)
         self.note = Note()
-        self._profile, self._phase = profile, phase
+        self._profile, self.phase = profile, phase
         self._compilation: Compilation | None = None
         self._sites: dict[str, list[Decision]] = defaultdict(list)
-        self._folded = {_NO_SITE}
+        self._ablation: Ablation | None = None
+        self._gains: dict[str, ClassGain] = {}
+        self._gains_are_stale = False
+        self._folded = {(_NO_SITE,), *((_NO_SITE, entry.group) for entry in CLASSES)}
 
     def compose(self) -> ComposeResult:
-        self.search.display = False
         yield from (self.search, self.list, self.note)
 
     def on_mount(self) -> None:
         self._fill()
+
+    @property
+    def entry(self) -> FusionClass | None:
+        key = self.list.row and self.list.row.key
+        return key if isinstance(key, FusionClass) else None
 
     def show(self, profile: CompileProfile, compilation: Compilation | None) -> None:
         if profile is self._profile and compilation is self._compilation:
@@ -57,47 +81,81 @@ class ClassesTab(Vertical):
             self._sites[decision.class_id].append(decision)
         self._fill()
 
-    def begin_search(self) -> None:
-        self.search.display = True
-        self.screen.set_focus(self.search)
+    def show_gains(self, ablation: Ablation | None, stale: bool) -> None:
+        if ablation is self._ablation and (ablation is None or stale == self._gains_are_stale):
+            return
+        self._ablation, self._gains_are_stale = ablation, stale
+        self._gains = {row.class_id: row for row in ablation.classes} if ablation else {}
+        self.list.columns = _COLUMNS + (fixed(7),) * bool(ablation)
+        self._fill()
 
-    @on(Input.Submitted)
-    def action_leave_search(self) -> None:
-        self.screen.set_focus(self.list)
-        self.search.display = bool(self.search.value)
-        self.list.announce()
-
-    def action_end_search(self) -> None:
-        self.search.value = ""
-        self.action_leave_search()
+    def go_to(self, entry: FusionClass) -> None:
+        self.list.highlighted = [row.key for row in self.list.rows].index(entry)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self.search.display or action != "end_search"
+        ready = {"end_search": self.search.display, "exemplar": self.entry}
+        return bool(ready.get(action, True))
+
+    def action_end_search(self) -> None:
+        """The class under the cursor stays in sight."""
+        if self.entry and self._is_idle(self.entry):
+            self._folded -= {(_NO_SITE,), (_NO_SITE, self.entry.group)}
+        self.search.end()
+        self.list.announce()
 
     def action_switch(self) -> None:
         match self.list.row and self.list.row.key:
             case FusionClass(id=class_id):
-                self.post_message(Edited(lambda profile: _flipped(profile, class_id, self._phase)))
-            case str(group):
-                self._folded ^= {group}
+                self.post_message(Flipped(class_id))
+            case tuple(path):
+                self._folded ^= {path}
                 self._fill()
+
+    def action_switch_in_phase(self) -> None:
+        if self.entry:
+            self.post_message(Flipped(self.entry.id, this_phase_only=True))
+
+    def action_exemplar(self) -> None:
+        if self.entry:
+            self.post_message(ExemplarWanted(self.entry.id))
+
+    @on(Input.Submitted)
+    def _announce(self) -> None:
+        self.list.announce()
+
+    @on(OptionList.OptionSelected)
+    def _open(self) -> None:
+        if entry := self.entry:
+            details = Group(self._describe(entry), "", decision_table(self._sites[entry.id]))
+            self.app.push_screen(Details(entry.group, details))
+        else:
+            self.action_switch()
 
     @on(Input.Changed)
     def _fill(self) -> None:
-        groups: dict[str, list[FusionClass]] = defaultdict(list)
-        for entry in filter(self._matches, CLASSES):
-            groups[_NO_SITE if self._is_idle(entry) else entry.group].append(entry)
-        rows = []
-        for group in sorted(groups, key=lambda group: group == _NO_SITE):
-            closed = group in self._folded and not self.search.value
-            heading = f"+ {group} ({len(groups[group])})" if closed else f"− {group}"
-            rows.append(Row(None if self.search.value else group, [line(heading, "bold blue")]))
-            rows += [] if closed else map(self._row, groups[group])
+        found = list(filter(self._matches, CLASSES))
+        idle = [] if self.search.value else list(filter(self._is_idle, found))
+        rows = list(self._groups((), (entry for entry in found if entry not in idle)))
+        if idle:
+            rows += self._section((_NO_SITE,), len(idle), self._groups((_NO_SITE,), idle))
         self.list.fill(rows or [Row(None, [line("no class matches", "dim")])])
         self._explain()
 
+    def _groups(self, within: tuple[str, ...], entries: Iterable[FusionClass]) -> Iterator[Row]:
+        groups: dict[str, list[FusionClass]] = defaultdict(list)
+        for entry in entries:
+            groups[entry.group].append(entry)
+        for group, members in groups.items():
+            yield from self._section((*within, group), len(members), map(self._row, members))
+
+    def _section(self, path: tuple[str, ...], count: int, rows: Iterable[Row]) -> list[Row]:
+        closed = path in self._folded and not self.search.value
+        heading = f"+ {path[-1]} ({count})" if closed else f"− {path[-1]}"
+        cells = [line(" " * (len(path) - 1) + heading, "bold blue")]
+        return [Row(None if self.search.value else path, cells), *(() if closed else rows)]
+
     def _matches(self, entry: FusionClass) -> bool:
-        """By name if any class has such a name; failing that, by group or meaning."""
+        """By name if any class has such a name; failing that, by group, caveat or meaning."""
         wanted = letters(self.search.value.strip())
 
         def named(entry: FusionClass) -> bool:
@@ -105,17 +163,19 @@ class ClassesTab(Vertical):
 
         if any(map(named, CLASSES)):
             return named(entry) or wanted == entry.group
-        return wanted in letters(f"{entry.group} {entry.meaning}")
+        return wanted in letters(" ".join((entry.group, *caveats(entry), entry.meaning)))
 
     def _is_idle(self, entry: FusionClass) -> bool:
         """A class that the user has switched stays in sight, even with no site."""
-        untouched = self._profile.is_on(entry.id, self._phase) == entry.default
+        untouched = self._profile.is_on(entry.id, self.phase) == entry.default
         return self._compilation is not None and not self._sites[entry.id] and untouched
 
     def _row(self, entry: FusionClass) -> Row:
-        is_on, sites = self._profile.is_on(entry.id, self._phase), self._sites[entry.id]
+        is_on, sites = self._profile.is_on(entry.id, self.phase), self._sites[entry.id]
         fired = sum(site.status is Status.FIRED for site in sites)
-        name = line(f" [{'x' if is_on else ' '}] {class_title(entry.id)}", "" if is_on else "dim")
+        box = f"[{'x' if is_on else ' '}]{'*' if exceptions(entry, self._profile) else ' '}"
+        name = line(f" {box}{entry.name}", "" if is_on else "dim")
+        marks = line("".join(_CAVEAT_MARKS[word] for word in caveats(entry)), "yellow")
         if sites:
             refused = any(site.status in (Status.DECLINED, Status.BLOCKED) for site in sites)
             current = self._compilation and self._compilation.profile == self._profile
@@ -124,28 +184,23 @@ class ClassesTab(Vertical):
         else:
             tally = line("" if self._compilation is None else "no site", "dim")
         origin = frozenset(node for site in sites for node in site.origin)
-        return Row(entry, (name, tally), Subject.of_class(entry.id, origin, fired > 0))
+        gain = gain_in_brief(self._gains.get(entry.id))
+        gain.stylize("dim strike" if self._gains_are_stale else "")
+        cells = (name, marks, tally, gain)[: len(self.list.columns)]
+        return Row(entry, cells, Subject.of_class(entry.id, origin, fired > 0))
+
+    def _gain(self, entry: FusionClass) -> Text | None:
+        whose = ", with another profile" * self._gains_are_stale
+        row = self._gains.get(entry.id)
+        return Text.assemble(gain_of(row), (whose, "dim")) if row else None
+
+    def _describe(self, entry: FusionClass) -> Text:
+        text = describe_class(entry, self._profile, self._sites[entry.id], self._gain(entry))
+        if self._compilation and not self._sites[entry.id]:
+            text.append("\nNo site here: x opens a graph that has one.", "dim")
+        return text
 
     @on(OptionList.OptionHighlighted)
     def _explain(self) -> None:
-        entry = self.list.row and self.list.row.key
-        if not isinstance(entry, FusionClass):
-            self.note.show(Text("The figures are sites fired, of all the class's sites.", "dim"))
-            return
-        note = Text.assemble((class_title(entry.id), "bold"), "\n", entry.meaning)
-        if entry.needs:
-            note.append(f" Needs {', '.join(map(class_title, entry.needs))}.")
-        if entry.lossy:
-            note.append(" Changes values.", "yellow")
-        if sites := self._sites[entry.id]:
-            note.append(f"\n{status_counts(sites)}", "dim")
-        self.note.show(note)
-
-
-def _flipped(profile: CompileProfile, class_id: str, phase: str) -> CompileProfile:
-    """Switch the class itself, unless the profile gives this phase a switch that would beat it."""
-    on = not profile.is_on(class_id, phase)
-    everywhere = profile.with_class(class_id, on)
-    if everywhere.is_on(class_id, phase) == on:
-        return everywhere
-    return profile.with_class(class_id, on, phase=phase)
+        self.note.show(self._describe(self.entry) if self.entry else Text(_LEGEND, "dim"))
+        self.refresh_bindings()

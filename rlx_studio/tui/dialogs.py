@@ -2,20 +2,22 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
+from rich.console import RenderableType
 from rich.text import Text
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
+from textual.containers import HorizontalGroup, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, Label, OptionList, Static
 
 from rlx_studio.errors import StudioError
+from rlx_studio.tui.loop import explain
 from rlx_studio.views.text import line
 
 _T = TypeVar("_T")
@@ -27,7 +29,7 @@ class Dialog(ModalScreen[_T | None]):
     def __init__(self, title: str, keys: str, *contents: Widget) -> None:
         super().__init__()
         self._frame = VerticalScroll(*contents)
-        self._frame.can_focus = not any(widget.can_focus for widget in contents)
+        self._frame.can_focus = all(isinstance(widget, Static) for widget in contents)
         self._frame.border_title, self._frame.border_subtitle = line(title), keys
 
     def compose(self) -> ComposeResult:
@@ -44,17 +46,56 @@ class Confirm(Dialog[bool]):
         super().__init__(title, "y yes · n no", Static(Text(question)))
 
 
-class Choose(Dialog[str]):
-    def __init__(self, title: str, choices: Sequence[str], current: str, note: str = "") -> None:
-        options = OptionList(*map(line, choices))
-        options.highlighted = choices.index(current) if current in choices else 0
-        explanation = [Static(Text(f"\n{note}"))] if note else []
+class Details(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q", "dismiss(None)")]
+
+    def __init__(self, title: str, content: RenderableType) -> None:
+        super().__init__(title, "esc close", Static(content))
+
+
+class Choose(Dialog[_T]):
+    def __init__(
+        self, title: str, choices: Mapping[_T, RenderableType], current: _T, note: Text | str = ""
+    ) -> None:
+        self._choices = list(choices)
+        options = OptionList(*choices.values())
+        options.highlighted = self._choices.index(current) if current in choices else 0
+        explanation = [Static(Text.assemble("\n", note))] if note else []
         super().__init__(title, "enter choose · esc cancel", options, *explanation)
-        self._choices = choices
 
     @on(OptionList.OptionSelected)
     def _chosen(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._choices[event.option_index])
+
+
+class Form(Dialog[_T]):
+    """Answers with what `read` makes of its entries. It stays open, saying why, if that fails."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "app.focus_next"),
+        Binding("up", "app.focus_previous"),
+    ]
+
+    def __init__(
+        self, title: str, entries: Mapping[str, str], note: Text | str, read: Callable[..., _T]
+    ) -> None:
+        self.failure = Static(classes="failure")
+        self._inputs = [Input(value, compact=True) for value in entries.values()]
+        rows = map(HorizontalGroup, map(Label, map(line, entries)), self._inputs)
+        explanation = Static(Text.assemble(note))
+        super().__init__(title, "enter accept · esc cancel", *rows, self.failure, explanation)
+        self._read = read
+
+    @on(Input.Submitted)
+    @work(exclusive=True)
+    async def _accept(self) -> None:
+        self.failure.update(Text("…", "dim"))
+        try:
+            answer = await asyncio.to_thread(self._read, *(x.value.strip() for x in self._inputs))
+        except Exception as error:
+            self.failure.update(Text(explain(error)))
+        else:
+            self.dismiss(answer)
 
 
 class SaveAs(Dialog[Path]):

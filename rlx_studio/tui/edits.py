@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rlx_studio.lab.measurement import Measurement
 from rlx_studio.profile.compile_profile import CompileProfile
 
 
@@ -26,7 +27,11 @@ class Edits:
         self.current = start
         self.previous: CompileProfile | None = None
         self.pinned: CompileProfile | None = None
+        self.tried = {start.profile: start}
+        self.step_ms: dict[CompileProfile, float] = {}
+        """The last settled step time of each that was tried."""
         self._undoable: list[Configuration] = []
+        self._redoable: list[Configuration] = []
         self._on_disk = {start.profile}
 
     @property
@@ -47,13 +52,33 @@ class Edits:
     def can_undo(self) -> bool:
         return bool(self._undoable)
 
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._redoable)
+
     def change(self, profile: CompileProfile, preset: str | None = None) -> None:
-        self._undoable.append(self.current)
         edited = self.current._replace(profile=profile)
-        self._move_to(Configuration.named(preset, profile) if preset else edited)
+        self.go_to(Configuration.named(preset, profile) if preset else edited)
+
+    def go_to(self, configuration: Configuration) -> None:
+        self._undoable.append(self.current)
+        self._redoable.clear()
+        self._move_to(configuration)
 
     def undo(self) -> None:
+        self._redoable.append(self.current)
         self._move_to(self._undoable.pop())
+
+    def redo(self) -> None:
+        self._undoable.append(self.current)
+        self._move_to(self._redoable.pop())
+
+    def record(self, profile: CompileProfile, measurement: Measurement) -> None:
+        if not (measurement.provisional or measurement.estimated):
+            self.step_ms[profile] = measurement.step_ms
+
+    def forget_times(self) -> None:
+        self.step_ms.clear()
 
     def toggle_pin(self) -> None:
         self.pinned = None if self.pinned == self.profile else self.profile
@@ -64,3 +89,4 @@ class Edits:
 
     def _move_to(self, configuration: Configuration) -> None:
         self.previous, self.current = self.profile, configuration
+        self.tried.setdefault(configuration.profile, configuration)

@@ -1,9 +1,8 @@
 """What is being measured, and the step's figures."""
 
+from rich.console import Group, RenderableType
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.containers import Grid
-from textual.widgets import Static
+from textual.widget import Widget
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.tui.edits import Edits
@@ -11,17 +10,21 @@ from rlx_studio.tui.loop import Loop
 from rlx_studio.views import timing
 from rlx_studio.views.text import line
 
-_DOT = Text(" · ", "dim", no_wrap=True, overflow="ellipsis")
+_DOT = line("").append(" · ", "dim")
 
 
-class Header(Grid):
+class Header(Widget):
+    """Two lines, each with a left and a right part; or, given four lines, a line for each part."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.model, self.adapter = Static(), Static(classes="aside")
-        self.figures, self.change = Static(), Static(classes="aside")
+        self._parts = [Text()] * 4
 
-    def compose(self) -> ComposeResult:
-        yield from (self.model, self.adapter, self.figures, self.change)
+    def render(self) -> RenderableType:
+        if self.size.height >= len(self._parts):
+            return Group(*self._parts)
+        pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
+        return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
 
     def show(self, loop: Loop, edits: Edits) -> None:
         model = loop.session.model
@@ -29,20 +32,22 @@ class Header(Grid):
         facts.append(line(edits.current.title, "cyan"))
         if model.random_weights:
             facts.append(line("random weights", "yellow"))
-        self.model.update(_DOT.join(facts))
 
         device = [line(str(loop.adapter))] if loop.adapter else []
         if loop.adapter and loop.adapter.target.software:
             device.insert(0, line("CPU times", "yellow"))
-        self.adapter.update(_DOT.join(device))
 
         figures = _figures(loop.measurement) if loop.measurement else []
         for figure in figures if loop.measurement_is_stale else ():
             figure.stylize("dim strike")
         if loop.activity:
             figures.append(line(f"{loop.activity}…", "italic"))
-        self.figures.update(_DOT.join(figures))
-        self.change.update(_change(loop, edits))
+        self._parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, edits)])]
+        self.refresh()
+
+
+def _spread(left: Text, right: Text, width: int) -> Text:
+    return line(" " * max(2, width - left.cell_len - right.cell_len)).join((left, right))
 
 
 def _figures(measurement: Measurement) -> list[Text]:
@@ -56,6 +61,8 @@ def _figures(measurement: Measurement) -> list[Text]:
 
 
 def _change(loop: Loop, edits: Edits) -> Text:
+    if loop.measurement and loop.measurement.estimated:
+        return Text("not compared or checked", "dim")
     if edits.pinned == edits.profile:
         return Text("pinned as the baseline", "cyan")
     change = loop.measurement.change if loop.measurement and not loop.measurement_is_stale else None

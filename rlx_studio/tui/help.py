@@ -3,39 +3,52 @@
 from typing import ClassVar
 
 from rich.table import Column, Table
+from rich.text import Text
 from textual.binding import Binding, BindingType
-from textual.widgets import Static
 
-from rlx_studio.tui.dialogs import Dialog
+from rlx_studio.tui.dialogs import Details
+from rlx_studio.tui.keys import COMMANDS
 
-_KEYS = {
-    "1 2 3 4": "go to a pane; again for its next tab",
-    "tab": "next pane",
-    "arrows, hjkl": "move, which selects a class, a node or a kernel",
-    "space": "toggle a class, fold a group, or change a field",
-    "enter": "list a field's choices, or the presets",
-    "/": "search the classes; escape clears",
-    "u": "undo",
-    "b": "pin this profile as the baseline, or unpin it",
-    "r": "measure again",
-    "e": "export the profile as a .rlx.toml",
-    "s": "save the graph's current stage as an SVG",
-    "q": "quit",
+_SECTIONS = {
+    "Anywhere": {
+        "1 2 3 4, tab": "go to a pane; its number again for its next tab",
+        "arrows, hjkl": "move, which selects a class, a node or a kernel",
+        **{command.key: command.tooltip for command in COMMANDS},
+        "ctrl+p": "find any of these by name",
+    },
+    "Classes": {
+        "space, p": "toggle a class; toggle it in this phase only",
+        "enter": "all about it, with each site",
+        "x": "open its exemplar, a small graph on which it fires",
+    },
+    "Profile": {"space, ← →": "step a field", "enter": "choose or type a value, or a preset"},
+    "Graph": {
+        "[ ]": "follow an edge up or down",
+        "enter": "a box's shapes, kernels, and why it did or did not fuse",
+        "space": "close or open its scope",
+        "f": "only its neighbours, or all again",
+        "n N": "next or previous match",
+    },
+    "Kernels": {"o": "slowest first, or as they run", "g": "group by class, scope or template"},
+    "Fusion dump": {"space": "toggle the class at this site only"},
+    "Marks": {
+        "▸  ╔═╗": "belongs to the selection",
+        "┏━┓": "the graph's cursor",
+        "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
+        "† ≈": "a substitute; lossy",
+        "×30": "the same in 30 layers",
+        "*": "changed from its source or default; switched by site or phase",
+    },
 }
-_MARKS = {
-    "▸  ╔═╗": "belongs to the selection",
-    "┏━┓": "the graph's cursor",
-    "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
-    "×30": "the same in 30 layers",
-    "*": "changed: a profile from its source, a field from its default",
-}
 
 
-class Help(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss(None)")]
+class Help(Details):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
 
     def __init__(self) -> None:
         table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
-        for row in (*_KEYS.items(), ("", ""), *_MARKS.items()):
-            table.add_row(*row)
-        super().__init__("Help", "esc close", Static(table))
+        for section, entries in _SECTIONS.items():
+            table.add_row(Text(section, "blue"))
+            for keys, meaning in entries.items():
+                table.add_row(Text(f" {keys}"), meaning)
+        super().__init__("Help", table)

@@ -1,68 +1,140 @@
-"""The launches by name, with their measured times."""
+"""The launches by name, class, scope or template, with their measured times."""
+
+from collections import Counter
+from typing import ClassVar
 
 from rich.text import Text
+from textual import on
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import Static
+from textual.widgets import OptionList, Static
 
-from rlx_studio.ir.program import Program
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.studies.roofline import Analysis
+from rlx_studio.tui.loop import Compiled
 from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import Row, Rows, aligned, fixed, stretch
 from rlx_studio.tui.subject import Subject
-from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, KernelRow, kernel_cells, kernel_rows
+from rlx_studio.views.decisions import class_title
+from rlx_studio.views.kernels import (
+    HEADINGS,
+    TRAFFIC_NOTE,
+    KernelRow,
+    grouped_rows,
+    kernel_cells,
+    kernel_rows,
+    why_slow,
+)
+from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import line
 from rlx_studio.views.timing import kernel_total
 
 _ROOMY = 56
 """From this width on, the shares have bars."""
 _BAR_WIDTH = 5
+_GROUPINGS = ("kernel", "class", "scope", "template")
 
 
 class KernelsTab(Vertical):
-    def __init__(self, past: int) -> None:
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("o", "order", "sort"),
+        Binding("g", "group", "group"),
+    ]
+
+    def __init__(self) -> None:
         super().__init__()
         self.heading = Static(classes="heading")
         self.list = Rows()
         self.note = Note()
         self.kernels: list[KernelRow] = []
-        self.stale = True
-        self._past = past
-        self._program: Program | None = None
+        self._grouping = _GROUPINGS[0]
+        self._slowest_first = False
+        self._compiled: Compiled | None = None
         self._measurement: Measurement | None = None
+        self._analysis: Analysis | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.heading, self.list, self.note)
 
-    def show(self, program: Program, measurement: Measurement | None) -> None:
+    @property
+    def stale(self) -> bool:
+        return self._measurement is None
+
+    def show(
+        self, compiled: Compiled, measurement: Measurement | None, analysis: Analysis | None
+    ) -> None:
+        self._analysis = analysis
+        if compiled is not self._compiled or measurement is not self._measurement:
+            self._compiled, self._measurement = compiled, measurement
+            self._gather()
+        self._explain()
+
+    def on_resize(self) -> None:
+        self._fill()
+
+    def action_order(self) -> None:
+        self._slowest_first = not self._slowest_first
+        self._gather()
+        self.list.action_first()
+
+    def action_group(self) -> None:
+        self._grouping = _GROUPINGS[(_GROUPINGS.index(self._grouping) + 1) % len(_GROUPINGS)]
+        self.kernels = []
+        self._gather()
+
+    def _gather(self) -> None:
         """Until there is a measurement, kernels that were timed before keep that time, dimmed."""
-        if program is self._program and measurement is self._measurement:
-            return
-        self._program, self._measurement, self.stale = program, measurement, measurement is None
         earlier = {(row.name, len(row.launches)): row for row in self.kernels if self.stale}
         self.kernels = [
             row._replace(ms=old.ms, share=old.share)
             if (old := earlier.get((row.name, len(row.launches))))
             else row
-            for row in kernel_rows(program, measurement, self._past)
+            for row in (self._rows(self._compiled) if self._compiled else ())
         ]
+        if self._slowest_first:
+            self.kernels.sort(key=lambda row: -row.share)
         self._fill()
-        total = kernel_total(measurement) if measurement else Text("not measured yet", "dim")
-        self.note.show(Text.assemble("sum ", total, (f"\n{TRAFFIC_NOTE}", "dim")))
 
-    def on_resize(self) -> None:
-        self._fill()
+    @on(OptionList.OptionHighlighted)
+    def _explain(self) -> None:
+        measured, index = self._measurement, self.list.highlighted
+        total = kernel_total(measured) if measured else Text("not measured yet", "dim")
+        remark = "a launch counts under each class" if self._grouping == "class" else TRAFFIC_NOTE
+        lines = [Text.assemble("sum ", total), Text(remark, "dim")]
+        if self._analysis and index is not None and self._grouping == "kernel":
+            lines.insert(0, why_slow(self.kernels[index], self._analysis))
+        self.note.show(Text("\n").join(lines))
+
+    def _rows(self, compiled: Compiled) -> list[KernelRow]:
+        program = compiled.compilation.program
+        match self._grouping:
+            case "class":
+                labels = [list(map(class_title, x.classes)) or ["none"] for x in program.launches]
+            case "scope":
+                labels = [[in_any_layer(x.scope) or "top level"] for x in program.launches]
+            case "template":
+                labels = [[source.template] for source in compiled.sources]
+            case _:
+                return kernel_rows(program, self._measurement, compiled.past)
+        return grouped_rows(program, self._measurement, compiled.past, labels)
 
     def _fill(self) -> None:
         bar_width = _BAR_WIDTH if self.size.width >= _ROOMY else 1
         self.list.columns = stretch(), fixed(5), fixed(8), fixed(bar_width + 5), fixed(6)
-        self.heading.update(aligned(self.list.columns, [line(title) for title in HEADINGS]))
+        titles = [self._grouping, *HEADINGS[1:]]
+        titles[3] = "▾" * self._slowest_first + titles[3]
+        self.heading.update(aligned(self.list.columns, list(map(line, titles))))
+        if self._compiled is None:
+            return
+        program = self._compiled.compilation.program
         largest = max((row.share for row in self.kernels), default=0)
-        rows = []
-        for index, kernel in enumerate(self.kernels):
-            namesakes_before = sum(x.name == kernel.name for x in self.kernels[:index])
+        rows, namesakes = [], Counter[str]()
+        for kernel in self.kernels:
+            namesakes[kernel.name] += 1
             cells = kernel_cells(kernel, bar_width, largest)
             for figure in cells[2:] if self.stale else ():
                 figure.stylize("dim")
-            rows.append(Row((kernel.name, namesakes_before), cells, Subject.of_kernel(kernel)))
+            key = kernel.name, namesakes[kernel.name]
+            rows.append(Row(key, cells, Subject.of_kernel(kernel, program)))
         self.list.fill(rows)

@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter, Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
+from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.lanes import Lane
+
+_T = TypeVar("_T")
 
 _QUIET_S = 0.05
 """A request waits this long before it takes the device, in case another follows at once."""
@@ -22,6 +25,17 @@ class Compiled(NamedTuple):
     compilation: Compilation
     sources: tuple[Source, ...]
     failed_check: str
+    past: int
+    """The tokens in the caches."""
+
+
+class Step(NamedTuple):
+    """The arguments of `Model.workload`."""
+
+    phase: str | None
+    batch: int
+    seq: int | None
+    past: int | None
 
 
 class Loop:
@@ -32,21 +46,31 @@ class Loop:
         self.adapter: Adapter | None = None
         self.compiled: Compiled | None = None
         self.measurement: Measurement | None = None
+        self.analysis: Analysis | None = None
+        """Of the fresh measurement."""
         self.compiled_is_stale = self.measurement_is_stale = True
         self.activity = ""
         """What is under way, if anything."""
         self.failure = ""
         self.no_adapter = ""
         """Why the NumPy backend is standing in, if it is."""
+        self.script_error = ""
+        """Why the model's script, as last saved, could not be opened."""
         self._report = report
+        self._step: Step | None = None
         self._compiling = Lane("compile")
         # A superseded measurement keeps its thread until the session ends it.
         self._measuring = Lane("measure", threads=4)
+        self._device = asyncio.Lock()
+
+    @property
+    def fresh_measurement(self) -> Measurement | None:
+        return None if self.measurement_is_stale else self.measurement
 
     async def run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
         """Cancel this to make way for a newer request."""
         self.compiled_is_stale = self.measurement_is_stale = True
-        self.failure = ""
+        self.failure, self.analysis = "", None
         try:
             if self.adapter is None:
                 self._begin("opening the device")
@@ -54,13 +78,37 @@ class Loop:
             self._begin("compiling")
             self.compiled = await self._compiling.run(partial(self._compile, profile))
             self.compiled_is_stale = False
-            self._begin("measuring")
+            self._begin("waiting for the device" if self._device.locked() else "measuring")
             await asyncio.sleep(_QUIET_S)
             before = await self._compiling.run(partial(self._compile_baseline, baseline))
-            await self._measure(self.compiled.compilation, before)
+            async with self._device:
+                await self._measure(self.compiled.compilation, before)
+            if measurement := self.fresh_measurement:
+                self._begin("analysing")
+                study = self.session.analyse(self.compiled.compilation, measurement)
+                needs_device = await self._compiling.run(partial(next, iter(study), None))
+                finish = self.undisturbed if needs_device else self._compiling.run
+                self.analysis = await finish(study.result)
         except Exception as error:
             self.failure = explain(error)
         self._begin("")
+
+    async def undisturbed(self, job: Callable[[], _T]) -> _T:
+        """Give a job the device in its turn, and until it ends, even if its caller has gone."""
+        await self._device.acquire()
+        running = self._measuring.run(job)
+        running.add_done_callback(lambda _: self._device.release())
+        return await asyncio.shield(running)
+
+    async def reload(self, step: Step | None = None) -> bool:
+        """Open the model again, for another step if given. On failure the last good one stays."""
+        try:
+            await self._compiling.run(partial(self._reopen, step or self._step))
+            self.script_error = ""
+        except Exception as error:
+            self.script_error = explain(error)
+        self._report()
+        return not self.script_error
 
     def close(self) -> None:
         self._compiling.close()
@@ -69,6 +117,14 @@ class Loop:
     def _begin(self, activity: str) -> None:
         self.activity = activity
         self._report()
+
+    def _reopen(self, step: Step | None) -> None:
+        """An edited script may no longer take the chosen step, and then has its own."""
+        self.session.reload()
+        self._step = None
+        with suppress(StudioError):
+            if step:
+                self.session.workload, self._step = self.session.model.workload(*step), step
 
     def _open(self) -> Adapter:
         try:
@@ -83,7 +139,8 @@ class Loop:
             compilation, failed_check = self.session.compile(profile), ""
         except CheckError as error:
             compilation, failed_check = self.session.compile(profile, strict=False), str(error)
-        return Compiled(compilation, self.session.sources(compilation), failed_check)
+        sources = self.session.sources(compilation)
+        return Compiled(compilation, sources, failed_check, self.session.workload.past)
 
     def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
         """A profile that does not compile has already said so, and is no baseline."""

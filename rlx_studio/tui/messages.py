@@ -19,3 +19,17 @@ class Edited(Message):
     edit: Callable[[CompileProfile], CompileProfile]
     """A function, so that quick edits each build on the one before."""
     preset: str | None = None
+
+
+@dataclass
+class Flipped(Message):
+    """Asks for a class's switch to be flipped: as a whole, or only at some sites or in a phase."""
+
+    class_id: str
+    sites: tuple[str, ...] = ()
+    this_phase_only: bool = False
+
+
+@dataclass
+class ExemplarWanted(Message):
+    class_id: str

@@ -8,4 +8,5 @@ class Note(Static):
     """Changes with every move of a cursor, so it spares the screen a new layout."""
 
     def show(self, content: VisualType) -> None:
-        self.update(content, layout=False)
+        if repr(content) != repr(self.content):
+            self.update(content, layout=False)

@@ -13,8 +13,8 @@ class Pane(Vertical):
     """Shows the child of the current tab. Several tabs may share one child."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "app.next_pane(1)", show=False),
-        Binding("shift+tab", "app.next_pane(-1)", show=False),
+        Binding("tab", "screen.next_pane(1)", show=False),
+        Binding("shift+tab", "screen.next_pane(-1)", show=False),
     ]
 
     class Switched(Message):
@@ -38,7 +38,7 @@ class Pane(Vertical):
         for child in self.tabs.values():
             child.display = child is self.shown
         titles = (
-            f"[@click=app.open_tab({self.number}, {index})]"
+            f"[@click=screen.open_tab({self.number}, {index})]"
             f"[{'b reverse' if index == self.tab else 'not b'}] {title} [/][/]"
             for index, title in enumerate(self.tabs)
         )

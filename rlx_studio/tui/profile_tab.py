@@ -11,8 +11,8 @@ from textual.containers import Vertical
 from textual.widgets import OptionList
 
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile
-from rlx_studio.profile.fields import FIELDS, Field, spell
-from rlx_studio.tui.dialogs import Choose
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Field, Value, spell
+from rlx_studio.tui.dialogs import Choose, Dialog, Form
 from rlx_studio.tui.edits import Configuration
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.note import Note
@@ -20,6 +20,7 @@ from rlx_studio.tui.rows import Row, Rows, fixed, stretch
 from rlx_studio.views.text import line
 
 _PRESET = "preset"
+_FRACTION_STEP = 0.05
 
 
 class ProfileTab(Vertical):
@@ -31,7 +32,7 @@ class ProfileTab(Vertical):
 
     def __init__(self, configuration: Configuration) -> None:
         super().__init__()
-        self.list = Rows(stretch(), fixed(11))
+        self.list = Rows(stretch(), fixed(14))
         self.note = Note()
         self._configuration = configuration
 
@@ -48,38 +49,27 @@ class ProfileTab(Vertical):
 
     def action_step(self, by: int) -> None:
         field = self.list.row and self.list.row.key
-        if not isinstance(field, Field):
-            self._choose()
-            return
-
-        def step(profile: CompileProfile) -> CompileProfile:
-            place = field.choices.index(profile.get(field.key)) + by
-            return profile.with_setting(field.key, field.choices[place % len(field.choices)])
-
-        self.post_message(Edited(step))
-
-    @on(OptionList.OptionSelected)
-    def _selected(self) -> None:
-        field = self.list.row and self.list.row.key
-        if isinstance(field, Field) and isinstance(field.default, bool):
-            self.action_step(1)
+        if isinstance(field, Field):
+            self.post_message(Edited(lambda profile: _stepped(profile, field, by)))
         else:
             self._choose()
 
+    @on(OptionList.OptionSelected)
     @work
     async def _choose(self) -> None:
         field, ask = self.list.row and self.list.row.key, self.app.push_screen_wait
         if isinstance(field, Field):
-            now = spell(self._configuration.profile.get(field.key))
-            choices = list(map(spell, field.choices))
-            if value := await ask(Choose(field.key, choices, now, field.effect)):
+            value = await ask(_question(field, self._configuration.profile.get(field.key)))
+            if value is not None:
                 self.post_message(Edited(lambda profile: profile.with_setting(field.key, value)))
-        elif name := await ask(Choose("Preset", ("default", *PRESETS), self._configuration.name)):
+            return
+        presets = {name: line(name) for name in ("default", *PRESETS)}
+        if name := await ask(Choose("Preset", presets, self._configuration.name)):
             self.post_message(Edited(lambda _: CompileProfile.preset(name), preset=name))
 
     def _fill(self) -> None:
         rows = [Row(_PRESET, (line(self._configuration.title, "bold"), line("presets…")))]
-        for table, fields in groupby(FIELDS, lambda field: field.key.rpartition(".")[0]):
+        for table, fields in groupby(FIELDS + OWN_FIELDS, lambda x: x.key.rpartition(".")[0]):
             rows += [Row(None, [line(table, "bold blue")]), *map(self._row, fields)]
         self.list.fill(rows)
 
@@ -94,7 +84,31 @@ class ProfileTab(Vertical):
     def _explain(self) -> None:
         field = self.list.row and self.list.row.key
         if isinstance(field, Field):
-            default = (f" Default: {spell(field.default)}.", "dim")
-            self.note.show(Text.assemble((field.key, "bold"), "\n", field.effect, default))
+            self.note.show(Text.assemble((field.key, "bold"), "\n", _explanation(field)))
         else:
             self.note.show(Text("A preset replaces every field and switch; u undoes it.", "dim"))
+
+
+def _explanation(field: Field) -> Text:
+    span = " From {} to {}.".format(*field.limits) if field.limits else ""
+    default = f"{span} Default: {spell(field.default)}."
+    return Text.assemble(field.effect, (default, "dim"), ("\nUpstream: ", "cyan"), field.upstream)
+
+
+def _question(field: Field, value: Value) -> Dialog[Value]:
+    if field.limits:
+        return Form(field.key, {"value": spell(value)}, _explanation(field), field.parse)
+    choices = {choice: line(spell(choice)) for choice in field.choices}
+    return Choose(field.key, choices, value, _explanation(field))
+
+
+def _stepped(profile: CompileProfile, field: Field, by: int) -> CompileProfile:
+    """Choices go round; a number stops at its limits."""
+    value = profile.get(field.key)
+    if field.limits:
+        least, most = field.limits
+        moved = round(float(value) + by * _FRACTION_STEP, 6)
+        value = min(max(int(value) + by if isinstance(field.default, int) else moved, least), most)
+    else:
+        value = field.choices[(field.choices.index(value) + by) % len(field.choices)]
+    return profile.with_setting(field.key, value)

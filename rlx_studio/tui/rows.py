@@ -15,11 +15,13 @@ from textual.widgets.option_list import Option
 from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 
+_FILLS_REMEMBERED = 8
+
 
 class Row(NamedTuple):
     key: Hashable
     """What keeps the cursor on it when the list is filled again. None makes it a heading."""
-    cells: Sequence[RenderableType]
+    cells: Sequence[Text | str]
     subject: Subject | None = None
 
 
@@ -65,6 +67,7 @@ class Rows(OptionList):
         self.rows: Sequence[Row] = ()
         self.linked: set[int] = set()
         self._follows = follows
+        self._prompts: dict[str, _Remembered] = {}
         self._selection: Subject | None = None
 
     @property
@@ -75,6 +78,8 @@ class Rows(OptionList):
         keys, scroll = [row.key for row in rows], self.scroll_y
         cursor = keys.index(self.row.key) if self.row and self.row.key in keys else None
         self.rows = rows
+        if len(self._prompts) > _FILLS_REMEMBERED * len(rows):
+            self._prompts.clear()
         self.linked = self._linked_now()
         self.set_options(Option(self._prompt(i), disabled=k is None) for i, k in enumerate(keys))
         self.scroll_y = scroll
@@ -105,7 +110,11 @@ class Rows(OptionList):
 
     def _prompt(self, index: int) -> RenderableType:
         mark = "▸" * (index in self.linked)
-        return _Remembered(aligned(self.columns, self.rows[index].cells, mark))
+        cells = self.rows[index].cells
+        looks = repr((mark, cells, [column.width for column in self.columns]))
+        if looks not in self._prompts:
+            self._prompts[looks] = _Remembered(aligned(self.columns, cells, mark))
+        return self._prompts[looks]
 
     def on_show(self) -> None:
         self.scroll_to_highlight()

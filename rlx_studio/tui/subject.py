@@ -2,7 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from rlx_studio.ir.program import Program
+from rlx_studio.views.boxes import Box, Kind
 from rlx_studio.views.kernels import KernelRow
+from rlx_studio.views.text import distinct
 
 
 class Subject(NamedTuple):
@@ -20,8 +23,14 @@ class Subject(NamedTuple):
         return cls("class", (class_id,), origin, (class_id,) if fired else ())
 
     @classmethod
-    def of_kernel(cls, row: KernelRow) -> "Subject":
-        return cls("kernel", (row.name,), row.origin, row.classes)
+    def of_kernel(cls, row: KernelRow, program: Program) -> "Subject":
+        names = distinct(program.launches[index].name for index in row.launches)
+        return cls("kernel", names, row.origin, row.classes)
+
+    @classmethod
+    def of_box(cls, box: Box) -> "Subject":
+        kind: Literal["kernel", "node"] = "kernel" if box.kind is Kind.LAUNCH else "node"
+        return cls(kind, (box.name, *box.other_names), box.origin, box.classes)
 
     def touches(self, other: "Subject | None") -> bool:
         """One HIR node can become several kernels, so names and classes narrow the match."""

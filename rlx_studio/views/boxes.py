@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+from rlx_studio.profile.registry import letters
+from rlx_studio.views.layers import listed
 from rlx_studio.views.text import times
 
 
@@ -12,6 +14,7 @@ class Kind(Enum):
     OP = "op"
     VIEW = "view"
     LAUNCH = "launch"
+    SCOPE = "scope"
 
 
 class Edge(NamedTuple):
@@ -41,6 +44,16 @@ class Box(NamedTuple):
     """Whether it is one of those."""
     other_names: tuple[str, ...] = ()
     """What it is called in some of the layers that were folded into it."""
+    launches: tuple[int, ...] = ()
+    """Where it is in the program, in every layer."""
+
+    def reads(self, other: "Box") -> bool:
+        return any(edge.source == other.id for edge in self.inputs)
+
+    def mentions(self, text: str) -> bool:
+        """In its name, its scope, its ops, its classes or its shape."""
+        facts = self.scope, self.name, self.op, self.members, self.result
+        return any(letters(text) in letters(x) for x in (*facts, *self.other_names, *self.classes))
 
     @property
     def work(self) -> str:
@@ -56,16 +69,16 @@ class Box(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Consecutive layers of equal structure, drawn as the first of them."""
+    """Layers of equal structure, drawn as the first of them."""
 
-    first: int
-    last: int
+    layers: tuple[int, ...]
 
     @property
     def label(self) -> str:
-        if self.first == self.last:
-            return f"layer{self.first}"
-        return f"layer{self.first} … layer{self.last}  {times(self.last - self.first + 1)}"
+        first, last, count = self.layers[0], self.layers[-1], len(self.layers)
+        unbroken = 1 < count == last - first + 1
+        names = f"layer{first} … layer{last}" if unbroken else f"layer{listed(self.layers)}"
+        return f"{names}  {times(count)}".rstrip()
 
 
 class Picture(NamedTuple):

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rich.table import Column, Table
 from rich.text import Text
 
 from rlx_studio.compiler.fusion.decision import Decision, Status
-from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.registry import FusionClass, find_class
 from rlx_studio.views.layers import in_any_layer, spanning
 from rlx_studio.views.text import plain, tallied, times
 
@@ -30,6 +31,8 @@ class Sites(NamedTuple):
     members: tuple[str, ...]
     repeats: int
     origin: frozenset[int]
+    keys: tuple[str, ...]
+    """The site in each layer, as a profile names it."""
 
 
 def fold_decisions(decisions: Iterable[Decision]) -> list[Sites]:
@@ -52,12 +55,18 @@ def _fold(group: list[Decision]) -> Sites:
         tuple(map(wording, first.members)),
         len(group),
         frozenset(node for decision in group for node in decision.origin),
+        tuple(decision.site for decision in group),
     )
+
+
+def caveats(fusion_class: FusionClass) -> list[str]:
+    return ["substitute"] * (fusion_class.support == "substitute") + ["lossy"] * fusion_class.lossy
 
 
 def class_title(class_id: str) -> str:
     fusion_class = find_class(class_id)
-    return fusion_class.name + (" (substitute)" if fusion_class.support == "substitute" else "")
+    warnings = ", ".join(caveats(fusion_class))
+    return f"{fusion_class.name} ({warnings})" if warnings else fusion_class.name
 
 
 def status_mark(status: Status) -> Text:
@@ -88,3 +97,10 @@ def status_counts(decisions: Iterable[Decision]) -> str:
     counts = Counter(decision.status for decision in decisions)
     listed = [f"{counts[status]} {status}" for status in Status if counts[status]]
     return " · ".join(listed) or "no class has a site"
+
+
+def decision_table(decisions: Iterable[Decision]) -> Table:
+    table = Table.grid(Column(width=2), Column(overflow="fold"))
+    for sites in fold_decisions(decisions):
+        table.add_row(status_mark(sites.status), describe_sites(sites))
+    return table

@@ -13,6 +13,7 @@ from rlx_studio.views.decisions import class_title
 from rlx_studio.views.layers import layer_of
 from rlx_studio.views.placement import Slot, place
 from rlx_studio.views.routing import Net, Span, route
+from rlx_studio.views.text import wrapped_name
 
 _WRAP = 34
 _MARGIN = 2
@@ -47,7 +48,7 @@ def _label(box: Box) -> Label:
     def wrapped(text: str, ink: Ink) -> Label:
         return [(part, ink) for part in textwrap.wrap(text, _WRAP)]
 
-    label = wrapped(box.name, Ink.NAME) or [("", Ink.NAME)]
+    label = [(part, Ink.NAME) for part in wrapped_name(box.name, _WRAP)]
     label += [row for fact in (box.work, *box.remarks) for row in wrapped(fact, Ink.FACT)]
     return label + wrapped(" ".join(map(class_title, box.classes)), Ink.CLASS)
 

@@ -10,7 +10,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views import timing
-from rlx_studio.views.decisions import describe_sites, fold_decisions, status_counts, status_mark
+from rlx_studio.views.decisions import class_title, decision_table, status_counts
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import counted, line, plain, size, tallied
@@ -20,9 +20,7 @@ _BAR_WIDTH = 10
 
 def fusion_dump(compilation: Compilation) -> RenderableType:
     """Every decision, and the reason for each that did not fire."""
-    table = Table.grid(Column(width=2), Column(overflow="fold"))
-    for sites in fold_decisions(compilation.decisions):
-        table.add_row(status_mark(sites.status), describe_sites(sites))
+    table = decision_table(compilation.decisions)
     log = (Text(plain(entry), "dim") for entry in compilation.log)
     return Group(*log, table, Text(fusion_totals(compilation), "bold"))
 
@@ -71,7 +69,8 @@ def kernel_table(
     if measurement is None or measurement.launch_ms is None:
         table = _table(name, runs, Column("classes", overflow="fold"))
         for row in rows:
-            table.add_row(Text(plain(row.name)), f"×{len(row.launches)}", ", ".join(row.classes))
+            classes = ", ".join(map(class_title, row.classes))
+            table.add_row(Text(plain(row.name)), f"×{len(row.launches)}", classes)
         return table
     shown = len(HEADINGS) - (past is None)
     table = _table(name, runs, *map(_figures, HEADINGS[2:shown]))

@@ -1,7 +1,7 @@
 """Making a deep model's picture small: equal layers are drawn once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from rlx_studio.views.boxes import Box, Picture, Run
@@ -9,7 +9,7 @@ from rlx_studio.views.layers import in_any_layer, layer_of
 from rlx_studio.views.text import distinct
 
 
-def fold(boxes: Sequence[Box]) -> Picture:
+def fold(boxes: Sequence[Box], merge_layers: bool = True) -> Picture:
     boxes = _detach_shared(boxes)
     layers: dict[int, list[Box]] = defaultdict(list)
     for box in boxes:
@@ -19,10 +19,9 @@ def fold(boxes: Sequence[Box]) -> Picture:
     runs: dict[int, Run] = {}
     drawn_as = {box.id: box.id for box in boxes}
     merged = {box.id: box for box in boxes}
-    numbered = enumerate(sorted(layers))
-    for _, equal in groupby(numbered, lambda n: (n[1] - n[0], _structure(layers[n[1]]))):
-        run = [layer for _, layer in equal]
-        runs[run[0]] = Run(run[0], run[-1])
+    structures = {layer: _structure(layers[layer]) for layer in sorted(layers)}
+    for run in _alike(structures) if merge_layers else ([layer] for layer in structures):
+        runs[run[0]] = Run(tuple(run))
         for twins in zip(*(layers[layer] for layer in run), strict=True):
             drawn_as |= {twin.id: twins[0].id for twin in twins}
             merged[twins[0].id] = _merge(twins)
@@ -37,10 +36,39 @@ def fold(boxes: Sequence[Box]) -> Picture:
     return Picture(tuple(kept), runs)
 
 
+def _alike(structures: Mapping[int, object]) -> Iterator[list[int]]:
+    """Equal layers in a row, joined by their like wherever a sequence of such rows repeats."""
+    rows = [
+        [layer for _, layer in equal]
+        for _, equal in groupby(enumerate(structures), lambda n: (n[1] - n[0], structures[n[1]]))
+    ]
+    kinds = [(len(row), structures[row[0]]) for row in rows]
+    start = 0
+    while start < len(rows):
+        period, length = _repetition(kinds[start:])
+        for first in range(start, start + period):
+            yield [layer for row in rows[first : start + length : period] for layer in row]
+        start += length
+
+
+def _repetition(items: Sequence[object]) -> tuple[int, int]:
+    """The period and the length of the longest start that is made of whole repeats."""
+    best = 1, 1
+    for period in range(2, len(items) // 2 + 1):
+        length = period
+        while items[length : length + period] == items[:period]:
+            length += period
+        if length > max(period, best[1]):
+            best = period, length
+    return best
+
+
 def _merge(twins: Sequence[Box]) -> Box:
     name, *other_names = distinct(in_any_layer(twin.name) for twin in twins)
     origin = frozenset(node for twin in twins for node in twin.origin)
-    return twins[0]._replace(name=name, other_names=tuple(other_names), origin=origin)
+    launches = tuple(index for twin in twins for index in twin.launches)
+    first = twins[0]._replace(name=name, other_names=tuple(other_names))
+    return first._replace(origin=origin, launches=launches)
 
 
 def _structure(layer: list[Box]) -> list[Box]:
@@ -52,6 +80,7 @@ def _structure(layer: list[Box]) -> list[Box]:
             name="",
             scope=in_any_layer(box.scope),
             origin=frozenset(),
+            launches=(),
             inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),
         )
         for box in layer

@@ -1,8 +1,8 @@
 """A model's layers are its top-level scopes `layer0` to `layerN`."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
 
 _LAYER = re.compile(r"layer(\d+)(?=/|$)")
 _MENTION = re.compile(r"(layers?[._]?)(\d+)")
@@ -22,8 +22,15 @@ def spanning(scopes: Iterable[str]) -> str:
     """One name for the same scope of several layers, such as `layer0-2,5/mlp`."""
     scopes = list(scopes)
     layers = sorted({layer for scope in scopes if (layer := layer_of(scope)) is not None})
-    spans = []
-    for _, run in groupby(enumerate(layers), key=lambda pair: pair[1] - pair[0]):
-        first, *rest = (layer for _, layer in run)
-        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
-    return _LAYER.sub(f"layer{','.join(spans)}", scopes[0], count=1)
+    return _LAYER.sub(f"layer{listed(layers)}", scopes[0], count=1)
+
+
+def listed(layers: Sequence[int]) -> str:
+    """Rising numbers as `0-2,5`; many that recur at one distance as `0-2,4-6,…,20-22`."""
+    spans = [
+        [layer for _, layer in run]
+        for _, run in groupby(enumerate(layers), key=lambda pair: pair[1] - pair[0])
+    ]
+    names = [f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans]
+    regular = len({(b[0] - a[0], len(a), len(b)) for a, b in pairwise(spans)}) == 1
+    return ",".join([*names[:2], "…", names[-1]] if regular and names[3:] else names)

@@ -19,18 +19,18 @@ Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
-def stage_picture(compilation: Compilation, stage: str) -> Picture:
+def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> Picture:
     match stage:
         case "hir":
-            return graph_picture(compilation.hir)
+            return graph_picture(compilation.hir, folded)
         case "mir":
-            return graph_picture(compilation.mir)
+            return graph_picture(compilation.mir, folded)
         case "fusion":
-            return launch_picture(compilation)
+            return launch_picture(compilation, folded)
     raise unknown("stage", stage, STAGES)
 
 
-def graph_picture(graph: Graph) -> Picture:
+def graph_picture(graph: Graph, folded: bool = True) -> Picture:
     """A box for each input and op. Other leaves are listed in the boxes that read them."""
     names = dict(zip(graph.outputs, graph.output_names, strict=False))
     boxes: dict[int, Box] = {}
@@ -56,10 +56,10 @@ def graph_picture(graph: Graph) -> Picture:
         for node, name in names.items()
         if name not in _state_names(graph)
     ]
-    return fold(_with_outputs(list(boxes.values()), results))
+    return fold(_with_outputs(list(boxes.values()), results), folded)
 
 
-def launch_picture(compilation: Compilation) -> Picture:
+def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
     """A box for each launch, with an edge wherever one reads a buffer that another wrote."""
     program, graph = compilation.program, compilation.fused
     origins = {node.op.name: node.origin for node in graph.nodes if isinstance(node.op, Input)}
@@ -71,7 +71,7 @@ def launch_picture(compilation: Compilation) -> Picture:
             origin = frozenset(origins.get(buffer.name, ()))
             name, result = plain(buffer.name), str(buffer.type)
             boxes.append(Box(len(boxes), Kind.INPUT, name, "", origin, op="input", result=result))
-    for launch in program.launches:
+    for index, launch in enumerate(program.launches):
         bound = list(zip(launch.buffers, launch.kernel.bindings, strict=True))
         reads = tuple(written[buffer] for buffer, _ in bound if buffer in written)
         writes = {
@@ -80,14 +80,15 @@ def launch_picture(compilation: Compilation) -> Picture:
             if binding.written
         }
         result = ", ".join(distinct(edge.type for edge in writes.values()))
-        boxes.append(_launch_box(len(boxes), launch, graph, reads, result))
+        box = _launch_box(len(boxes), launch, graph, reads, result)
+        boxes.append(box._replace(launches=(index,)))
         written |= writes
     results = [
         (output.name, written[output.buffer]._replace(type=str(output.type)))
         for output in program.outputs
         if output.buffer in written and output.name not in _state_names(graph)
     ]
-    return fold(_with_outputs(boxes, results))
+    return fold(_with_outputs(boxes, results), folded)
 
 
 def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], result: str) -> Box:

@@ -27,7 +27,8 @@ _MEANINGS = {
 
 def plan_dump(plan: ExecutionPlan) -> RenderableType:
     """Each field under the name that it has in Python and in JSON."""
-    table = Table.grid(Column(no_wrap=True), Column(), Column(style="dim"), padding=(0, 2))
+    columns = Column(no_wrap=True), Column(overflow="fold", max_width=40), Column(style="dim")
+    table = Table.grid(*columns, padding=(0, 2))
     for field, meaning in _MEANINGS.items():
         table.add_row(field, _value(attrgetter(field)(plan)), meaning)
     caps = ", ".join(name for name, present in asdict(plan.fused).items() if present)

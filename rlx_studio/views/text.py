@@ -1,5 +1,6 @@
 """Names and figures as they are shown."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -16,6 +17,16 @@ def plain(name: str) -> str:
 def line(content: str, style: str = "") -> Text:
     """One line that is never read as markup, and is cut short rather than wrapped."""
     return Text(plain(content), style, no_wrap=True, overflow="ellipsis")
+
+
+def wrapped_name(name: str, width: int) -> list[str]:
+    """In lines that break, where they can, after the `+` or `|` between a launch's members."""
+    lines = [""]
+    for member in re.findall(rf"[^+|]{{1,{width}}}[+|]?|[+|]", name):
+        if lines[-1] and len(lines[-1] + member) > width:
+            lines.append("")
+        lines[-1] += member
+    return lines
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:

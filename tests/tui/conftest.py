@@ -1,9 +1,14 @@
+import asyncio
+import time
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from rlx_studio.lab import measuring, timing
 from rlx_studio.lab.session import Session
+from rlx_studio.lab.timing import Budget, repeat
 from rlx_studio.tui.app import StudioApp
 
 LLAMA = Path(__file__).parents[1] / "oracle" / "cases" / "llama"
@@ -16,27 +21,33 @@ class User:
         self.app, self.pilot = app, pilot
 
     async def press(self, *keys):
-        await self.pilot.press(*keys)
-        await self.pilot.pause()
+        for key in keys:
+            await self.pilot.press(key)
+            await self.pilot.pause(0.02)
+        await self.pilot.pause(0.02)
 
     async def until(self, holds):
-        for _ in range(2400):
-            await self.pilot.pause(0.05)
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
             if holds():
-                return await self.pilot.pause()
+                return await self.pilot.pause(0.05)
         raise TimeoutError(self.screen)
 
     async def settle(self):
+        await self.pilot.pause(0.02)
         await self.until(lambda: all(worker.is_finished for worker in self.app.workers))
 
     async def find_class(self, name):
-        await self.pilot.press("slash")
+        await self.press(*["1"] * self.bench.graph.has_focus_within, "slash")
         self.app.focused.value = name
         await self.press("enter", "escape")
 
-    async def save(self, key, path):
+    async def fill(self, key, *values):
+        """Open a form, and accept it with these first entries."""
         await self.press(key)
-        self.app.focused.value = str(path)
+        for entry, value in zip(self.app.screen.query("Input"), values, strict=False):
+            entry.value = str(value)
         await self.press("enter")
 
     @property
@@ -45,17 +56,30 @@ class User:
 
     @property
     def compilation(self):
-        return self.app.loop.compiled.compilation
+        return self.bench.loop.compiled.compilation
+
+    @property
+    def bench(self):
+        return self.app.bench
+
+    @property
+    def profile(self):
+        return self.bench.edits.profile
 
 
 @pytest.fixture
 def studio(tmp_path, monkeypatch):
     """Opens the app on a small LLaMA. Tests that need no kernel times use the NumPy backend."""
     monkeypatch.chdir(tmp_path)
+    # The pilot would wait after each key for an idle process, which a measurement never leaves.
+    monkeypatch.setattr("textual.app.wait_for_idle", lambda *_: asyncio.sleep(0))
+    for module in (timing, measuring):  # One sample of each time is enough to fill the screen.
+        monkeypatch.setattr(module, "repeat", lambda sample, _: repeat(sample, Budget(0, 1)))
+    monkeypatch.setattr("rlx_studio.tui.forms.Session", partial(Session, isolate=False))
 
     @asynccontextmanager
-    async def opened(size=(160, 45), backend="numpy", settled=True):
-        with Session(LLAMA, backend=backend) as session:
+    async def opened(model=LLAMA, size=(160, 45), backend="numpy", settled=True):
+        with Session(model, backend=backend, isolate=backend != "numpy") as session:
             app = StudioApp(session)
             async with app.run_test(size=size) as pilot:
                 user = User(app, pilot)

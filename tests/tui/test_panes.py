@@ -2,43 +2,43 @@ from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS
 
 
-def linked_kernels(app):
-    return {app.kernels.kernels[index].name for index in app.kernels.list.linked}
+def linked_kernels(bench):
+    return {bench.kernels.kernels[index].name for index in bench.kernels.list.linked}
 
 
-def linked_classes(app):
-    return {app.switches.list.rows[index].key.name for index in app.switches.list.linked}
+def linked_classes(bench):
+    return {bench.switches.list.rows[index].key.name for index in bench.switches.list.linked}
 
 
-def linked_boxes(app):
-    view = app.graph.view
+def linked_boxes(bench):
+    view = bench.graph.view
     return {box.name for box in view.drawing.picture.boxes if box.id in view.linked}
 
 
 async def test_one_selection_links_the_panes(studio):
     async with studio() as user:
-        app = user.app
+        bench = user.bench
         await user.find_class("MergedGateUp")
-        assert linked_boxes(app) == {"mlp"}
-        assert linked_kernels(app) == {"gate_proj|up_proj+act+glu"}
-        assert app.fusion.list.row.key[0] == "merged_gate_up"
-        assert app.source.lines[0] == "// gate_proj|up_proj+act+glu"
+        assert linked_boxes(bench) == {"mlp"}
+        assert linked_kernels(bench) == {"gate_proj|up_proj+act+glu"}
+        assert bench.dumps.fusion.list.row.key[0] == "merged_gate_up"
+        assert bench.dumps.source.lines[0] == "// gate_proj|up_proj+act+glu"
 
         await user.press("2", "up")
-        assert app.graph.view.cursor.name == "post_norm"
-        assert linked_kernels(app) == {"attn_residual+post_norm"}
-        assert "AddNorm" in linked_classes(app) and "MergedGateUp" not in linked_classes(app)
+        assert bench.graph.view.cursor.name == "post_norm"
+        assert linked_kernels(bench) == {"attn_residual+post_norm"}
+        assert "AddNorm" in linked_classes(bench) and "MergedGateUp" not in linked_classes(bench)
 
         await user.press("2", "2")
         await user.settle()
-        assert app.graph.view.cursor.name == "attn_residual+post_norm"
+        assert bench.graph.view.cursor.name == "attn_residual+post_norm"
 
         await user.find_class("GluActMul")
-        assert linked_boxes(app) == {"gate_proj|up_proj+act+glu"}
+        assert linked_boxes(bench) == {"gate_proj|up_proj+act+glu"}
 
         await user.press("3", "end")
-        assert linked_boxes(app) == {"lm_head", "logits"}
-        assert app.source.lines[0] == "// lm_head"
+        assert linked_boxes(bench) == {"lm_head", "logits"}
+        assert bench.dumps.source.lines[0] == "// lm_head"
 
 
 async def test_tabs_and_boxes_can_be_clicked(studio):
@@ -51,39 +51,40 @@ async def test_tabs_and_boxes_can_be_clicked(studio):
         await user.settle()
         await user.pilot.click(offset=position("matmul ×3"))
         await user.settle()
-        assert user.app.kernels.list.row.key.startswith("q_proj|k_proj|v_proj")
+        assert user.bench.kernels.list.row.key[0].startswith("q_proj|k_proj|v_proj")
 
 
 async def test_every_field_has_a_control_and_undo_takes_back_the_last(studio):
     async with studio() as user:
-        start = user.app.edits.profile
+        start = user.bench.edits.profile
         await user.press("u")
         await user.press("1", *["down", "space"] * len(FIELDS))
         await user.settle()
-        assert user.app.loop.failure == ""
+        assert user.bench.loop.failure == ""
         assert all(user.compilation.profile.get(f.key) != start.get(f.key) for f in FIELDS)
         await user.press("u")
-        assert user.app.edits.profile.get(FIELDS[-1].key) == start.get(FIELDS[-1].key)
-        assert user.app.edits.profile.get(FIELDS[-2].key) != start.get(FIELDS[-2].key)
+        assert user.bench.edits.profile.get(FIELDS[-1].key) == start.get(FIELDS[-1].key)
+        assert user.bench.edits.profile.get(FIELDS[-2].key) != start.get(FIELDS[-2].key)
 
 
 async def test_a_preset_or_a_value_is_chosen_from_a_list(studio):
     async with studio() as user:
         await user.press("1", "enter", "end", "enter")
-        assert user.app.edits.profile == CompileProfile.preset("llada2_diffusion")
+        assert user.bench.edits.profile == CompileProfile.preset("llada2_diffusion")
         await user.press("down", "down", "enter", "down", "enter")
-        assert user.app.edits.profile.get("fusion.target") == "cpu"
+        assert user.bench.edits.profile.get("fusion.target") == "cpu"
         assert "llada2_diffusion*" in user.screen
 
 
 async def test_classes_without_a_site_are_folded_away_but_found(studio):
     async with studio() as user:
+        await user.press("end")
         assert "no site here" in user.screen and "MatMulBiasGelu" not in user.screen
         await user.press("slash", *"biasgelu")
         assert "MatMulBiasGelu" in user.screen and "[x] AddNorm" not in user.screen
         await user.press(*"zz", "enter", "space")
         assert "no class matches" in user.screen
-        assert not user.app.edits.can_undo
+        assert not user.bench.edits.can_undo
 
 
 async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
@@ -95,18 +96,18 @@ async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
         assert "unexported changes" in user.screen
         await user.press("n")
 
-        await user.save("e", tmp_path / "missing" / "a.rlx.toml")
+        await user.fill("e", tmp_path / "missing" / "a.rlx.toml")
         await user.until(lambda: "cannot write" in user.screen)
         await user.press("escape")
-        await user.save("e", kept)
+        await user.fill("e", kept)
         await user.press("n")
         assert kept.read_text() == "# mine\n"
-        assert user.app.edits.unexported
+        assert user.bench.edits.unexported
 
         await user.press("enter", "y")
         await user.settle()
         assert not CompileProfile.from_toml_path(kept).is_on("add_norm")
-        assert not user.app.edits.unexported
+        assert not user.bench.edits.unexported
 
 
 async def test_a_small_terminal_reaches_every_tab_and_saves_the_shown_stage(studio, tmp_path):
@@ -120,6 +121,7 @@ async def test_a_small_terminal_reaches_every_tab_and_saves_the_shown_stage(stud
             ("tab", "launches"),
             ("4", "grid"),
             ("4", "buffers"),
+            ("4", "family"),
             ("question_mark", "pin this profile"),
         ]
         for key, shown in tour:

@@ -58,7 +58,7 @@ def test_kernels_are_grouped_by_name_with_time_share_and_rate(smollm):
 def test_unmeasured_kernels_show_their_classes_and_no_times(smollm):
     table = lines(dumps.kernel_table(smollm, None))
     assert table[0] == "kernel runs classes"
-    assert "attention ×30 flash_decode" in table
+    assert "attention ×30 FlashDecode" in table
 
 
 def test_the_memory_dump_counts_the_caches(smollm):

@@ -1,14 +1,23 @@
+import re
+from dataclasses import replace
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
 
 from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.builder import Builder
+from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.models.model import Workload
 from rlx_studio.views.drawing import draw
 from rlx_studio.views.layout import lay_out
+from rlx_studio.views.narrowing import with_closed
 from rlx_studio.views.picture import STAGES, graph_picture, stage_picture
-from rlx_studio.views.svg import graph_svg, picture_svg
+from rlx_studio.views.report import report_html
+from rlx_studio.views.svg import graph_dot, graph_svg, picture_svg
 
 
 def stack(*layers):
@@ -51,8 +60,28 @@ def test_equal_layers_fold_into_one_that_stands_for_all():
 def test_a_layer_that_differs_is_drawn_apart(odd):
     usual = ("exp", 1.0)
     picture = graph_picture(stack(usual, usual, odd, usual))
-    assert list(picture.runs.values()) == [(0, 1), (2, 2), (3, 3)]
+    assert [run.layers for run in picture.runs.values()] == [(0, 1), (2,), (3,)]
     assert {("layer0/add", "layer2/act"), ("layer2/add", "layer3/act")} <= edges(picture)
+
+
+@pytest.mark.parametrize(
+    ("layers", "labels"),
+    [
+        ("ab" * 3, ["layer0,2,4  ×3", "layer1,3,5  ×3"]),
+        ("aaab" * 6, ["layer0-2,4-6,…,20-22  ×18", "layer3,7,…,23  ×6"]),
+        ("caabaaba", ["layer0", "layer1-2,4-5  ×4", "layer3,6  ×2", "layer7"]),
+    ],
+)
+def test_layers_that_repeat_with_a_period_are_drawn_once(layers, labels):
+    graph = stack(*(("exp", float(ord(kind))) for kind in layers))
+    picture = graph_picture(graph)
+    assert [run.label for run in picture.runs.values()] == labels
+    assert all(label in str(draw(picture)) for label in labels)
+    drawn = [f"layer{first}" for first in picture.runs]
+    chain = {(f"{a}/add", f"{b}/act") for a, b in pairwise(drawn)} | {(f"{drawn[-1]}/add", "y")}
+    assert chain <= edges(picture)
+    acts = {node for box in picture.boxes if box.name == "act" for node in box.origin}
+    assert len(acts) == len(layers)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -95,3 +124,52 @@ def test_failures_name_their_cause(smollm):
         graph_svg(smollm, "fused")
     with pytest.raises(StudioError, match="Graphviz could not"):
         lay_out("digraph {", "svg")
+
+
+def test_one_scope_of_a_later_layer_or_every_layer_can_be_drawn(smollm):
+    shown = texts(graph_svg(smollm.hir, "hir", scope="layer7/self_attn"))
+    assert {"layer7", "q_proj", "o_proj"} <= set(shown) and "mlp" not in shown
+    assert any("← input_norm" in text for text in shown)
+    dot = graph_dot(smollm, "fusion", unfolded=True)
+    assert dot.count(">o_proj<") == 30
+    with pytest.raises(StudioError, match="did you mean 'layer7/self_attn'"):
+        graph_dot(smollm, "hir", scope="layer7/selfattn")
+
+
+def test_launches_show_their_share_and_what_a_baseline_lacks(smollm, compile_smollm):
+    launches = smollm.program.launches
+    times = tuple({"o_proj": 1.0, "lm_head": 10.0}.get(launch.name, 0.0) for launch in launches)
+    timed = Measurement(Adapter("wgpu", "a card", "Vulkan", Target()), 50, 45, times, 0, False)
+    baseline = compile_smollm(smollm.profile.with_class("MergedGateUp", False))
+    shown = texts(graph_svg(smollm, "fusion", measurement=timed, baseline=baseline))
+    assert shown[shown.index("o_proj") + 2] == "75.0%" and "25.0%" in shown
+    assert shown.count("new") == 1 and "Against the baseline: MergedGateUp on" in shown
+    with pytest.raises(StudioError, match="draw the fusion stage"):
+        graph_dot(smollm, "hir", measurement=timed)
+
+
+def test_a_scope_that_a_path_leaves_and_enters_cannot_be_closed():
+    builder = Builder()
+    x = builder.input("x", Type((2,)))
+    for scope in ("a", "b", "a"):
+        with builder.scope(scope):
+            x = x.map("exp")
+    picture = graph_picture(builder.finish({"y": x}))
+    assert [box.name for box in with_closed(picture, ["b"]).boxes] == [
+        "x",
+        "exp",
+        "+ b",
+        "exp",
+        "y",
+    ]
+    with pytest.raises(StudioError, match="a cannot be closed"):
+        with_closed(picture, ["a"])
+
+
+def test_a_report_holds_everything_and_fetches_nothing(smollm):
+    hostile = replace(smollm, hir=replace(smollm.hir, name="<script>"))
+    page = report_html(hostile, Workload("decode", 1, 1, 128))
+    for part in ("&lt;script&gt;", "Nothing was run", "<svg", "MergedQkv", "[backend.metal]"):
+        assert part in page
+    assert "<script" not in page
+    assert not re.search(r"""(src|href)="(?!#|data:)|url\(|@import""", page)

@@ -1,0 +1,26 @@
+"""The configurations that were tried, to go back to."""
+
+from rich.table import Table
+from rich.text import Text
+
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.tui.dialogs import Choose
+from rlx_studio.tui.edits import Configuration, Edits
+from rlx_studio.tui.rows import aligned, fixed, stretch
+from rlx_studio.views.switches import changes
+from rlx_studio.views.text import line, plain
+from rlx_studio.views.timing import milliseconds
+
+_NOTE = "Each step was timed on its own. To compare two, pin one with b and go to the other."
+
+
+def history_dialog(edits: Edits) -> Choose[CompileProfile]:
+    rows = {x: _row(tried, edits.step_ms.get(x)) for x, tried in edits.tried.items()}
+    return Choose("History", rows, edits.profile, Text(_NOTE, "dim"))
+
+
+def _row(tried: Configuration, step_ms: float | None) -> Table:
+    edited = plain(", ".join(changes(tried.original, tried.profile)))
+    time = line("not timed", "dim") if step_ms is None else line(milliseconds(step_ms))
+    title = Text.assemble((plain(tried.name), "bold"), " ", edited)
+    return aligned((stretch(wrap=True), fixed(11)), (title, time))

@@ -1,0 +1,53 @@
+def names(user):
+    return [box.name for box in user.bench.graph.view.boxes]
+
+
+async def test_the_graph_is_searched_followed_and_narrowed(studio):
+    async with studio() as user:
+        view, whole = user.bench.graph.view, names(user)
+        await user.press("2", "slash", *"norm", "enter")
+        await user.press("n")
+        assert view.cursor.name == "post_norm" and "3 matches" in user.screen
+        assert user.bench.kernels.list.row.key[0] == "attn_residual+post_norm"
+        await user.press("N", "escape", "f")
+        await user.settle()
+        assert view.cursor.name == "input_norm" and "neighbours only" in user.screen
+        assert "v_proj" in names(user) and "o_proj" not in names(user)
+
+        await user.press("]", "space")
+        await user.settle()
+        assert view.cursor.name == "+ self_attn" and "q_rope" not in names(user)
+        await user.press("]", "enter")
+        assert "runs in  attn_residual+post_norm" in user.screen
+        assert "✓ AddNorm  layer0-1/post_norm" in user.screen
+        await user.press("escape", "[", "space")
+        await user.settle()
+        assert names(user) == whole
+
+
+async def test_kernels_are_sorted_and_grouped(studio):
+    async with studio() as user:
+        tab = user.bench.kernels
+        await user.press("3", "o")
+        times = [row.ms for row in tab.kernels]
+        assert times == sorted(times, reverse=True) and tab.list.highlighted == 0
+        await user.press("g")
+        assert {row.name: len(row.launches) for row in tab.kernels}["AddNorm"] == 4
+        await user.press("g")
+        assert "layer*/self_attn" in user.screen
+        assert sum(len(row.launches) for row in tab.kernels) == len(
+            user.compilation.program.launches
+        )
+
+
+async def test_the_palette_offers_what_applies_and_runs_it(studio):
+    async with studio() as user:
+        app = user.app
+        offered = {command.title for command in app.get_system_commands(app.screen)}
+        assert "measure again" in offered and "undo" not in offered
+        await user.press("ctrl+p", *"light")
+        await user.settle()
+        await user.press("enter")
+        await user.until(lambda: not app.current_theme.dark)
+        await user.press("d")
+        assert app.current_theme.dark

@@ -1,0 +1,97 @@
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import OWN_FIELDS
+
+
+def statuses(user, class_id):
+    return {d.site: d.status for d in user.compilation.decisions if d.class_id == class_id}
+
+
+async def test_a_class_is_switched_at_a_site_or_in_a_phase(studio):
+    async with studio() as user:
+        await user.find_class("AddNorm")
+        await user.press("4", "space")
+        await user.settle()
+        off = {site for site, status in statuses(user, "add_norm").items() if status == "off"}
+        assert off == {"layer0/post_norm", "layer1/post_norm"}
+        assert "fired" in statuses(user, "add_norm").values()
+        assert "[x]*AddNorm" in user.screen and "* AddNorm off at" in user.screen
+
+        await user.press("space", "1", "p")
+        await user.settle()
+        assert set(statuses(user, "add_norm").values()) == {"off"}
+        assert user.profile.is_on("add_norm", "prefill")
+        assert "AddNorm off in decode" in user.screen
+        await user.press("space")
+        assert user.profile == CompileProfile.llama32_decode()
+
+
+async def test_prerequisites_are_offered(studio):
+    async with studio() as user:
+        await user.find_class("AddNorm")
+        await user.press("space")
+        await user.find_class("GemvNormEpilogue")
+        assert "GemvNormEpilogue (substitute)" in user.screen
+        before = user.profile
+        await user.press("space")
+        assert "Switch AddNorm on too?" in user.screen
+        await user.press("escape")
+        assert user.profile == before
+        await user.press("space", "n")
+        await user.settle()
+        assert set(statuses(user, "gemv_norm_epilogue").values()) == {"blocked"}
+        await user.press("u", "space", "y")
+        assert user.profile == before.with_class_and_needs("GemvNormEpilogue")
+
+
+async def test_an_exemplar_opens_over_the_model_and_its_edits(studio):
+    async with studio() as user:
+        await user.find_class("AddNorm")
+        await user.press("space")
+        edited = user.profile
+        await user.find_class("ConvBatchNormRelu")
+        assert "Upstream's constant: 1.4×" in user.screen and "No site here" in user.screen
+        await user.press("x")
+        await user.until(lambda: "exemplar:ConvBatchNormRelu" in user.screen)
+        await user.settle()
+        assert "fired" in statuses(user, "conv_batch_norm_relu").values()
+        assert user.bench.loop.measurement.accuracy.passed
+        await user.press("space")
+        await user.settle()
+        assert set(statuses(user, "conv_batch_norm_relu").values()) == {"off"}
+        await user.press("q")
+        assert "unexported changes" in user.screen
+        await user.press("n", "escape")
+        assert user.profile == edited and "llama32_decode*" in user.screen
+
+
+async def test_studios_own_fields_have_controls_that_keep_to_their_limits(studio):
+    async with studio() as user:
+        await user.press("1", "end", "left")
+        assert not user.bench.edits.can_undo
+        await user.press("up", "enter", "7", "enter")
+        await user.until(lambda: "must be a number from 0.001 to 1, not '7'" in user.screen)
+        await user.press("backspace", ".", "5", "enter")
+        await user.settle()
+        await user.press("left")
+        assert user.profile.sampling.top_p == 0.45
+        await user.press("down", "space", "up", *["up", "space"] * (len(OWN_FIELDS) - 2))
+        await user.settle()
+        assert all(user.compilation.profile.get(f.key) != f.default for f in OWN_FIELDS)
+        await user.press("home", "down")
+        assert "Upstream: Affects three block" in user.screen
+
+
+async def test_redo_history_and_the_pin_know_what_was_tried(studio):
+    async with studio() as user:
+        await user.find_class("AddNorm")
+        await user.press("b", "space")
+        await user.settle()
+        first, timed = user.profile, user.bench.loop.measurement.step_ms
+        await user.find_class("MergedQkv")
+        assert user.bench.edits.step_ms[first] == timed
+        await user.press("space", "u", "u", "U", "U")
+        assert "Since the pin: AddNorm off, MergedQkv off" in user.screen
+        await user.press("H")
+        assert "llama32_decode AddNorm off, MergedQkv off" in user.screen
+        await user.press("up", "enter")
+        assert user.profile == first and not user.bench.edits.can_redo
