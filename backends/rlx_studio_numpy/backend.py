@@ -32,9 +32,13 @@ class NumpyBackend:
     def adapters(self) -> list[Adapter]:
         return [_ADAPTER]
 
-    def open(self, adapter: str | None = None) -> "NumpyDevice":
+    def choose(self, adapter: str | None = None) -> Adapter:
         if adapter is not None:
             raise StudioError(f"the numpy backend has no adapters to choose {adapter!r} from")
+        return _ADAPTER
+
+    def open(self, adapter: str | None = None) -> "NumpyDevice":
+        self.choose(adapter)
         return NumpyDevice()
 
     def install_adapter(self) -> str:

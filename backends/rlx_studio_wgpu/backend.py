@@ -18,6 +18,11 @@ class WgpuBackend:
 
         return [adapter for adapter, _ in find_adapters()]
 
+    def choose(self, adapter: str | None = None) -> Adapter:
+        from rlx_studio_wgpu.runtime.adapters import choose_adapter
+
+        return choose_adapter(adapter)[0]
+
     def open(self, adapter: str | None = None) -> Device:
         from rlx_studio_wgpu.runtime.adapters import choose_adapter
         from rlx_studio_wgpu.runtime.device import WgpuDevice

@@ -81,8 +81,11 @@ class Backend(Protocol):
     def adapters(self) -> list[Adapter]:
         """What it can run on here, best first."""
 
-    def open(self, adapter: str | None = None) -> Device:
+    def choose(self, adapter: str | None = None) -> Adapter:
         """The adapter with that index or part of a name, or the best. Raises `NoAdapterError`."""
+
+    def open(self, adapter: str | None = None) -> Device:
+        """A device on the adapter that `choose` gives."""
 
     def install_adapter(self) -> str:
         """Fetch an adapter that needs no hardware, and say what was put where."""

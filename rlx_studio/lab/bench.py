@@ -34,9 +34,8 @@ class Bench:
 
     @property
     def adapter(self) -> Adapter:
-        """The best one is known without opening it, which takes as long again as finding it."""
-        found = find_backend(self._backend).adapters() if self._adapter is None else []
-        return found[0] if found else self.device.adapter
+        """Compiling needs only this, which is much quicker to get than a device."""
+        return find_backend(self._backend).choose(self._adapter)
 
     @cached_property
     def device(self) -> Device:
