@@ -90,7 +90,7 @@ def measure(
     yield from raise_clocks(bench, step.seconds)
     if baseline:
         ours, theirs = (trial.loader(device, each, state) for each in (program, baseline))
-        step_ms, change = yield from compare(ours, theirs)
+        step_ms, change = yield from compare(ours, theirs, software=device.adapter.target.software)
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
     settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)

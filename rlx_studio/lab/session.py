@@ -65,14 +65,15 @@ class Session:
         isolate: bool = True,
         random_weights: bool = False,
     ) -> None:
-        self._source = partial(find_model, model, random_weights)
+        self.source = model
+        self._open_model = partial(find_model, model, random_weights)
         self._request = phase, batch, seq, past
         self._isolate = isolate
         self._opening = threading.Lock()
         self._connect(backend, adapter)
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
-            self._adopt(self._source())
+            self._adopt(self._open_model())
             self.profile, self.profile_name = starting_profile(
                 profile, model, self.model, self.workload
             )
@@ -94,7 +95,7 @@ class Session:
 
     def reload(self) -> None:
         """Open the model again, as after its script was edited. If that fails, nothing changes."""
-        model = self._source()
+        model = self._open_model()
         model.graph(model.workload(*self._request))
         self._adopt(model)
 

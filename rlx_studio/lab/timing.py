@@ -3,6 +3,7 @@
 These are generators: they yield between steps, which is where a newer request can take over.
 """
 
+import math
 import random
 import statistics
 import time
@@ -28,9 +29,15 @@ class Budget(NamedTuple):
 
 
 PAIRS = Budget(0.04, 1)
+MOST_BLOCKS = 3
+STEADY = 0.008
+"""The standard error of a round, as a fraction of the step, at which 3% stands out."""
+
 RACE_ROUNDS = 8
 LEAST_GAIN = 0.003
-HOPELESS = 0.05
+CLEAR_GAIN = 0.05
+"""A step that is this far ahead may lose two rounds, and any other one."""
+HOPELESS = 1.0
 
 
 def repeat(sample: Callable[[], T], budget: Budget) -> Pausing[list[T]]:
@@ -53,25 +60,36 @@ class Round(NamedTuple):
     delta_ms: float
 
 
-def play_round(load: Loader, load_baseline: Loader, pairs: Budget = PAIRS) -> Pausing[Round]:
-    """Loads and runs come in a random order, so placement and drift favour neither side."""
+def play_round(load: Loader, load_baseline: Loader, pairs: Budget, blocks: int) -> Pausing[Round]:
+    """Loads and runs come in a random order, so placement and drift favour neither side.
+
+    Pairs that scatter get up to `blocks` budgets. Scatter is blind to which side is ahead.
+    """
     step, baseline = _in_either_order(load, load_baseline)
-    timed = yield from repeat(lambda: _in_either_order(step, baseline), pairs)
+    timed = list[tuple[float, float]]()
+    for _ in range(blocks):
+        timed += yield from repeat(lambda: _in_either_order(step, baseline), pairs)
+        if _is_steady(timed):
+            break
     columns = zip(*((ours, theirs, ours - theirs) for ours, theirs in timed), strict=True)
     return Round(*(statistics.median(column) * 1e3 for column in columns))
 
 
 def compare(
-    load: Loader, load_baseline: Loader, confidence: float = CONFIDENCE, pairs: Budget = PAIRS
+    load: Loader,
+    load_baseline: Loader,
+    confidence: float = CONFIDENCE,
+    pairs: Budget = PAIRS,
+    software: bool = False,
 ) -> Pausing[tuple[float, Change]]:
-    """The step's time and its change.
+    """The step's time and its change. A software adapter never steadies, so is not waited for.
 
     Two loads of one program can differ by a constant, which no number of runs averages away. So a
     round of fresh loads is one sample, and how many there are is fixed before any is seen.
     """
-    rounds = []
+    rounds, blocks = [], 1 if software else MOST_BLOCKS
     for _ in range(samples_needed(confidence)):
-        rounds.append((yield from play_round(load, load_baseline, pairs)))
+        rounds.append((yield from play_round(load, load_baseline, pairs, blocks)))
     return summarise(rounds, confidence)
 
 
@@ -79,7 +97,7 @@ def race(load: Loader, load_baseline: Loader, pairs: Budget = PAIRS) -> Pausing[
     """A search's quick comparison, which ends as soon as the step cannot win. It proves nothing."""
     rounds = list[Round]()
     while len(rounds) < RACE_ROUNDS and _may_win(rounds):
-        rounds.append((yield from play_round(load, load_baseline, pairs)))
+        rounds.append((yield from play_round(load, load_baseline, pairs, blocks=1)))
     return rounds
 
 
@@ -99,8 +117,18 @@ def summarise(rounds: Sequence[Round], confidence: float) -> tuple[float, Change
 
 
 def _may_win(rounds: Sequence[Round]) -> bool:
-    losses = sum(each.delta_ms >= 0 for each in rounds)
-    return not rounds or (losses < 2 and slowdown(rounds) < HOPELESS)
+    if not rounds:
+        return True
+    losses, margin = sum(each.delta_ms >= 0 for each in rounds), slowdown(rounds)
+    return losses <= 1 + (margin <= -CLEAR_GAIN) and margin < HOPELESS
+
+
+def _is_steady(pairs: Sequence[tuple[float, float]]) -> bool:
+    """A median's standard error is about 1.86 median deviations over the root of the count."""
+    shares = [2 * (ours - theirs) / (ours + theirs) for ours, theirs in pairs]
+    middle = statistics.median(shares)
+    deviation = statistics.median(abs(share - middle) for share in shares)
+    return 1.86 * deviation <= STEADY * math.sqrt(len(shares))
 
 
 def _in_either_order(first: Callable[[], T], second: Callable[[], T]) -> tuple[T, T]:

@@ -161,7 +161,7 @@ def test_schedules_are_chosen_by_their_kernels_times(clock, monkeypatch):
 
 
 def test_check_holds_a_profile_to_its_evidence(clock):
-    clock.cost, session = launches, llama(SKIP)
+    clock.cost, session = lambda x: 10.0 + x.profile.fusion.skip, llama(SKIP)
     tuned = CompileProfile.from_toml_str(session.tune(4).result().profile.to_toml_str())
 
     def broken(profile, **options):
@@ -171,7 +171,7 @@ def test_check_holds_a_profile_to_its_evidence(clock):
     assert broken(tuned, slower_by=0.1) == []
     assert "Rope fires at 0 of 4" in broken(tuned.with_class("rope", False))[0].message
     assert [x.kind for x in broken(tuned.with_setting("precision.compute", "bf16"))] == ["error"]
-    clock.cost = lambda x: 1.2 * launches(x)
+    clock.cost = lambda _: 12.0
     assert (broken(tuned), [x.kind for x in broken(tuned, slower_by=0.1)]) == ([], ["time"])
     with pytest.raises(StudioError, match="times are from another"):
         broken(replace(tuned, evidence=replace(tuned.evidence, adapter="another")), slower_by=0.1)

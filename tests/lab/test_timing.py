@@ -66,4 +66,17 @@ def test_a_small_change_is_found_through_the_drift():
 
 def test_a_race_drops_a_loser_early_and_sees_a_winner_through():
     slower, faster = (finish(race(*loaders(x, seed=0), Budget(0, 15))) for x in (1.2, 0.95))
-    assert (len(slower), won(slower), won(faster)) == (1, False, True)
+    assert (len(slower), won(slower), won(faster)) == (2, False, True)
+
+
+def test_only_a_noisy_comparison_takes_longer():
+    def runs(noise):
+        rng, count = random.Random(0), iter(range(10**6))
+
+        def load():
+            return lambda: 1 + noise * rng.random() + 0 * next(count)
+
+        finish(compare(load, load, pairs=Budget(0, 15)))
+        return next(count)
+
+    assert (runs(0.001), runs(0.5)) == (12 * 15 * 2, 3 * 12 * 15 * 2)

@@ -28,7 +28,8 @@ def compare(
     bench: Bench, trial: Trial, program: Program, baseline: Program, confidence: float
 ) -> Iterator[tuple[float, Change] | None]:
     loaders = yield from _ready(bench, trial, program, baseline)
-    result = yield from timing.compare(*loaders, confidence)
+    software = bench.device.adapter.target.software
+    result = yield from timing.compare(*loaders, confidence, software=software)
     bench.note_busy()
     yield result
 
