@@ -94,7 +94,9 @@ def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, 
         site.match.nodes[0]
         for site in find_sites(mir, rules_for(rules, Move.RECOGNISE))
         if isinstance(mir[site.match.nodes[0]].op, Composite)
-        and settings.refusal(site.rule.class_id, site.key, site.match.needs)
+        and (
+            site.match.objection or settings.refusal(site.rule.class_id, site.key, site.match.needs)
+        )
     ):
         mir = _opened(mir, refused)
     return mir

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from rlx_studio import Session
@@ -10,7 +11,7 @@ from rlx_studio.ir.composites import Attention, RmsNorm
 from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.target import Target
-from support.graphs import Sketch, profile, reasons, statuses
+from support.graphs import Sketch, assert_close, profile, reasons, statuses
 from support.oracle import CASES
 
 
@@ -117,3 +118,22 @@ def test_attention_that_is_split_over_its_keys_joins_no_chain():
     session = Session(CASES / "llama", past=300, backend="numpy", isolate=False)
     compilation = session.compile(session.profile.with_class(class_id, True))
     assert "split_attention cannot be part of a chain" in reasons(compilation, class_id)[0]
+
+
+def test_a_gain_that_broadcasts_its_rows_up_leaves_the_norm_in_parts():
+    s = Sketch()
+    (x, xs), (gain, gains) = s.random(1, 8), s.weight(3, 8)
+    compilation = s.compile(x.apply(RmsNorm(0.1), gain))
+    assert reasons(compilation, "norm_weight") == [
+        "its other operands broadcast f32[1,8] up to f32[3,8]"
+    ]
+    assert_close(s.run(compilation)[0], xs / np.sqrt((xs**2).mean() + 0.1) * gains)
+
+
+def test_a_scalar_gain_is_not_taken_into_a_matmul():
+    s = Sketch()
+    normed = (s.random(1, 8)[0] + s.random(1, 8)[0]).apply(RmsNorm(0.1), s.weight(1)[0])
+    using = profile().with_class("gemv_norm_epilogue", True)
+    assert not statuses(
+        s.compile(normed.matmul(s.weight(4, 8)[0]), using=using), "gemv_norm_epilogue"
+    )

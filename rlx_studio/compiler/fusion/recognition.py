@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule
-from rlx_studio.ir.composites import Composite, definition
+from rlx_studio.ir.composites import Attention, Composite, definition
 from rlx_studio.ir.functions import FUNCTIONS
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.leaves import Constant, Input, Leaf
@@ -49,12 +49,14 @@ def recognising(
         found: Iterable[Match] = (x for form in forms for x in _matches(form, graph, root))
         if isinstance(root.op, composite):
             found = [_as_one(graph, root.op, (root.id,), root.inputs)]
-        for match in found:
-            assert match.replacement
-            return (
-                match._replace(needs=needs(match.replacement.nodes[-1].op)) if when(root) else None
-            )
-        return None
+        match = next(iter(found), None)
+        if match is None or not when(root):
+            return None
+        assert match.replacement
+        x = graph[match.operands[0]].type
+        grows = composite is not Attention and x.shape != root.shape
+        objection = f"its other operands broadcast {x} up to {root.type}" * grows
+        return match._replace(needs=needs(match.replacement.nodes[-1].op), objection=objection)
 
     return Rule(class_id, Move.RECOGNISE, tuple(anchors), find)
 

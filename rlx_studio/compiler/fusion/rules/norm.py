@@ -161,7 +161,9 @@ def _norm_in_matmul(class_id: str, one_row: bool) -> Rule:
         norm = graph[matmul.inputs[0]]
         if type(matmul.op) is not MatMul or not isinstance(norm.op, RmsNorm):
             return None
-        plain = len(graph[norm.inputs[1]].shape) == 1 and is_constant(graph, matmul.inputs[1])
+        plain = graph[norm.inputs[1]].shape == norm.shape[-1:] and is_constant(
+            graph, matmul.inputs[1]
+        )
         summed = is_residual(graph, source(graph, norm.inputs[0]))
         fits = plain and summed and (rows(matmul) == 1) == one_row
         return together([norm, matmul], into=_normed_matmul) if fits else None
