@@ -29,7 +29,7 @@ async def settle(app: StudioApp, pilot: Pilot[None]) -> None:
         raise StudioError(failure)
 
 
-async def take(session: Session, toggled: str) -> str:
+async def take(session: Session, toggled: str, ablate: bool) -> str:
     app = StudioApp(session)
     async with app.run_test(size=SIZE) as pilot:
         await settle(app, pilot)
@@ -37,6 +37,9 @@ async def take(session: Session, toggled: str) -> str:
         await settle(app, pilot)
         await pilot.press("space", "2", "2", "2", "1")
         await settle(app, pilot)
+        if ablate:
+            await pilot.press("a")
+            await settle(app, pilot)
         svg = app.export_screenshot(simplify=True)
     offline = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
     return offline.replace("<svg ", '<svg xml:space="preserve" ', 1)
@@ -47,11 +50,12 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("out", type=Path)
     parser.add_argument("--toggle", default="AddNorm", metavar="CLASS")
+    parser.add_argument("--ablate", action="store_true", help="show each class's gain too")
     arguments = parser.parse_args()
     try:
         toggled = find_class(arguments.toggle).name
         with Session(arguments.model) as session:
-            write_whole(arguments.out, asyncio.run(take(session, toggled)))
+            write_whole(arguments.out, asyncio.run(take(session, toggled, arguments.ablate)))
     except StudioError as error:
         sys.exit(str(error))
 

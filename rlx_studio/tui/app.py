@@ -66,6 +66,9 @@ class StudioApp(App[None]):
         if (adapter := self.model.loop.adapter) is None:
             self.notify("The device is not open yet.")
             return
+        if running := self.model.studies.running:
+            self.notify(f"Stop {running.name} first: the two would disturb each other's times.")
+            return
         await self.action_back()
         session = open_beside(adapter, EXEMPLAR + event.class_id)
         self.exemplar = Workbench(session)

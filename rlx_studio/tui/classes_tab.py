@@ -32,12 +32,12 @@ _NO_SITE = "no site here"
 _COLUMNS = stretch(), fixed(2), fixed(7)
 _CAVEAT_MARKS = {"substitute": "†", "lossy": "≈"}
 _LEGEND = """\
-2/3 sites fired, of all its sites
-+4% of the step gained; a measures
+2/3 sites fired, of all
++4% of the step gained (a)
 =   no measurable gain
 †   a substitute
 ≈   lossy
-*   also switched by site or phase"""
+*   switched by site or phase"""
 
 
 class ClassesTab(Vertical):
@@ -182,7 +182,7 @@ class ClassesTab(Vertical):
             style = "yellow" if refused else "green" if fired else "dim"
             tally = line(f"{fired}/{len(sites)}", style if current else "dim")
         else:
-            tally = line("" if self._compilation is None else "no site", "dim")
+            tally = line("" if self._compilation is None else "none", "dim")
         origin = frozenset(node for site in sites for node in site.origin)
         gain = gain_in_brief(self._gains.get(entry.id))
         gain.stylize("dim strike" if self._gains_are_stale else "")

@@ -10,7 +10,7 @@ from rlx_studio.tui.fusion_tab import FusionTab
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.source_tab import SourceTab
 from rlx_studio.views.dumps import memory_dump
-from rlx_studio.views.plan import plan_dump
+from rlx_studio.views.plan import narrow_plan_dump
 
 
 class DumpsPane(Pane):
@@ -22,7 +22,7 @@ class DumpsPane(Pane):
             "Fusion dump": self.fusion,
             "WGSL": self.source,
             "Memory": VerticalScroll(self.memory),
-            "Plan": VerticalScroll(Static(plan_dump(plan) if plan else absent)),
+            "Plan": VerticalScroll(Static(narrow_plan_dump(plan) if plan else absent)),
         }
         super().__init__(number, tabs, id="dumps")
 

@@ -36,6 +36,7 @@ _SECTIONS = {
         "┏━┓": "the graph's cursor",
         "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
         "† ≈": "a substitute; lossy",
+        "new  ✗  12%": "on a box: made by the last edit; declined; its share of the time",
         "×30": "the same in 30 layers",
         "*": "changed from its source or default; switched by site or phase",
     },

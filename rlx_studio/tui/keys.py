@@ -4,7 +4,9 @@ from textual.binding import Binding
 
 
 def _key(key: str, action: str, meaning: str, footer: str = "") -> Binding:
-    return Binding(key, action, footer, show=bool(footer), tooltip=meaning)
+    """With priority, so that keys typed straight after one find the focus where it put it."""
+    early = key != "escape"
+    return Binding(key, action, footer, show=bool(footer), tooltip=meaning, priority=early)
 
 
 COMMANDS = (
@@ -13,15 +15,15 @@ COMMANDS = (
     _key("u", "undo", "undo", "undo"),
     _key("U", "redo", "redo"),
     _key("H", "history", "go back to a profile that was tried"),
-    _key("b", "pin", "pin this profile as the baseline, or unpin it", "pin"),
+    _key("e", "export", "export the profile as a .rlx.toml", "export"),
     _key("a", "ablate", "ablate: measure what each class gains; again to stop", "ablate"),
     _key("t", "tune", "tune: search for a faster profile; again to stop", "tune"),
     _key("v", "verify", "verify: find the error and its cause; again to stop", "verify"),
     _key("i", "finding", "show in full what the last of those three found"),
+    _key("b", "pin", "pin this profile as the baseline, or unpin it", "pin"),
     _key("r", "rerun", "measure again"),
     _key("w", "workload", "change the phase or the shapes"),
     _key("m", "app.open_model", "open another model, or use another adapter"),
-    _key("e", "export", "export the profile as a .rlx.toml", "export"),
     _key("s", "svg", "save the graph's current stage as an SVG"),
     _key("R", "report", "save a report as one HTML page"),
     _key("d", "app.toggle_theme", "switch between the dark and the light theme"),

@@ -32,7 +32,7 @@ class ProfileTab(Vertical):
 
     def __init__(self, configuration: Configuration) -> None:
         super().__init__()
-        self.list = Rows(stretch(), fixed(14))
+        self.list = Rows(stretch(), fixed(13))
         self.note = Note()
         self._configuration = configuration
 

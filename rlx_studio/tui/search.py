@@ -17,6 +17,10 @@ class Search(Input):
         self.display = False
         self._searched = searched
 
+    def check_consume_key(self, key: str, character: str | None) -> bool:
+        """Textual does not know `slash` for a character, and scopes are full of them."""
+        return key == "slash" or super().check_consume_key(key, character)
+
     def begin(self) -> None:
         self.display = True
         self.screen.set_focus(self)

@@ -44,7 +44,10 @@ class Workbench(Screen[None]):
     AUTO_FOCUS = "Rows"
     BINDINGS: ClassVar[list[BindingType]] = [
         *COMMANDS,
-        *(Binding(str(number), f"visit({number})", show=False) for number in range(1, 5)),
+        *(
+            Binding(str(number), f"visit({number})", show=False, priority=True)
+            for number in range(1, 5)
+        ),
     ]
 
     def __init__(self, session: Session, edits: Edits | None = None) -> None:

@@ -52,7 +52,7 @@ class Box(NamedTuple):
 
     def mentions(self, text: str) -> bool:
         """In its name, its scope, its ops, its classes or its shape."""
-        facts = self.scope, self.name, self.op, self.members, self.result
+        facts = f"{self.scope}/{self.name}", self.op, self.members, self.result
         return any(letters(text) in letters(x) for x in (*facts, *self.other_names, *self.classes))
 
     @property

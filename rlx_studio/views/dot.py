@@ -87,8 +87,11 @@ def _add_scope(
         if path := box.scope.split("/")[depth:] if box.scope else []:
             inner[path[0]].append(box)
         else:
-            _add_box(dot, box, notes[box.id])
+            _add_box(dot, box, notes)
     for name, members in inner.items():
+        if depth > 1 and len(members) == 1:
+            _add_box(dot, members[0], notes)
+            continue
         layer = layer_of(name) if depth == 0 else None
         with dot.subgraph(name=f"cluster_{depth}_{members[0].id}") as cluster:
             if layer is None:
@@ -101,10 +104,11 @@ def _add_scope(
             _add_scope(cluster, picture, members, notes, depth + 1)
 
 
-def _add_box(dot: graphviz.Digraph, box: Box, note: Annotation) -> None:
+def _add_box(dot: graphviz.Digraph, box: Box, notes: Mapping[int, Annotation]) -> None:
+    note = notes[box.id]
     fill, outline = _LOOKS[_look(box)]
     rows = [f"<B>{_span(part, 12.5, _INK)}</B>" for part in wrapped_name(box.name, _NAME_WRAP)]
-    facts = [box.work]
+    facts = [box.work.replace(" ×", "\N{NO-BREAK SPACE}×")]
     if box.kind is not Kind.LAUNCH:
         facts += [", ".join(box.holds)]
     facts += [box.result if box.feeds_layers else "", "  ".join(box.remarks)]
@@ -115,7 +119,8 @@ def _add_box(dot: graphviz.Digraph, box: Box, note: Annotation) -> None:
         rows.append(_span(", ".join(alerts), 10, _ALERT))
     if note.share is not None:
         rows.append(f"<B>{_span(f'{note.share:.1%}', 12.5, _INK)}</B>")
-        fill = blend_rgb(parse_rgb_hex(_COLD), parse_rgb_hex(_HOT), note.share**0.5).hex
+        heat = note.share / (max(x.share or 0 for x in notes.values()) or 1)
+        fill = blend_rgb(parse_rgb_hex(_COLD), parse_rgb_hex(_HOT), heat).hex
     about = join_scope(box.scope, box.name), f"{box.members or box.op} {box.attributes}"
     dot.node(
         f"n{box.id}",

@@ -13,6 +13,7 @@ from rlx_studio.views import timing
 from rlx_studio.views.decisions import class_title, decision_table, status_counts
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
 from rlx_studio.views.layers import in_any_layer
+from rlx_studio.views.lifetimes import lifetimes
 from rlx_studio.views.text import counted, line, plain, size, tallied
 
 _BAR_WIDTH = 10
@@ -44,7 +45,7 @@ def memory_dump(compilation: Compilation) -> RenderableType:
         f"\nThe temporaries share {counted(len(program.slots), 'allocation')}; "
         f"apart they would take {size(unshared)}."
     )
-    return Group(kinds, Text(sharing), _slot_table(program))
+    return Group(kinds, Text(sharing), lifetimes(program), _slot_table(program))
 
 
 def _slot_table(program: Program) -> Table:

@@ -87,8 +87,8 @@ def why_slow(row: KernelRow, analysis: Analysis) -> Text:
     ms = row.ms / len(row.launches)
     mean = cost._replace(ms=ms)
     return Text.assemble(
-        (f"bound by {cost.bound}", "bold"),
-        f": ~{figure(cost.floor_ms * 1e3)} µs at best, {figure(ms * 1e3)} taken\n",
-        (f"~{figure(mean.gb_per_s or 0)} of {figure(ceilings.gb_per_s)} GB/s, ", "dim"),
-        (f"~{figure(mean.gflop_per_s or 0)} of {figure(ceilings.gflop_per_s)} GFLOP/s", "dim"),
+        (f"{cost.bound}-bound", "bold"),
+        f": floor ~{figure(cost.floor_ms * 1e3)} µs, took {figure(ms * 1e3)}\n",
+        (f"~{figure(mean.gb_per_s or 0)}/{figure(ceilings.gb_per_s)} GB/s · ", "dim"),
+        (f"~{figure(mean.gflop_per_s or 0)}/{figure(ceilings.gflop_per_s)} GFLOP/s", "dim"),
     )

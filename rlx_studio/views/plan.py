@@ -1,9 +1,11 @@
 """A decoder's execution plan, as a rich renderable."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from operator import attrgetter
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -27,13 +29,27 @@ _MEANINGS = {
 
 def plan_dump(plan: ExecutionPlan) -> RenderableType:
     """Each field under the name that it has in Python and in JSON."""
-    columns = Column(no_wrap=True), Column(overflow="fold", max_width=40), Column(style="dim")
-    table = Table.grid(*columns, padding=(0, 2))
-    for field, meaning in _MEANINGS.items():
-        table.add_row(field, _value(attrgetter(field)(plan)), meaning)
-    caps = ", ".join(name for name, present in asdict(plan.fused).items() if present)
-    table.add_row("fused", _value(caps or "none"), "upstream's flags for Metal and CUDA kernels")
+    table = Table.grid(Column(no_wrap=True), Column(), Column(style="dim"), padding=(0, 2))
+    for row in _rows(plan):
+        table.add_row(*row)
     return table
+
+
+def narrow_plan_dump(plan: ExecutionPlan) -> RenderableType:
+    """With each meaning under its field."""
+    return Group(
+        *(
+            Group(Text.assemble(field, "  ", value), Padding.indent(Text(meaning, "dim"), 2))
+            for field, value, meaning in _rows(plan)
+        )
+    )
+
+
+def _rows(plan: ExecutionPlan) -> Iterator[tuple[str, Text, str]]:
+    for field, meaning in _MEANINGS.items():
+        yield field, _value(attrgetter(field)(plan)), meaning
+    caps = ", ".join(name for name, present in asdict(plan.fused).items() if present)
+    yield "fused", _value(caps or "none"), "upstream's flags for Metal and CUDA kernels"
 
 
 def _value(value: object) -> Text:

@@ -17,7 +17,7 @@ from rlx_studio.views.svg import graph_svg
 from rlx_studio.views.text import plain
 from rlx_studio.views.tuning.ablation import ablation_table
 
-_COLUMNS = 100
+_COLUMNS = 116
 _HUES = ("1f2933", "c0282d", "14753f", "8f5c00", "1c5fc2", "7a3fc4", "0a6e7a", "9aa5b1")
 _COLOURS = TerminalTheme((255, 255, 255), parse_rgb_hex(_HUES[0]), list(map(parse_rgb_hex, _HUES)))
 _STYLE = """

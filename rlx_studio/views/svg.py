@@ -74,7 +74,7 @@ def _heat_caption(measurement: Measurement | None) -> list[str]:
         return []
     how = "estimated a layer at a time" if measurement.estimated else "measured"
     software = [SOFTWARE_NOTE] * measurement.adapter.target.software
-    return [f"Shares of all kernel time, {how} on {plain(str(measurement.adapter))}", *software]
+    return [f"Shares of all kernel time, {how} on", plain(str(measurement.adapter)), *software]
 
 
 def _difference_caption(compilation: Compilation, baseline: Compilation | None) -> list[str]:

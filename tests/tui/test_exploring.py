@@ -23,6 +23,8 @@ async def test_the_graph_is_searched_followed_and_narrowed(studio):
         await user.press("escape", "[", "space")
         await user.settle()
         assert names(user) == whole
+        await user.press("slash", *"n/o_")
+        assert view.cursor.name == "o_proj" and "1 match " in user.screen
 
 
 async def test_kernels_are_sorted_and_grouped(studio):

@@ -4,10 +4,15 @@ import pytest
 from rich.console import Console
 
 from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.builder import Builder
 from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Accuracy, Change, Measurement
+from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.views import dumps
+from rlx_studio.views.lifetimes import bytes_alive, lifetimes
 
 GPU = Adapter("wgpu", "Some GPU", "Vulkan", Target())
 MEASURED = Measurement(GPU, 2.5, 2.0, (1.0, 0.75), timer_ms=0.001, provisional=False)
@@ -98,3 +103,13 @@ def test_the_summary_keeps_step_and_kernels_apart():
 )
 def test_the_summary_qualifies_its_figures(difference, expected):
     assert expected in lines(dumps.summary(replace(MEASURED, **difference)))
+
+
+def test_the_peak_is_the_most_that_temporaries_hold_during_one_launch():
+    builder = Builder()
+    wide = builder.input("x", Type((256,))).map("exp", name="a")
+    y = wide.map("tanh", name="b").map("add", wide, name="c").map("neg", name="d")
+    unfused = CompileProfile().with_setting("fusion.skip", True)
+    program = compile_graph(builder.finish({"y": y}), unfused, "prefill", Target()).program
+    assert bytes_alive(program) == [1024, 2048, 3072, 1024]
+    assert "3.00 KiB, during c" in lifetimes(program).plain

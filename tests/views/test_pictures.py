@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -173,3 +174,11 @@ def test_a_report_holds_everything_and_fetches_nothing(smollm):
         assert part in page
     assert "<script" not in page
     assert not re.search(r"""(src|href)="(?!#|data:)|url\(|@import""", page)
+
+
+def test_the_example_in_the_docs_runs():
+    page = (Path(__file__).parents[2] / "docs" / "pictures.md").read_text(encoding="utf-8")
+    made = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], made)
+    assert "Against the baseline: AddNorm on" in texts(made["picture"])
+    assert "within" in made["page"]
