@@ -22,6 +22,13 @@ from rlx_studio.flow.specs import (
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Generation, Session
+from rlx_studio.lab.studies.ablation import Ablation, ClassGain, Sweep
+from rlx_studio.lab.studies.checking import Check
+from rlx_studio.lab.studies.comparison import Difference
+from rlx_studio.lab.studies.roofline import Analysis
+from rlx_studio.lab.studies.study import Progress, Study
+from rlx_studio.lab.studies.tuning.tuner import Tuning
+from rlx_studio.lab.studies.verification import Verification
 from rlx_studio.models.plan import (
     DecoderFamily,
     ExecutionPlan,
@@ -36,19 +43,26 @@ from rlx_studio.models.plan import (
 )
 from rlx_studio.profile.class_id import ClassId
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fusion_pattern import FusionPattern
 
 __all__ = [
+    "Ablation",
+    "Analysis",
     "BertEncoderLayerSpec",
     "BertQkvStyle",
     "BuiltModel",
+    "Check",
     "CheckError",
+    "ClassGain",
     "ClassId",
     "CompileProfile",
     "DType",
     "DecoderFamily",
+    "Difference",
     "Dynamic",
     "Emit",
+    "Evidence",
     "ExecutionPlan",
     "FfnActivation",
     "FlowExtensionPlan",
@@ -74,6 +88,7 @@ __all__ = [
     "NoAdapterError",
     "PlanConfig",
     "PlanGeometry",
+    "Progress",
     "QkNormStyle",
     "RandomWeights",
     "RopeLayout",
@@ -84,6 +99,10 @@ __all__ = [
     "SideOutputs",
     "Static",
     "StudioError",
+    "Study",
+    "Sweep",
+    "Tuning",
+    "Verification",
     "WeightSource",
     "register_hir_extension",
 ]
