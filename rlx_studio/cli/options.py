@@ -67,6 +67,16 @@ class Edits:
                 note(f"{switch} needs {', '.join(map(str, added))}: switched on too.")
         return profile
 
+    def note_missing_sites(self, session: "Session") -> None:
+        """Not an error: another phase, or other shapes, may have the site."""
+        from rlx_studio.profile.switches import Switch
+
+        for switch in map(Switch.parse, (*(self.on or ()), *(self.off or ()))):
+            if switch.site:
+                decisions = session.compile(strict=False).decisions
+                if (switch.class_id, switch.site) not in {(x.class_id, x.site) for x in decisions}:
+                    note(f"{switch} names no site here; `inspect --stage fusion` lists them.")
+
 
 def _with_needs(
     before: "CompileProfile", switch: "Switch"
@@ -128,6 +138,7 @@ class Setup:
         if profile is None and session.profile_name.endswith(".toml"):
             note(f"Using the sidecar {session.profile_name}.")
         session.profile = self.edits.applied_to(session.profile)
+        self.edits.note_missing_sites(session)
         return session
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -132,7 +133,10 @@ class Session:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
         workload, arrays = self.model.bind(self._example_inputs if inputs is None else inputs)
         program = self._runnable(self._graph(workload), workload)
-        return self.model.present(self._call(running.run, program, arrays))
+        outputs = self._call(running.run, program, arrays)
+        for name in (name for name, values in outputs.items() if np.isnan(values).any()):
+            warnings.warn(f"the output {name!r} holds NaN", stacklevel=2)
+        return self.model.present(outputs)
 
     def generate(
         self, prompt: str | Sequence[int], max_new: int = 32, *, chat: bool = False
@@ -145,6 +149,8 @@ class Session:
         model = self.model
         if not model.generates:
             raise StudioError(f"{model.name} is not a decoder, so it cannot generate")
+        if self.workload.batch > 1:
+            raise StudioError("generating continues one prompt, so its batch must be 1")
         if max_new < 1:
             raise StudioError(f"the number of new tokens must be at least 1, not {max_new}")
         if chat and not isinstance(prompt, str):
@@ -152,7 +158,7 @@ class Session:
         tokens = self._encode(prompt, chat) if isinstance(prompt, str) else list(prompt)
         if not tokens:
             raise StudioError("the prompt is empty")
-        model.bind({"input_ids": np.array([tokens])})
+        model.bind({"input_ids": np.array([tokens], np.float64)})
         decode = model.workload("decode", past=len(tokens) + max_new - 1)
         prefill = replace(model.workload("prefill", seq=len(tokens)), capacity=decode.capacity)
         stop = model.stop_tokens if isinstance(prompt, str) else frozenset()

@@ -5,6 +5,7 @@ from functools import cache
 
 import pytest
 
+from rlx_studio import Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.program import BufferKind
@@ -156,3 +157,17 @@ def test_precision_halves_the_bytes(key, value, kind):
 def test_only_a_verbose_compile_keeps_a_log():
     assert compiled(profile()).log == ()
     assert any("34 launches" in line for line in compiled(profile(passes__verbose=True)).log)
+
+
+def test_mixed_precision_keeps_the_spans_of_a_split_attention_in_f32():
+    model = open_model("tiny-llama")
+    hir, using = model.graph(model.workload(past=300)), profile(precision__mixed="auto")
+    program = compile_graph(hir, using, "decode", Target(f16=True)).program
+    split = next(x for x in program.launches if "split_attention" in x.name)
+    assert split.kernel.bindings[-1].type.dtype == "f32"
+
+
+def test_a_chain_does_not_put_back_together_an_op_that_is_off():
+    session = Session("exemplar:RouterTopk", backend="numpy", isolate=False)
+    compilation = session.compile(session.profile.with_class("softmax", False))
+    assert reasons(compilation, "router_topk") == ["this merge belongs to softmax, which is not on"]

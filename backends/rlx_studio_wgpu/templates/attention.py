@@ -23,6 +23,9 @@ from rlx_studio_wgpu.wgsl.text import (
     when,
 )
 
+MOST_SUMS = 16
+"""Vectors that one lane accumulates. Lavapipe takes minutes to compile many more."""
+
 
 @dataclass(frozen=True)
 class Attention:
@@ -36,7 +39,9 @@ class Attention:
     def scheduled(cls, stage: AttentionStage, target: Target) -> Self:
         decoding = stage.query.extent == 1
         if target.software:
-            return cls(stage, threads=8, lanes=8 if decoding else 1, unroll=ROLLED)
+            enough = power_of_two(ceil_div(stage.width.extent, LANES * MOST_SUMS))
+            lanes = min(max(enough, 8 if decoding else 1), target.workgroup_threads)
+            return cls(stage, threads=max(lanes, 8), lanes=lanes, unroll=ROLLED)
         if not decoding:
             return cls(stage, threads=128, lanes=32, unroll=16)
         lanes = min(

@@ -21,6 +21,7 @@ class Merger:
         for node in map(groups.flow.graph.__getitem__, groups.flow.launching):
             if node.part_of:
                 parts[node.part_of].append(node.id)
+        self._left_in_parts = {class_id for class_id, _ in parts}
         for (class_id, _), nodes in parts.items():
             self.reserve(class_id, nodes)
 
@@ -75,9 +76,9 @@ class Merger:
         members = set(merged.members)
         for node in merged.members:
             for owner, nodes in self._reserved.get(node, ()):
-                # A chain around those nodes is another kind of kernel, and not their merge.
-                same = nodes == set(site.match.nodes) if merged.chained else nodes <= members
-                if same:
+                # A chain around a merge is another kernel; around an op's parts, it is that op.
+                around = merged.chained and owner not in self._left_in_parts
+                if nodes == set(site.match.nodes) if around else nodes <= members:
                     return reserved_for(owner)
         return None
 

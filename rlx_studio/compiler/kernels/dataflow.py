@@ -5,7 +5,7 @@ from functools import lru_cache
 from rlx_studio.compiler.kernels.body import Formed, cut_kernel
 from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.compiler.settings import Storage
-from rlx_studio.ir.fused import ExpertSum
+from rlx_studio.ir.fused import ExpertSum, SplitAttention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.int8 import Dequantise
 from rlx_studio.ir.leaves import Blank, Input, Leaf, Param, State
@@ -53,7 +53,9 @@ class Dataflow:
 
     def is_halved(self, node: int) -> bool:
         found = self.graph[node]
-        temporary = not isinstance(found.op, Leaf | RowWrite) and node not in self.results
+        temporary = (
+            not isinstance(found.op, Leaf | RowWrite | SplitAttention) and node not in self.results
+        )
         halved = self.storage.halve_temporaries and temporary and found.dtype is DType.F32
         return halved and not any(self._holder(x) == node for x in self.consumers[node])
 

@@ -17,7 +17,7 @@ from rlx_studio.compiler.fusion.edges import (
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.primitives import Pointwise
+from rlx_studio.ir.primitives import Pointwise, Taps
 
 GATES = ("silu", "gelu", "gelu_approx", "sigmoid")
 LONGEST_CHAIN = 32
@@ -71,6 +71,8 @@ def gelu_approx(graph: Graph, gelu: Node) -> Match | None:
 @rule("recompute_fanout", Move.INLINE, Pointwise)
 def recompute_fanout(graph: Graph, node: Node) -> Match | None:
     cheap = applies(node, *GATES, "relu") or before_constant(graph, node, "mul", scalar=True)
+    if isinstance(operands(graph, node)[0].op, Taps):
+        return None  # A convolution's activation belongs in its store.
     following = readers(graph, node)
     pointwise = len(following) > 1 and all(isinstance(x.op, Pointwise) for x in following)
     return together([node]) if cheap and pointwise and not is_output(graph, node) else None
