@@ -97,7 +97,8 @@ class Loop:
         """Give a job the device in its turn, and until it ends, even if its caller has gone."""
         await self._device.acquire()
         running = self._measuring.run(job)
-        running.add_done_callback(lambda _: self._device.release())
+        unfailing = asyncio.gather(running, return_exceptions=True)
+        unfailing.add_done_callback(lambda _: self._device.release())
         return await asyncio.shield(running)
 
     async def reload(self, step: Step | None = None) -> bool:

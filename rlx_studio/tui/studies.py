@@ -112,7 +112,7 @@ def _tally(ablation: Ablation) -> Text:
     gains = [row.gain_ms for row in ablation.classes if row.change and row.change.measurable]
     paying, weighed = sum(x > 0 for x in gains), counted(len(ablation.classes), "class", "classes")
     stopped = "" if ablation.complete else "stopped early; "
-    return Text(f"{stopped}of {weighed}, {paying} measurably pay and {len(gains) - paying} cost")
+    return Text(f"{stopped}{weighed}, {paying} measurably faster, {len(gains) - paying} slower")
 
 
 def _verdict(tuning: Tuning) -> Text:

@@ -51,5 +51,6 @@ def gain_in_brief(row: ClassGain | None) -> Text:
         return Text("✗", "red") if row and row.failure else Text()
     if not row.change.measurable:
         return Text("=", "dim")
-    share = f"{row.gain_ms / row.change.baseline_ms:+.1%}".replace("-", "−")
-    return Text(share, "green" if row.gain_ms > 0 else "red")
+    share = row.gain_ms / row.change.baseline_ms
+    percent = f"{share:+.{int(abs(share) < 0.1)}%}".replace("-", "−")
+    return Text(percent, "green" if share > 0 else "red")

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import time
 from contextlib import asynccontextmanager
 from functools import partial
@@ -23,19 +24,26 @@ class User:
     async def press(self, *keys):
         for key in keys:
             await self.pilot.press(key)
-            await self.pilot.pause(0.02)
-        await self.pilot.pause(0.02)
+            await self.drain()
+
+    async def drain(self):
+        """Until the messages that one pane's messages cause in the others have been handled."""
+        quiet_turns = 0
+        while quiet_turns < 3:
+            await self.pilot.pause(0.005)
+            nodes = self.app, *self.app.screen.walk_children(with_self=True)
+            quiet_turns = 0 if any(node.message_queue_size for node in nodes) else quiet_turns + 1
 
     async def until(self, holds):
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
             await asyncio.sleep(0.05)
             if holds():
-                return await self.pilot.pause(0.05)
+                return await self.drain()
         raise TimeoutError(self.screen)
 
     async def settle(self):
-        await self.pilot.pause(0.02)
+        await self.drain()
         await self.until(lambda: all(worker.is_finished for worker in self.app.workers))
 
     async def find_class(self, name):
@@ -65,6 +73,15 @@ class User:
     @property
     def profile(self):
         return self.bench.edits.profile
+
+
+@pytest.fixture(autouse=True)
+def rare_collections():
+    """Rendering makes so many small objects that the collector takes a quarter of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    yield
+    gc.set_threshold(*usual)
 
 
 @pytest.fixture

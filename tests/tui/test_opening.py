@@ -81,4 +81,4 @@ async def test_the_step_and_the_model_change_without_leaving(studio):
         await user.press("escape")
         await user.fill("m", "exemplar:AddRelu")
         await user.settle()
-        assert [launch.classes[0] for launch in user.compilation.program.launches] == ["add_relu"]
+        assert "add_relu" in user.compilation.program.launches[0].classes

@@ -14,7 +14,7 @@ async def test_gains_appear_beside_the_switches_and_age_with_an_edit(studio, mon
         await user.find_class("AddRelu")
         await user.press("a")
         await user.settle()
-        assert "+25.0%" in next(row for row in user.screen.splitlines() if "] AddRelu" in row)
+        assert "+25%" in next(row for row in user.screen.splitlines() if "] AddRelu" in row)
         for shown in ("Measured gain: +0.500 ms", "Upstream's constant: 1.8×", "-bound: floor"):
             assert shown in user.screen
         await user.press("R", "enter")
