@@ -43,7 +43,7 @@ def generate(
         else:
             position = len(prompt) + len(tokens) - len(fed)
             outputs = executable.run({"input_ids": np.array([fed], np.int32)}, position)
-        drawn = outputs.get(NEXT_TOKEN)
-        fed = [int(finite(outputs)["logits"][0, -1].argmax() if drawn is None else drawn.item())]
+        drawn = finite(outputs).get(NEXT_TOKEN)
+        fed = [int(outputs["logits"][0, -1].argmax() if drawn is None else drawn.item())]
         tokens += fed
     yield tokens

@@ -131,7 +131,15 @@ class Session:
 
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
-        workload, arrays = self.model.bind(self._example_inputs if inputs is None else inputs)
+        if inputs is None:
+            _, batch, seq, _ = self._request
+            whole = (
+                self.model.workload("prefill", batch, seq)
+                if self.model.generates
+                else self.workload
+            )
+            inputs = self.model.example_inputs(whole)
+        workload, arrays = self.model.bind(inputs)
         program = self._runnable(self._graph(workload), workload)
         outputs = self._call(running.run, program, arrays)
         for name in (name for name, values in outputs.items() if np.isnan(values).any()):
@@ -164,7 +172,7 @@ class Session:
         stop = model.stop_tokens if isinstance(prompt, str) else frozenset()
         tokenizer = model.tokenizer()
         programs = (
-            self._runnable(self._step(x, self.profile, False), x) for x in (prefill, decode)
+            self._runnable(self._step(x, self.profile, x is prefill), x) for x in (prefill, decode)
         )
         new = self._call(running.generate, *programs, tokens, max_new, stop)
         return Generation(new, tokenizer.decode(new) if tokenizer else None)

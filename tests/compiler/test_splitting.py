@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.composites import Softmax
 from rlx_studio.ir.primitives import ExpertMatMul, Gather
 from support.graphs import Sketch, assert_close, target
 
@@ -47,3 +49,13 @@ def test_a_fused_kernel_stays_fused_over_pieces_of_its_weights():
     expected = gate / (1 + np.exp(-gate)) * (xs @ us.T + bs), gate, xs @ smalls.T
     for got, wanted in zip(s.run(compilation), expected, strict=True):
         assert_close(got, wanted, 1e-5)
+
+
+@pytest.mark.parametrize("width", [20, 21])
+def test_an_activation_past_the_limit_is_bound_as_windows(width):
+    s = Sketch()
+    x, xs = s.random(37, width)
+    compilation = s.compile(x.apply(Softmax()), on=replace(target("software"), binding_bytes=LIMIT))
+    (source,) = find_backend("wgpu").render(compilation.program)
+    assert "x0_2" in source.text
+    assert_close(s.run(compilation)[0], np.exp(xs) / np.exp(xs).sum(-1, keepdims=True), 1e-5)

@@ -2,13 +2,13 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import wgpu
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
-from rlx_studio.ir.program import Buffer, BufferKind, Program
+from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
 from rlx_studio.ir.types import Array, DType
 from rlx_studio_wgpu.render import render
 from rlx_studio_wgpu.runtime import capacity, native
@@ -20,15 +20,23 @@ from rlx_studio_wgpu.runtime.resources import (
     Recipe,
     Weights,
     allocate,
+    padded,
     upload,
 )
 from rlx_studio_wgpu.runtime.timer import Timer
+from rlx_studio_wgpu.wgsl.bindings import windows
 
 FEATURES = {"shader-f16", "subgroup", "timestamp-query"}
 """Never all that an adapter lists: asking for some of those fails."""
 
 _TINY = """@group(0) @binding(0) var<storage, read_write> count: array<u32>;
 @compute @workgroup_size(1) fn main() { count[0] += 1u; }"""
+
+
+class _View(NamedTuple):
+    buffer: int
+    span: range
+    written: bool
 
 
 class WgpuDevice:
@@ -42,7 +50,9 @@ class WgpuDevice:
         self._timer = None
         if period:
             (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
-            probe = self._dispatch(tiny, [allocate(device, 4)], (1, 1, 1), self._uniform())
+            probe = self._dispatch(
+                tiny, [{"buffer": allocate(device, 4)}], (1, 1, 1), self._uniform()
+            )
             self._timer = Timer(device, period, probe)
 
     def can_hold(self, nbytes: int) -> bool:
@@ -66,24 +76,28 @@ class WgpuDevice:
             return {name: place(name, values) for name, values in contents.items()}
 
     def load(self, program: Program, state: object) -> WgpuExecutable:
-        self._check_sizes(program)
+        views = [self._views(program, launch) for launch in program.launches]
         sources = render(program)
         recipes = [
-            Recipe(source.text, tuple(binding.written for binding in launch.kernel.bindings))
-            for launch, source in zip(program.launches, sources, strict=True)
+            Recipe(source.text, tuple(view.written for view in own))
+            for source, own in zip(sources, views, strict=True)
         ]
         with self._explained():
             held = cast(Mapping[str, Any], state)
-            buffers = self._buffers(program, held)
-            position = self._uniform()
-            dispatches = [
-                self._dispatch(
-                    pipeline, [buffers[x] for x in launch.buffers], source.grid, position
-                )
-                for launch, source, pipeline in zip(
-                    program.launches, sources, self._pipelines.built(recipes), strict=True
-                )
-            ]
+            buffers, position = self._buffers(program, held), self._uniform()
+            dispatches = []
+            for source, own, pipeline in zip(
+                sources, views, self._pipelines.built(recipes), strict=True
+            ):
+                resources = [
+                    {
+                        "buffer": buffers[x.buffer],
+                        "offset": x.span.start,
+                        "size": padded(len(x.span)),
+                    }
+                    for x in own
+                ]
+                dispatches.append(self._dispatch(pipeline, resources, source.grid, position))
             return WgpuExecutable(
                 self._device, program, buffers, held, position, dispatches, self._timer
             )
@@ -110,21 +124,33 @@ class WgpuDevice:
         return self._device.create_buffer(size=16, usage=usage)
 
     def _dispatch(
-        self, pipeline: Pipeline, buffers: Sequence[Any], grid: tuple[int, int, int], position: Any
+        self,
+        pipeline: Pipeline,
+        resources: Sequence[Any],
+        grid: tuple[int, int, int],
+        position: Any,
     ) -> Dispatch:
-        bound = enumerate([*buffers, position])
-        entries = [{"binding": slot, "resource": {"buffer": buffer}} for slot, buffer in bound]
+        bound = enumerate([*resources, {"buffer": position}])
+        entries = [{"binding": slot, "resource": resource} for slot, resource in bound]
         bind_group = self._device.create_bind_group(layout=pipeline.layout, entries=entries)
         return Dispatch(pipeline.handle, bind_group, grid)
 
-    def _check_sizes(self, program: Program) -> None:
-        limit = self.adapter.target.binding_bytes
-        for buffer in program.buffers:
-            if buffer.type.nbytes > limit:
-                raise StudioError(
-                    f"{buffer.name} ({buffer.type}) takes {buffer.type.nbytes >> 20} MiB, "
-                    f"but {self.adapter} binds at most {limit >> 20} MiB"
-                )
+    def _views(self, program: Program, launch: Launch) -> list[_View]:
+        """A buffer past the binding limit takes several bindings, if the adapter has enough."""
+        views = [
+            _View(index, span, binding.written)
+            for index, binding in zip(launch.buffers, launch.kernel.bindings, strict=True)
+            for span in windows(binding.type.nbytes, program.target.binding_bytes)
+        ]
+        limits, largest = self._device.limits, max(views, key=lambda view: view.span.stop)
+        too_many = len(views) > limits["max-storage-buffers-per-shader-stage"]
+        if too_many or largest.span.stop > limits["max-buffer-size"]:
+            name, _, held, *_ = program.buffers[largest.buffer]
+            raise StudioError(
+                f"{name} ({held}) takes {held.nbytes >> 20} MiB, more than {self.adapter} can bind;"
+                " try a smaller batch, sequence or image"
+            )
+        return views
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,23 +1,34 @@
 """Declaring, reading and writing a kernel's buffers, whatever format they hold."""
 
+from rlx_studio.errors import StudioError
 from rlx_studio.ir.kernel import Binding
 from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.wgsl.formats import FORMATS
 from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div
 
+_OFFSET_ALIGNMENT = 256
 _ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "f16"}
+
+
+def windows(nbytes: int, limit: int) -> list[range]:
+    """The spans of bytes through which a buffer is bound: one, unless it is past the limit."""
+    size = limit if nbytes <= limit else limit - limit % _OFFSET_ALIGNMENT
+    return [range(start, min(start + size, nbytes)) for start in range(0, nbytes, size)]
 
 
 class Bindings:
     """A buffer is an array of vectors unless something accesses a single element of it."""
 
-    def __init__(self, bindings: tuple[Binding, ...], handovers: tuple[Binding, ...]) -> None:
+    def __init__(
+        self, bindings: tuple[Binding, ...], handovers: tuple[Binding, ...], limit: int
+    ) -> None:
         self._bindings = bindings + handovers
         self._buffers = len(bindings)
+        self._windows = [windows(x.type.nbytes, limit) for x in bindings]
         self.scalar: set[int] = set()
 
     def __len__(self) -> int:
-        return self._buffers
+        return sum(map(len, self._windows))
 
     def is_packed(self, slot: int) -> bool:
         """Whether the buffer is read through a function that decodes four values at a time."""
@@ -30,15 +41,24 @@ class Bindings:
         functions |= FORMATS[held.dtype].functions(f"read_{name}", name, held)
         return f"read_{name}"
 
-    def element(self, slot: int, index: str) -> str:
-        return f"{self._bindings[slot].name}[{index}]"
+    def read(self, slot: int, index: str) -> str:
+        name = self._bindings[slot].name
+        return f"get_{name}({index})" if self._is_windowed(slot) else f"{name}[{index}]"
+
+    def write(self, slot: int, index: str, value: Code) -> str:
+        name, text = self._bindings[slot].name, self._encode(slot, value)
+        return (
+            f"set_{name}({index}, {text});"
+            if self._is_windowed(slot)
+            else f"{name}[{index}] = {text};"
+        )
 
     def decode(self, slot: int, raw: str, vector: bool) -> str:
         if self._bindings[slot].type.dtype is DType.BOOL:
             return f"{raw} != {'vec4u()' if vector else '0u'}"
         return raw
 
-    def encode(self, slot: int, value: Code) -> str:
+    def _encode(self, slot: int, value: Code) -> str:
         dtype = self._bindings[slot].type.dtype
         if dtype not in (DType.BOOL, DType.F16):
             return value.text
@@ -58,10 +78,37 @@ class Bindings:
                 count = vectors * LANES if slot in self.scalar else vectors
                 lines.append(f"var<workgroup> {name}: array<{element}, {count}>;")
                 continue
-            access = "read_write" if written else "read"
-            lines.append(
-                f"@group(0) @binding({slot}) var<storage, {access}> {name}: array<{element}>;"
-                f"  // {held}"
-            )
+            access, count = "read_write" if written else "read", len(self._windows[slot])
+            first = sum(map(len, self._windows[:slot]))
+            lines += [
+                f"@group(0) @binding({first + part}) var<storage, {access}>"
+                f" {name}{f'_{part}' * (count > 1)}: array<{element}>;  // {held}"
+                for part in range(count)
+            ]
+            if count > 1:
+                lines.append(self._across_windows(slot, element))
         writes_f16 = any(x.written and x.type.dtype is DType.F16 for x in self._bindings)
         return ["enable f16;"] * writes_f16 + lines
+
+    def _is_windowed(self, slot: int) -> bool:
+        return slot < self._buffers and len(self._windows[slot]) > 1
+
+    def _across_windows(self, slot: int, element: str) -> str:
+        """Functions that read and write a buffer as one array."""
+        name, held, written = self._bindings[slot]
+        if self.is_packed(slot):
+            raise StudioError(f"a tensor {held} is past the binding limit, and cannot be cut")
+        spans = self._windows[slot]
+        size = len(spans[0]) // held.dtype.block.nbytes // (1 if slot in self.scalar else LANES)
+
+        def switch(statement: str) -> str:
+            labels = [f"case {part}u" for part in range(len(spans) - 1)] + ["default"]
+            cases = (
+                f"{label}: {{ {statement.format(f'{name}_{part}[at % {size}u]')} }}"
+                for part, label in enumerate(labels)
+            )
+            return "\n".join([f"switch (at / {size}u) {{", *cases, "}"])
+
+        getter = f"fn get_{name}(at: u32) -> {element} {{\n{switch('return {};')}\n}}"
+        setter = f"fn set_{name}(at: u32, value: {element}) {{\n{switch('{} = value;')}\n}}"
+        return f"{getter}\n{setter}" if written else getter

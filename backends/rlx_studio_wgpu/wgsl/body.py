@@ -65,13 +65,12 @@ class Body:
         slot, value, axis = store.binding, self.value(store.value), self._vectorised
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]
         in_last = axis.extent % LANES if axis else 0
-        if not in_last and (vector := self._as_vector(slot, addresses)):
-            self.lines.append(f"{vector} = {self._bindings.encode(slot, value.widened())};")
+        if not in_last and (whole := self._as_vector(slot, addresses)):
+            self.lines.append(self._bindings.write(slot, self._index(whole), value.widened()))
             return
         self._bindings.scalar.add(slot)
         for lane, address in enumerate(addresses):
-            element = self._bindings.element(slot, self._index(address))
-            write = f"{element} = {self._bindings.encode(slot, value.lane(lane))};"
+            write = self._bindings.write(slot, self._index(address), value.lane(lane))
             if axis:
                 exists = f"{axis.name} < {axis.extent // LANES}u"
                 write = when(exists, 0 < in_last <= lane, write)
@@ -110,7 +109,8 @@ class Body:
         return Code(self._let(INLINE[function].format(*texts, **types)), dtype, vector)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
-        if vector := self._as_vector(slot, addresses):
+        if whole := self._as_vector(slot, addresses):
+            vector = self._vector(slot, whole)
             return Code(self._let(self._bindings.decode(slot, vector, True)), dtype, True)
         return self._gather([self._element(slot, address) for address in addresses], dtype)
 
@@ -120,19 +120,19 @@ class Body:
             vector, lane = address.divmod(LANES)
             return f"{self._let(self._vector(slot, vector))}[{self._index(lane)}]"
         bindings.scalar.add(slot)
-        return bindings.decode(slot, self._let(bindings.element(slot, self._index(address))), False)
+        return bindings.decode(slot, self._let(bindings.read(slot, self._index(address))), False)
 
     def _vector(self, slot: int, index: Index) -> str:
         if self._bindings.is_packed(slot):
             return f"{self._bindings.decoder(slot, self._helpers)}({self._index(index)})"
-        return self._bindings.element(slot, self._index(index))
+        return self._bindings.read(slot, self._index(index))
 
-    def _as_vector(self, slot: int, addresses: list[Index]) -> str | None:
+    def _as_vector(self, slot: int, addresses: list[Index]) -> Index | None:
         whole, misaligned = addresses[0].split(LANES)
         adjacent = addresses == [addresses[0] + lane for lane in _ALL]
         if not adjacent or misaligned != Index() or slot in self._bindings.scalar:
             return None
-        return self._vector(slot, whole)
+        return whole
 
     def _gather(self, elements: list[str], dtype: DType) -> Code:
         if len(set(elements)) == 1:

@@ -84,7 +84,7 @@ def is_constant(graph: Graph, node: int) -> bool:
 def before_constant(
     graph: Graph, node: Node, *functions: str, scalar: bool = False, alone: bool = True
 ) -> Node | None:
-    """The node to which this one applies a constant number or vector; if `alone`, as sole reader."""
+    """The node to which this one applies a constant number or vector; if `alone`, by itself."""
     if applies(node, *functions) and len(node.inputs) == 2:
         for value, constant in (node.inputs, node.inputs[::-1]):
             axes = sum(length > 1 for length in graph[constant].shape)

@@ -101,7 +101,7 @@ def _operand_axes(graph: Graph, node: Node, axis: int) -> Axes | None:
         case TopK() | Take():
             return (axis,) * len(shapes)
         case ExpertMatMul() if axis == 0:
-            return aligned(0), None, 0
+            return aligned(0), None, 0 if shapes[2][0] == node.shape[0] else None
         case MatMul():
             return aligned(0), None if from_end == 2 else aligned(1)
         case Transpose(order):
