@@ -11,6 +11,7 @@ import typer
 from rlx_studio.cli import (
     classes,
     doctor,
+    drawing,
     executing,
     inspecting,
     profiles,
@@ -33,7 +34,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "tune": studying.tune,
     "check": studying.check,
     "diff": studying.diff,
-    "svg": inspecting.svg,
+    "svg": drawing.svg,
+    "report": drawing.report,
     "classes": classes.classes,
     "samples": samples.samples,
     "doctor": doctor.doctor,

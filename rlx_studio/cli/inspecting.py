@@ -1,8 +1,7 @@
-"""`inspect` and `svg`: the stages of a compile, which need neither weights nor an adapter."""
+"""`inspect`: the stages of a compile, which need neither weights nor an adapter."""
 
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -10,7 +9,6 @@ from typer import Option
 from rlx_studio.cli.options import Json, Model, Setup
 from rlx_studio.cli.output import display, note, print_json
 from rlx_studio.errors import StudioError
-from rlx_studio.files import write_whole
 
 if TYPE_CHECKING:
     from rlx_studio.compiler.compilation import Compilation
@@ -35,37 +33,6 @@ def inspect(
             _print_plan(session, as_json)
         else:
             _print_compiled(session, stage, as_json)
-
-
-def svg(
-    model: Model,
-    out: Annotated[Path, Option("-o", "--out", metavar="OUT.svg", help="The file to write.")],
-    stage: Annotated[Literal["hir", "mir", "fusion"], Option(help="Which graph.")] = "hir",
-    *,
-    setup: Setup,
-    as_json: Json = False,
-) -> None:
-    """Draw a model's graph."""
-    with setup.open(model) as session:
-        write_whole(out, _picture(session, stage))
-    if as_json:
-        print_json({"out": str(out), "stage": stage})
-    else:
-        print(f"Wrote {out}.")
-
-
-def _picture(session: "Session", stage: str) -> str:
-    from rlx_studio.views.picture import graph_picture
-    from rlx_studio.views.svg import graph_svg, picture_svg
-    from rlx_studio.views.text import counted, plain
-
-    if stage == "hir":
-        title = f"{plain(session.hir.name)} · HIR, {counted(len(session.hir.nodes), 'node')}"
-        return picture_svg(graph_picture(session.hir), title)
-    compilation = session.compile()
-    for line in compilation.log:
-        note(line)
-    return graph_svg(compilation, stage)
 
 
 def _print_plan(session: "Session", as_json: bool) -> None:

@@ -7,7 +7,6 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views.annotation import annotate, launches_not_in
-from rlx_studio.views.boxes import Picture
 from rlx_studio.views.dot import picture_dot
 from rlx_studio.views.layout import lay_out
 from rlx_studio.views.narrowing import only_scope
@@ -52,10 +51,6 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
     shown = only_scope(picture, scope) if scope else picture
     title = " · ".join(filter(None, (*_title(source, stage), scope)))
     return picture_dot(shown, plain(title), annotations, caption)
-
-
-def picture_svg(picture: Picture, title: str) -> str:
-    return lay_out(picture_dot(picture, title), "svg")
 
 
 def _title(source: Compilation | Graph, stage: str) -> tuple[str, str]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.graphs import Sketch, profile
-from support.oracle import Case, session
 
 from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.sampling import Sample
+from support.graphs import Sketch, profile
+from support.oracle import Case, session
 
 CHANCES = np.array([0.05, 0.4, 0.1, 0.25, 0.2])
 DRAWS = 4000

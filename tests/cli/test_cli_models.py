@@ -146,3 +146,27 @@ def test_svg_writes_a_picture_of_a_sample(cli):
     picture = ElementTree.parse("graph.svg").getroot()
     assert picture.tag.endswith("svg")
     assert any("embed" in text for text in picture.itertext())
+
+
+def test_svg_draws_one_scope_as_dot(cli, llama):
+    assert cli("svg", llama, "-o", "graph.dot", "--scope", "layer1/self_attn").status == 0
+    dot = Path("graph.dot").read_text(encoding="utf-8")
+    assert dot.startswith("digraph")
+    assert "attention" in dot
+    assert "mlp" not in dot
+
+
+def test_svg_marks_what_differs_from_another_profile(cli, llama):
+    Path("base.rlx.toml").write_text("")
+    options = "--against", "base.rlx.toml", "--off", "AddNorm", "--json"
+    assert cli("svg", llama, "-o", "graph.svg", *options).json["stage"] == "fusion"
+    caption = "".join(ElementTree.parse("graph.svg").getroot().itertext())
+    assert "Against the baseline" in caption
+    assert "AddNorm" in caption
+
+
+def test_report_holds_a_measured_step_and_its_graph(cli, llama):
+    assert cli("report", llama, "-o", "page.html", "--backend", "numpy").status == 0
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "<svg" in page
+    assert "Nothing was run" not in page

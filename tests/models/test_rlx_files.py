@@ -96,7 +96,7 @@ def test_layers_fold_whether_labels_or_params_show_them(path, form, name, label)
     hir = opened(residual_stack(name, label).write(path, form=form)).hir
     work = [node for node in hir.nodes if node.op.label in ("gather", "linear", "relu", "add")]
     assert [node.scope for node in work] == ["", *(f"layer{i // 3}" for i in range(9)), ""]
-    assert [tuple(run) for run in graph_picture(hir).runs.values()] == [(0, 2)]
+    assert [run.layers for run in graph_picture(hir).runs.values()] == [(0, 1, 2)]
 
 
 def test_constants_keep_their_values_and_types(path):

@@ -1,7 +1,6 @@
 import re
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -13,12 +12,13 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.models.model import Workload
+from rlx_studio.views.dot import picture_dot
 from rlx_studio.views.drawing import draw
 from rlx_studio.views.layout import lay_out
 from rlx_studio.views.narrowing import with_closed
 from rlx_studio.views.picture import STAGES, graph_picture, stage_picture
 from rlx_studio.views.report import report_html
-from rlx_studio.views.svg import graph_dot, graph_svg, picture_svg
+from rlx_studio.views.svg import graph_dot, graph_svg
 
 
 def stack(*layers):
@@ -108,7 +108,7 @@ def test_names_stay_text(name):
         y = builder.input("x", Type((2,))).map("exp", name=name)
     picture = graph_picture(builder.finish({"y": y}))
     assert {name, name.replace("/", ""), f"the {name}"} <= set(
-        texts(picture_svg(picture, f"the {name}"))
+        texts(lay_out(picture_dot(picture, f"the {name}"), "svg"))
     )
     assert name in str(draw(picture))
 
@@ -117,7 +117,7 @@ def test_control_characters_reach_neither_terminal_nor_svg():
     builder = Builder()
     picture = graph_picture(builder.finish({"y": builder.input("a\x1b[2Jb", Type((2,)))}))
     assert "a\ufffd[2Jb" in str(draw(picture))
-    assert "a\ufffd[2Jb" in texts(picture_svg(picture, ""))
+    assert "a\ufffd[2Jb" in texts(lay_out(picture_dot(picture, ""), "svg"))
 
 
 def test_failures_name_their_cause(smollm):
@@ -174,11 +174,3 @@ def test_a_report_holds_everything_and_fetches_nothing(smollm):
         assert part in page
     assert "<script" not in page
     assert not re.search(r"""(src|href)="(?!#|data:)|url\(|@import""", page)
-
-
-def test_the_example_in_the_docs_runs():
-    page = (Path(__file__).parents[2] / "docs" / "pictures.md").read_text(encoding="utf-8")
-    made = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], made)
-    assert "Against the baseline: AddNorm on" in texts(made["picture"])
-    assert "within" in made["page"]

@@ -1,0 +1,79 @@
+"""`svg` and `report`: files to look at and to share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.output import note, print_json, require_writable
+from rlx_studio.files import write_whole
+
+
+def svg(
+    model: Model,
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="OUT.svg", help="The file to write; .dot gives DOT.")
+    ],
+    stage: Annotated[
+        Literal["hir", "mir", "fusion"] | None,
+        Option(help="Which graph. Default: hir, or fusion with --heat or --against."),
+    ] = None,
+    scope: Annotated[str | None, Option(help="Only this one, as in layer3/self_attn.")] = None,
+    unfolded: Annotated[bool, Option("--unfolded", help="Draw every layer.")] = False,
+    heat: Annotated[bool, Option("--heat", help="Run it, and tint launches by time.")] = False,
+    against: Annotated[
+        str | None, Option(metavar="PRESET|FILE", help="Mark what differs from this profile.")
+    ] = None,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Draw a model's graph."""
+    from rlx_studio.profile import load_profile
+    from rlx_studio.views.svg import graph_dot, graph_svg
+
+    require_writable(out)
+    stage = stage or ("fusion" if heat or against else "hir")
+    draw = graph_dot if out.suffix.lower() == ".dot" else graph_svg
+    with setup.open(model) as session:
+        compilation = None if stage == "hir" else session.compile()
+        for line in compilation.log if compilation else ():
+            note(line)
+        picture = draw(
+            compilation or session.hir,
+            stage,
+            scope=scope,
+            unfolded=unfolded,
+            measurement=session.measure() if heat else None,
+            baseline=session.compile(load_profile(against)) if against else None,
+        )
+    write_whole(out, picture)
+    _announce(out, as_json, stage=stage)
+
+
+def report(
+    model: Model,
+    out: Annotated[Path, Option("-o", "--out", metavar="OUT.html", help="The file to write.")],
+    ablate: Annotated[bool, Option("--ablate", help="Add what each class gains.")] = False,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page of the graph, the decisions, the kernel times and the profile."""
+    from rlx_studio.cli.following import follow
+    from rlx_studio.views.report import report_html
+
+    require_writable(out)
+    with setup.open(model) as session:
+        compilation, measurement = session.compile(), session.measure()
+        ablation = follow(session.ablate(), keeps_part=True) if ablate else None
+        write_whole(out, report_html(compilation, session.workload, measurement, ablation))
+    _announce(out, as_json)
+
+
+def _announce(out: Path, as_json: bool, **fields: str) -> None:
+    if as_json:
+        print_json({"out": str(out), **fields})
+    else:
+        print(f"Wrote {out}.")
