@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.graph import join_scope
 from rlx_studio.views.boxes import Box, Kind, Picture
 from rlx_studio.views.text import counted, distinct
 
@@ -13,7 +14,9 @@ def is_within(scope: str, outer: str) -> bool:
 
 
 def only_scope(picture: Picture, scope: str) -> Picture:
-    inside = {box.id for box in picture.boxes if is_within(box.scope, scope.strip("/"))}
+    """A block that is one box at this stage counts as a scope too."""
+    paths = {box.id: join_scope(box.scope, box.name) for box in picture.boxes}
+    inside = {box for box, path in paths.items() if is_within(path, scope.strip("/"))}
     if not inside:
         raise unknown("scope", scope, distinct(box.scope for box in picture.boxes if box.scope))
     return _only(picture, inside)

@@ -131,6 +131,7 @@ def test_one_scope_of_a_later_layer_or_every_layer_can_be_drawn(smollm):
     shown = texts(graph_svg(smollm.hir, "hir", scope="layer7/self_attn"))
     assert {"layer7", "q_proj", "o_proj"} <= set(shown) and "mlp" not in shown
     assert any("← input_norm" in text for text in shown)
+    assert "mlp" in texts(graph_svg(smollm.hir, "hir", scope="layer7/mlp"))
     dot = graph_dot(smollm, "fusion", unfolded=True)
     assert dot.count(">o_proj<") == 30
     with pytest.raises(StudioError, match="did you mean 'layer7/self_attn'"):
