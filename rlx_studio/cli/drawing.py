@@ -38,8 +38,8 @@ def svg(
     draw = graph_dot if out.suffix.lower() == ".dot" else graph_svg
     with setup.open(model) as session:
         compilation = None if stage == "hir" else session.compile()
-        for line in compilation.log if compilation else ():
-            note(line)
+        if compilation:
+            note(*compilation.log)
         picture = draw(
             compilation or session.hir,
             stage,

@@ -107,8 +107,7 @@ def bench(
         measurement = session.measure(verify=verify)
         compilation = session.compile()
         analysis = session.analyse(compilation, measurement).result() if why else None
-    for line in compilation.log:
-        note(line)
+    note(*compilation.log)
     record = bench_record(compilation.program, measurement, analysis)
     if as_json:
         print_json(record)

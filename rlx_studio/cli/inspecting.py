@@ -52,8 +52,7 @@ def _print_compiled(session: "Session", stage: Stage, as_json: bool) -> None:
     from rlx_studio.compiler.pipeline import assert_clean
 
     compilation = session.compile(strict=False)
-    for line in compilation.log:
-        note(line)
+    note(*compilation.log)
     if stage == "mir":
         _print_graph(compilation.mir, as_json)
     else:

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 _UNBOUNDED = 10_000
 
 
-def note(message: object) -> None:
-    print(message, file=sys.stderr, flush=True)
+def note(*messages: object) -> None:
+    for message in messages:
+        print(message, file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from rlx_studio.models.families import open_family
 from rlx_studio.models.open import open_model
 from rlx_studio.models.pretrained import Source
 from rlx_studio_numpy.interpreter import interpret
+from support import graphs
 from support.oracle import CASES, Case
 
 DECODERS = [
@@ -39,9 +41,7 @@ DECODERS = [
 ]
 
 
-def assert_close(actual, expected):
-    assert actual.shape == expected.shape
-    assert np.abs(actual - expected).max() <= 1e-5 * np.abs(expected).max()
+assert_close = partial(graphs.assert_close, bound=1e-5)
 
 
 def assert_gives_logits_of(name, model):
