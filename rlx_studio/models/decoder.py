@@ -18,7 +18,7 @@ from rlx_studio.models.chat import ChatTemplate
 from rlx_studio.models.decoder_spec import DecoderSpec, derive_plan
 from rlx_studio.models.experts import StackedExperts
 from rlx_studio.models.inputs import conform, token_shape
-from rlx_studio.models.model import DEFAULT_TOKENS, MAX_TOKENS, Workload, bucket, check_request
+from rlx_studio.models.model import DEFAULT_TOKENS, MAX_TOKENS, Workload, bucket
 from rlx_studio.models.plan import ExecutionPlan
 from rlx_studio.models.pretrained import Pretrained, Source
 
@@ -74,14 +74,9 @@ class Decoder(Pretrained):
     def weights(self) -> WeightSource:
         return StackedExperts(self.checkpoint) if self.checkpoint else super().weights
 
-    def workload(
-        self,
-        phase: str | None = None,
-        batch: int = 1,
-        seq: int | None = None,
-        past: int | None = None,
+    def _workload(
+        self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
-        check_request(phase, batch, seq, past)
         if not self.generates:
             if phase == "decode" or past:
                 raise StudioError(f"{self.name} attends both ways, so it has no cache to decode on")

@@ -16,7 +16,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Input, Param, State
 from rlx_studio.ir.types import Array
 from rlx_studio.models.inputs import conform
-from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload, check_request
+from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 
 BUILDS_KEPT = 8
@@ -43,14 +43,9 @@ class DeclaredModel(Model):
     def build(self, binding: Binding) -> Graph:
         """The HIR, which must be the same object while the binding is in use."""
 
-    def workload(
-        self,
-        phase: str | None = None,
-        batch: int = 1,
-        seq: int | None = None,
-        past: int | None = None,
+    def _workload(
+        self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
-        check_request(phase, batch, seq, past)
         decodes = bool(self.capacity) or "past" in self._free
         usual = min(DEFAULT_TOKENS, self.capacity or DEFAULT_TOKENS)
         tokens = self._seq

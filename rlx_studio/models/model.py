@@ -57,15 +57,6 @@ def bucket(tokens: int) -> int:
     return max(_SMALLEST_CACHE, 1 << (tokens - 1).bit_length())
 
 
-def check_request(phase: str | None, batch: int, seq: int | None, past: int | None) -> None:
-    """Refuse the arguments of `Model.workload` that suit no model."""
-    if phase not in (None, "prefill", "decode"):
-        raise unknown("phase", str(phase), ("prefill", "decode"))
-    for name, value, least in (("batch", batch, 1), ("seq", seq, 1), ("past", past, 0)):
-        if value is not None and not least <= value <= MAX_TOKENS:
-            raise StudioError(f"{name} must be between {least} and {MAX_TOKENS}, not {value}")
-
-
 class Model(ABC):
     name: str
     family: str
@@ -73,7 +64,6 @@ class Model(ABC):
     generates: bool = False
     """Whether it takes `input_ids`, gives `logits`, and can decode over a cache."""
 
-    @abstractmethod
     def workload(
         self,
         phase: str | None = None,
@@ -82,6 +72,18 @@ class Model(ABC):
         past: int | None = None,
     ) -> Workload:
         """The step to inspect and time, with this model's defaults for what is not given."""
+        if phase not in (None, "prefill", "decode"):
+            raise unknown("phase", str(phase), ("prefill", "decode"))
+        for name, value, least in (("batch", batch, 1), ("seq", seq, 1), ("past", past, 0)):
+            if value is not None and not least <= value <= MAX_TOKENS:
+                raise StudioError(f"{name} must be between {least} and {MAX_TOKENS}, not {value}")
+        return self._workload(phase, batch, seq, past)
+
+    @abstractmethod
+    def _workload(
+        self, phase: str | None, batch: int, seq: int | None, past: int | None
+    ) -> Workload:
+        """`workload`, for arguments that some model could take."""
 
     @abstractmethod
     def graph(self, workload: Workload) -> Graph:

@@ -12,6 +12,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.leaves import Param
 from rlx_studio.models.open import open_model
 from rlx_studio_numpy.interpreter import interpret
+from support.graphs import assert_close
 from support.oracle import CASES, Case
 
 PRESETS = {
@@ -36,8 +37,7 @@ def assert_matches(outputs, name):
     expected, tolerance = Case(name).expected, 3e-4 if name == "flux2" else 1e-4
     assert list(outputs) == list(expected)
     for key, values in expected.items():
-        assert outputs[key].shape == values.shape
-        assert np.abs(outputs[key] - values).max() <= tolerance * np.abs(values).max()
+        assert_close(outputs[key], values, tolerance)
 
 
 def config_of(name):

@@ -15,8 +15,9 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.leaves import Param
 from rlx_studio.models.open import open_model, samples
 from rlx_studio_numpy.interpreter import interpret
+from support.graphs import assert_close
+from support.oracle import CASES
 
-CASES = Path(__file__).parents[1] / "oracle" / "cases"
 INDEX = "model.safetensors.index.json"
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -74,12 +75,12 @@ def check(source):
     model.check_weights(model.graph(model.workload()))
 
 
-def assert_matches(source, case, tolerance=1e-5):
+def assert_matches(source, case):
     model = open_model(source)
     workload, inputs = model.bind(np.load(CASES / case / "inputs.npz"))
     outputs = interpret(model.graph(workload), inputs)
     for name, expected in np.load(CASES / case / "expected.npz").items():
-        assert np.abs(outputs[name] - expected).max() <= tolerance * np.abs(expected).max()
+        assert_close(outputs[name], expected, 1e-5)
 
 
 @pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)

@@ -12,7 +12,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.models.inputs import conform, require_names
-from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload, check_request
+from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.onnx.definitions import OLDEST_OPSET, is_outdated, opset_of
 from rlx_studio.models.onnx.signature import Argument, OnnxWorkload, Port
 from rlx_studio.models.onnx.storage import Mapped, OnnxFile, numpy_type
@@ -47,14 +47,9 @@ class OnnxModel(Model):
         self._ports = {info.name: self._port(info) for info in inputs}
         self._graph = lru_cache(8)(self._build)
 
-    def workload(
-        self,
-        phase: str | None = None,
-        batch: int = 1,
-        seq: int | None = None,
-        past: int | None = None,
+    def _workload(
+        self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
-        check_request(phase, batch, seq, past)
         roles = {role for port in self._ports.values() for role in port.roles}
         for asked, axes, what in (
             (batch != 1, {"batch"}, "batch axis"),

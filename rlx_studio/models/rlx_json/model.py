@@ -10,7 +10,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
 from rlx_studio.models.inputs import conform
-from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload, check_request
+from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.rlx_json.document import Dim, Document, Symbol
 from rlx_studio.models.rlx_json.foreign import refuse_foreign_ops
 from rlx_studio.models.rlx_json.translate import translate
@@ -29,14 +29,9 @@ class RlxModel(Model):
         self._fixed = _fixed_lengths(document)
         self._phase: Phase = "prefill" if self._fixed.get(Symbol.PAST) == 0 else "decode"
 
-    def workload(
-        self,
-        phase: str | None = None,
-        batch: int = 1,
-        seq: int | None = None,
-        past: int | None = None,
+    def _workload(
+        self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
-        check_request(phase, batch, seq, past)
         if phase not in (None, self._phase):
             raise StudioError(f"{self.name} is the graph of a {self._phase} step, not of {phase}")
         asked = {Symbol.BATCH: batch if batch > 1 else None, Symbol.SEQ: seq, Symbol.PAST: past}

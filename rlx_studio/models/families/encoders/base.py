@@ -16,7 +16,7 @@ from rlx_studio.ir.types import Array, Dims
 from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.inputs import conform
-from rlx_studio.models.model import Workload, check_request
+from rlx_studio.models.model import Workload
 from rlx_studio.models.pretrained import Pretrained, Source
 
 W = TypeVar("W", bound=Workload)
@@ -65,14 +65,7 @@ class Encoder(Pretrained, Generic[W]):
         recipe = transform(self.family, lambda emit, x: self.forward(emit, x, step))
         return flow.stage(recipe).output(self.output)
 
-    def workload(
-        self,
-        phase: str | None = None,
-        batch: int = 1,
-        seq: int | None = None,
-        past: int | None = None,
-    ) -> W:
-        check_request(phase, batch, seq, past)
+    def _workload(self, phase: str | None, batch: int, seq: int | None, past: int | None) -> W:
         if phase == "decode" or past:
             raise StudioError(f"{self.name} is an encoder, so it has no decode phase and no past")
         return self.default_step(batch, seq)
