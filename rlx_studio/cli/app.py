@@ -19,6 +19,7 @@ from rlx_studio.cli import (
     screen,
     studying,
 )
+from rlx_studio.cli.completion import CommandsOrModel
 from rlx_studio.cli.options import with_option_groups
 from rlx_studio.cli.output import note
 from rlx_studio.errors import CheckError, StudioError, unknown
@@ -47,7 +48,7 @@ _GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
     ),
 }
 _NAMES = (*_COMMANDS, *_GROUPS)
-_OWN_OPTIONS = ("-h", "--help", "--version")
+_OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +77,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def _application() -> typer.Typer:
     app = typer.Typer(
-        add_completion=False,
+        cls=CommandsOrModel,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.options import Json, Setup
 from rlx_studio.cli.output import display, note, print_json, table
 from rlx_studio.errors import NoAdapterError, StudioError
@@ -24,7 +25,12 @@ _LEGEND = {
 
 def classes(
     model: Annotated[
-        str | None, Argument(metavar="[MODEL]", help="Count sites and measure gains on this.")
+        str | None,
+        Argument(
+            metavar="[MODEL]",
+            help="Count sites and measure gains on this.",
+            autocompletion=completion.models,
+        ),
     ] = None,
     *,
     setup: Setup,

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.options import Json, Model, Setup
 from rlx_studio.cli.output import note, print_json, require_writable
 from rlx_studio.files import write_whole
@@ -23,7 +24,12 @@ def svg(
     unfolded: Annotated[bool, Option("--unfolded", help="Draw every layer.")] = False,
     heat: Annotated[bool, Option("--heat", help="Run it, and tint launches by time.")] = False,
     against: Annotated[
-        str | None, Option(metavar="PRESET|FILE", help="Mark what differs from this profile.")
+        str | None,
+        Option(
+            metavar="PRESET|FILE",
+            help="Mark what differs from this profile.",
+            autocompletion=completion.profiles,
+        ),
     ] = None,
     *,
     setup: Setup,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.output import note
 from rlx_studio.errors import StudioError
 
@@ -22,7 +23,7 @@ MODEL_HELP = (
     " script.py[:function], a sample's name, or exemplar:CLASS."
 )
 
-Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
+Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=completion.models)]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Csv = Annotated[Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")]
 
@@ -35,14 +36,28 @@ class Edits:
 
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a profile key. Repeatable."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a profile key. Repeatable.",
+            autocompletion=completion.settings,
+        ),
     ] = None
     on: Annotated[
         list[str] | None,
-        Option(metavar=_SWITCH, help="Switch on a class and what it needs. Repeatable."),
+        Option(
+            metavar=_SWITCH,
+            help="Switch on a class and what it needs. Repeatable.",
+            autocompletion=completion.classes,
+        ),
     ] = None
     off: Annotated[
-        list[str] | None, Option(metavar=_SWITCH, help="Switch a class off. Repeatable.")
+        list[str] | None,
+        Option(
+            metavar=_SWITCH,
+            help="Switch a class off. Repeatable.",
+            autocompletion=completion.classes,
+        ),
     ] = None
 
     def applied_to(self, profile: "CompileProfile", quietly: bool = False) -> "CompileProfile":
@@ -100,7 +115,11 @@ class Setup:
 
     profile: Annotated[
         str | None,
-        Option(metavar="PRESET|FILE", help="Default: the model's sidecar, or its preset."),
+        Option(
+            metavar="PRESET|FILE",
+            help="Default: the model's sidecar, or its preset.",
+            autocompletion=completion.profiles,
+        ),
     ] = None
     edits: Edits = Edits()
     phase: Annotated[
@@ -109,7 +128,12 @@ class Setup:
     batch: Annotated[int, Option(min=1, metavar="N", help="Sequences in a step.")] = 1
     seq: Annotated[int | None, Option(min=1, metavar="N", help="New tokens in a step.")] = None
     past: Annotated[int | None, Option(min=0, metavar="N", help="Tokens already cached.")] = None
-    backend: Annotated[str, Option(metavar="wgpu|numpy", help="What runs the kernels.")] = "wgpu"
+    backend: Annotated[
+        str,
+        Option(
+            metavar="wgpu|numpy", help="What runs the kernels.", autocompletion=completion.backends
+        ),
+    ] = "wgpu"
     adapter: Annotated[
         str | None, Option(metavar="INDEX|NAME", help="One that `doctor` lists. Default: the best.")
     ] = None

@@ -5,11 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.options import Edits, Json
 from rlx_studio.cli.output import display, note, print_json, table
 from rlx_studio.errors import CheckError
 
-Source = Annotated[str, Argument(metavar="SOURCE", help="A preset's name, or a file.")]
+Source = Annotated[
+    str,
+    Argument(
+        metavar="SOURCE", help="A preset's name, or a file.", autocompletion=completion.profiles
+    ),
+]
 
 _FINDINGS = {
     "rejected": "upstream rejects",

@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Argument
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.options import MODEL_HELP, Setup
 from rlx_studio.errors import StudioError
 
 
 def tui(
-    model: Annotated[str | None, Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
+    model: Annotated[
+        str | None, Argument(metavar="[MODEL]", help=MODEL_HELP, autocompletion=completion.models)
+    ] = None,
     *,
     setup: Setup,
 ) -> None:

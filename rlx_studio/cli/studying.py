@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from rlx_studio.cli import completion
 from rlx_studio.cli.options import Csv, Json, Model, Setup
 from rlx_studio.cli.output import display, print_json, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
@@ -19,7 +20,13 @@ MaxError = Annotated[
 def ablate(
     model: Model,
     only: Annotated[
-        list[str] | None, Option("--class", metavar="CLASS", help="Only this one. Repeatable.")
+        list[str] | None,
+        Option(
+            "--class",
+            metavar="CLASS",
+            help="Only this one. Repeatable.",
+            autocompletion=completion.classes,
+        ),
     ] = None,
     sweep: Annotated[
         str | None, Option(metavar="seq=1,16,128", help="Plot the gains along seq, batch or past.")
@@ -115,7 +122,14 @@ def tune(
 
 
 def check(
-    source: Annotated[str, Argument(metavar="PROFILE", help="A tuned file, or any other profile.")],
+    source: Annotated[
+        str,
+        Argument(
+            metavar="PROFILE",
+            help="A tuned file, or any other profile.",
+            autocompletion=completion.profiles,
+        ),
+    ],
     model: Model,
     slower_by: Annotated[
         float | None,
@@ -145,8 +159,20 @@ def check(
 
 def diff(
     model: Model,
-    a: Annotated[str, Argument(metavar="A", help="A preset's name, or a file.")],
-    b: Annotated[str, Argument(metavar="B", help="Another. --set, --on and --off change it.")],
+    a: Annotated[
+        str,
+        Argument(
+            metavar="A", help="A preset's name, or a file.", autocompletion=completion.profiles
+        ),
+    ],
+    b: Annotated[
+        str,
+        Argument(
+            metavar="B",
+            help="Another. --set, --on and --off change it.",
+            autocompletion=completion.profiles,
+        ),
+    ],
     *,
     setup: Setup,
     as_json: Json = False,
