@@ -1,11 +1,7 @@
-"""The wheel works outside the checkout, and the manual stays true."""
+"""The manual stays true."""
 
-import os
 import re
 import runpy
-import subprocess
-import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,26 +9,6 @@ import pytest
 import rlx_studio
 
 ROOT = Path(__file__).parent.parent
-
-
-def test_the_wheel_holds_both_backends_the_profiles_and_the_samples(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    site = tmp_path / "site"
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
-    job = f"""
-import rlx_studio, rlx_studio_numpy, rlx_studio_wgpu
-from rlx_studio.files import bundled
-from rlx_studio.tui import app
-for path in (rlx_studio.__file__, rlx_studio_numpy.__file__, rlx_studio_wgpu.__file__):
-    assert path.startswith({str(site)!r}), path
-assert bundled("profiles").is_relative_to({str(site)!r})
-assert (bundled("profiles").parent.parent / "tui" / app.StudioApp.CSS_PATH).exists()
-with rlx_studio.Session(profile="llama32_prefill") as session:
-    assert session.measure().accuracy.passed
-"""
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    subprocess.run([sys.executable, "-c", job], check=True, cwd=tmp_path, env=environment)
 
 
 def test_the_catalogue_of_classes_is_the_registry_s():

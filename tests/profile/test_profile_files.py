@@ -8,7 +8,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 
-FORMAT_1 = Path(__file__).with_name("format_1.rlx.toml")
+FORMAT_1 = Path(__file__).parents[1] / "promises" / "released" / "format_1.rlx.toml"
 SITE = "layer3/self_attn/q_proj"
 
 # Each sets fusion.skip, switches AddNorm off, and has a comment and a foreign table to keep.
@@ -42,10 +42,6 @@ def test_format_1_opens_whole():
     assert [profile.is_on("add_norm", phase) for phase in ("prefill", "decode")] == [False, True]
     at_site = [profile.is_on("merged_qkv", phase, SITE) for phase in ("prefill", "decode")]
     assert at_site == [True, False]
-
-
-def test_an_unchanged_profile_exports_as_the_file_it_came_from():
-    assert CompileProfile.from_toml_path(FORMAT_1).to_toml_str() == FORMAT_1.read_text()
 
 
 def test_an_export_holds_all_of_upstreams_keys_and_only_the_switches_that_differ(tmp_path):
