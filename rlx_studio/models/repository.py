@@ -1,5 +1,6 @@
 """Where a model's files are: in a folder, or on the Hugging Face hub."""
 
+import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from pathlib import Path
 from rlx_studio.errors import StudioError
 
 CONFIG = "config.json"
+
+# The hub's client would otherwise make a request of its own, and report on the user's tools.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class Repository(ABC):
