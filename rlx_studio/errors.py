@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from rlx_studio.names import plain
+
 
 class StudioError(Exception):
     """Bad input, or something that this machine lacks. The command line exits with 2."""
+
+    def __str__(self) -> str:
+        """One line of text, whatever the file that it quotes holds."""
+        return plain(" ".join(super().__str__().splitlines()))
 
 
 class CheckError(StudioError):

@@ -1,11 +1,16 @@
 """Reading and writing the user's files, and finding those that ship with Studio."""
 
+import codecs
+import io
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rlx_studio.errors import StudioError
+from rlx_studio.limits import TEXT_BYTES, Limit
 
 _PACKAGE = Path(__file__).parent
 
@@ -16,13 +21,35 @@ def bundled(folder: str) -> Path:
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def reading(path: Path) -> Iterator[io.BufferedReader]:
+    """A file's bytes, unless it is one of the things that a failed download leaves instead."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as stream:
+            start = stream.peek()[:64].lower()
+            if start.startswith(b"version https://git-lfs"):
+                raise StudioError(f"{path} is a Git LFS pointer; run `git lfs pull` to get it")
+            if start.lstrip().startswith((b"<!doctype html", b"<html")):
+                raise StudioError(f"{path} is a web page; download the raw file instead")
+            yield stream
     except OSError as error:
-        raise StudioError(f"cannot read {path}: {error.strerror}") from error
+        raise StudioError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def read_text(path: Path, limit: Limit = TEXT_BYTES) -> str:
+    """UTF-8, or the UTF-16 that Windows writes. Every line ends in a line feed alone."""
+    with reading(path) as stream:
+        limit.check(os.fstat(stream.fileno()).st_size, path)
+        data = stream.read(limit.most + 1)
+        limit.check(len(data), path)  # A pipe has no size.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
-        raise StudioError(f"cannot read {path}: it is not UTF-8 text") from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise StudioError(f"cannot read {path}: it is not UTF-8 text (line {line})") from error
+    del data
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -6,12 +6,7 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-
-def plain(name: str) -> str:
-    """A name from a model, with nothing left that a terminal or an XML parser would act on."""
-    if name.isprintable():
-        return name
-    return "".join(char if char.isprintable() else "\ufffd" for char in name)
+from rlx_studio.names import plain as plain
 
 
 def line(content: str, style: str = "") -> Text:
