@@ -2,8 +2,7 @@
 
     python scripts/onnx_node_cases.py --backend wgpu [--op Conv --op Resize] [--verbose]
 
-A case must match, or be refused with a message. The exit status is 1 if any does neither. WGSL has
-no NaN or infinity, so on a GPU backend a mismatch in a case that holds one is counted apart.
+A case must match, or be refused with a message. The exit status is 1 if any does neither.
 """
 
 import argparse
@@ -28,7 +27,7 @@ SUPPORTED = frozenset({*OPS, *BY_DEFINITION, "Constant", "ConstantOfShape", "If"
 
 
 class Outcome(NamedTuple):
-    verdict: Literal["passed", "refused", "wrong", "non-finite"]
+    verdict: Literal["passed", "refused", "wrong"]
     detail: str = ""
 
 
@@ -58,9 +57,7 @@ def attempt(case: Any, folder: Path, backend: str) -> Outcome:
         actual = [outputs[output.name] for output in graph.output]
         Runner.assert_similar_outputs(wanted, actual, case.rtol, case.atol)
     except AssertionError as error:
-        floats = (x for x in (*given, *wanted) if "float" in x.dtype.name)
-        is_excused = backend != "numpy" and not all(np.isfinite(x).all() for x in floats)
-        return Outcome("non-finite" if is_excused else "wrong", " ".join(str(error).split())[:240])
+        return Outcome("wrong", " ".join(str(error).split())[:240])
     return Outcome("passed")
 
 

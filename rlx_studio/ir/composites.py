@@ -13,12 +13,10 @@ from functools import lru_cache
 from typing import Literal
 
 from rlx_studio.ir.builder import Value, trace
+from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.leaves import Iota
 from rlx_studio.ir.types import DType, ShapeError, Type
-
-MASKED = -1e30
-"""The score of a masked key. It is finite, because WGSL may assume that every float is."""
 
 UNREACHABLE = -1e35
 """The score of a key outside the causal span: lower still, so that skipping it changes nothing
@@ -180,7 +178,7 @@ class Attention(Composite):
         if self.softcap is not None:
             scores = Softcap(self.softcap).define(scores)
         if self.mask == "bias":
-            scores = scores + extras[-1].reshape(*products.shape)
+            scores = scores + extras[-1].map("finite_bias").reshape(*products.shape)
         if self.mask == "keep":
             kept = builder.constant(0.5) <= extras[-1].reshape(batch, 1, 1, 1, keys)
             scores = kept.map("where", scores, MASKED)

@@ -10,6 +10,12 @@ from rlx_studio.ir.types import Array, DType
 
 F16_MAX = 65504.0
 
+MASKED = -1e30
+"""The score of a masked key. It is finite, because WGSL may assume that every float is."""
+
+DEEPEST_BIAS = -1e34
+"""How far below `MASKED` a bias of minus infinity is put."""
+
 
 class Function(NamedTuple):
     arity: int
@@ -24,17 +30,37 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
-def _gelu(x: Array) -> Array:
-    erfc = np.vectorize(math.erfc, otypes=[x.dtype])
-    return np.asarray(0.5 * x * erfc(-x / math.sqrt(2)))
+def _gated(gate: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """`x * gate(x)`, with its limit at minus infinity."""
+    return lambda x: np.where(x == -np.inf, 0, x * gate(x))
 
 
-def _gelu_approx(x: Array) -> Array:
-    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+def _normal_below(x: Array) -> Array:
+    return np.asarray(0.5 * np.vectorize(math.erfc, otypes=[x.dtype])(-x / math.sqrt(2)))
+
+
+def _roughly_normal_below(x: Array) -> Array:
+    """`(1 + tanh(z)) / 2`, in a form that keeps the digits of its tail."""
+    return _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+
+
+def _finite_bias(x: Array) -> Array:
+    """Biases below `MASKED` keep their order, but end at `DEEPEST_BIAS` below it."""
+    return np.where(x < MASKED, np.maximum((x - MASKED) * 1e-5, DEEPEST_BIAS) + MASKED, x)
 
 
 def _round_f16(x: Array) -> Array:
-    return np.asarray(np.clip(x, -F16_MAX, F16_MAX), np.float16)
+    return np.where(np.isfinite(x), np.clip(x, -F16_MAX, F16_MAX), x).astype(np.float16)
+
+
+def _quotient(a: Array, b: Array) -> Array:
+    """Towards zero. As in WGSL, `a / 0` is `a`."""
+    return np.where(b == 0, a, (a - np.fmod(a, b)) // b)
+
+
+def _to_i32(x: Array) -> Array:
+    """Towards zero, and no further than an integer goes. NaN gives 0."""
+    return np.asarray(np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1), np.int32)
 
 
 def _pack_bytes(*parts: Array) -> Array:
@@ -61,7 +87,7 @@ FUNCTIONS: dict[str, Function] = {
     "sub": Function(2, np.subtract, _NUMBERS),
     "mul": Function(2, np.multiply, _NUMBERS, commutes=True),
     "div": Function(2, np.divide),
-    "quotient": Function(2, lambda a, b: (a - np.fmod(a, b)) // b, (DType.I32,)),
+    "quotient": Function(2, _quotient, (DType.I32,)),
     "remainder": Function(2, np.fmod, _NUMBERS),
     "max": Function(2, np.maximum, _NUMBERS, commutes=True),
     "min": Function(2, np.minimum, _NUMBERS, commutes=True),
@@ -86,9 +112,10 @@ FUNCTIONS: dict[str, Function] = {
     "tanh": Function(1, np.tanh),
     "sigmoid": Function(1, _sigmoid),
     "relu": Function(1, lambda x: np.maximum(x, 0)),
-    "silu": Function(1, lambda x: x * _sigmoid(x)),
-    "gelu": Function(1, _gelu),
-    "gelu_approx": Function(1, _gelu_approx),
+    "silu": Function(1, _gated(_sigmoid)),
+    "gelu": Function(1, _gated(_normal_below)),
+    "gelu_approx": Function(1, _gated(_roughly_normal_below)),
+    "finite_bias": Function(1, _finite_bias),
     "le": Function(2, np.less_equal, _NUMBERS, DType.BOOL),
     "lt": Function(2, np.less, _NUMBERS, DType.BOOL),
     "eq": Function(2, np.equal, _ANY, DType.BOOL, commutes=True),
@@ -102,6 +129,6 @@ FUNCTIONS: dict[str, Function] = {
     "from_bits": Function(1, lambda x: x.view(np.float32), (DType.I32,), DType.F32),
     "uniform": Function(2, _uniform, (DType.I32,), DType.F32),
     "copy": Function(1, np.copy, _ANY),
-    "to_i32": Function(1, lambda x: x.astype(np.int32), _ANY, DType.I32),
+    "to_i32": Function(1, _to_i32, _ANY, DType.I32),
     "to_f32": Function(1, lambda x: x.astype(np.float64), _ANY, DType.F32),
 }

@@ -15,6 +15,11 @@ from rlx_studio.ir.types import Array, Dims, DType, ShapeError, Type, broadcast,
 ReduceKind = Literal["sum", "mean", "max"]
 
 
+def _within(ids: Array, count: int) -> Array:
+    """A kernel cannot raise, so an id or a position out of range stands for the nearest one."""
+    return np.asarray(np.clip(ids, 0, count - 1))
+
+
 @dataclass(frozen=True)
 class Primitive(Op):
     @abstractmethod
@@ -110,7 +115,7 @@ class ExpertMatMul(Primitive):
 
     def evaluate(self, *operands: Array) -> Array:
         x, weights, ids = operands
-        ids = np.broadcast_to(ids, broadcast(x.shape[:2], ids.shape))
+        ids = np.broadcast_to(_within(ids, len(weights)), broadcast(x.shape[:2], ids.shape))
         rows = np.broadcast_to(x, (*ids.shape, x.shape[-1]))
         result = np.zeros((*ids.shape, weights.shape[1]), x.dtype)
         for expert in np.unique(ids):
@@ -120,7 +125,10 @@ class ExpertMatMul(Primitive):
 
 @dataclass(frozen=True)
 class TopK(Primitive):
-    """Where each row's `count` largest values are, largest first; ties go to the lower index."""
+    """Where each row's `count` largest values are, largest first; ties go to the lower index.
+
+    NaN counts as larger than infinity.
+    """
 
     count: int
 
@@ -131,7 +139,8 @@ class TopK(Primitive):
         return Type((*x.shape[:-1], self.count), DType.I32)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.argsort(-operands[0], axis=-1, kind="stable")[..., : self.count]
+        (x,) = operands
+        return np.lexsort((-x, ~np.isnan(x)))[..., : self.count]
 
 
 @dataclass(frozen=True)
@@ -171,7 +180,8 @@ class Gather(Primitive):
         return Type(ids.shape + table.shape[1:], table.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.take(operands[0], operands[1], axis=0)
+        table, ids = operands
+        return np.take(table, _within(ids, len(table)), axis=0)
 
 
 @dataclass(frozen=True)
@@ -185,7 +195,8 @@ class Take(Primitive):
         return Type(ids.shape, x.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.take_along_axis(operands[0], operands[1], axis=-1)
+        x, ids = operands
+        return np.take_along_axis(x, _within(ids, x.shape[-1]), axis=-1)
 
 
 @dataclass(frozen=True)
@@ -238,8 +249,8 @@ class RowWrite(Primitive):
 
     def evaluate(self, *operands: Array) -> Array:
         table, rows, position = operands
-        written = table.copy()
-        written[:, int(position) : int(position) + rows.shape[1]] = rows
+        written, start = table.copy(), int(_within(position, table.shape[1] - rows.shape[1] + 1))
+        written[:, start : start + rows.shape[1]] = rows
         return written
 
 
@@ -360,4 +371,5 @@ class RowRead(View):
 
     def evaluate(self, *operands: Array) -> Array:
         table, position = operands
-        return table[int(position) : int(position) + self.count]
+        start = int(_within(position, len(table) - self.count + 1))
+        return table[start : start + self.count]

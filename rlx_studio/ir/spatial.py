@@ -12,8 +12,6 @@ from rlx_studio.ir.types import Dims, strides
 
 Padding = tuple[tuple[int, int], ...]
 
-_LOWEST = -3e38
-
 
 def windows(
     x: Value, size: Dims, stride: Dims, padding: Padding, dilation: Dims = (), fill: float = 0.0
@@ -71,7 +69,7 @@ class Pool(Block):
 
     def define(self, *operands: Value) -> Value:
         (x,) = operands
-        fill = _LOWEST if self.kind == "max" else 0.0
+        fill = -math.inf if self.kind == "max" else 0.0
         view = windows(x, self.size, self.stride, self.padding, self.dilation, fill)
         shape = view.shape[: len(x.shape)]
         return view.reshape(*shape, -1).reduce(self.kind).reshape(*shape)

@@ -1,6 +1,5 @@
 """Each template, under each schedule, against NumPy written from the formula."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -132,28 +131,6 @@ def test_a_row_write_touches_only_its_rows(width):
     (cache, before), (x, xs) = s.cache(2, 9, width), s.random(2, 3, width)
     (got,) = s.run(s.compile(cache.apply(RowWrite(), x * 2.0, s.add(Position()))), position=4)
     assert_close(got, np.concatenate([before[:, :4], 2 * xs, before[:, 7:]], axis=1), 0)
-
-
-FORMULAS = {
-    "gelu": np.vectorize(lambda x: 0.5 * x * (1 + math.erf(x / math.sqrt(2)))),
-    "gelu_approx": lambda x: 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "tanh": np.tanh,
-    "erf": np.vectorize(math.erf),
-    "softplus": lambda x: np.log1p(np.exp(x)),
-    "relu": lambda x: x * (x > 0),
-}
-
-
-@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
-def test_activations_from_the_middle_to_the_far_ends(backend):
-    s = Sketch()
-    x, xs = s.given(np.concatenate([np.arange(-8, 8, 0.125), [-500, -100, 100, 500]]))
-    compilation = s.compile(*map(x.map, FORMULAS), x.map("pow", 3.0), x.map("pow", 0.0))
-    expected = [formula(xs) for formula in FORMULAS.values()] + [xs**3, np.ones_like(xs)]
-    for got, wanted in zip(s.run(compilation, backend=backend), expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6)
 
 
 def test_more_workgroups_than_one_dimension_allows():

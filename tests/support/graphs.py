@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pytest
 
 from rlx_studio import CompileProfile
 from rlx_studio.compiler.pipeline import compile_graph
@@ -15,6 +16,8 @@ from rlx_studio.ir.types import DType, Type
 from rlx_studio.ir.weights import Literal
 
 SCHEDULES = ["software", "plain", "subgroups"]
+
+both_backends = pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 
 
 @cache
@@ -60,7 +63,7 @@ class Sketch(Builder):
     def given(self, values):
         name = f"x{len(self.arrays)}"
         self.arrays[name] = values
-        dtype = DType.I32 if values.dtype.kind == "i" else DType.F32
+        dtype = {"i": DType.I32, "b": DType.BOOL}.get(values.dtype.kind, DType.F32)
         return self.input(name, Type(values.shape, dtype)), values
 
     def random(self, *shape):

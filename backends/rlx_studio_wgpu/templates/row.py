@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-from rlx_studio.ir.kernel import RowStage
+from rlx_studio.ir.kernel import Call, RowStage
 from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.templates.team import COMBINE, Combine, Teams
+from rlx_studio_wgpu.wgsl.functions import call
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, ROLLED, Code, ceil_div, power_of_two, sweep
 
@@ -49,10 +51,14 @@ class Row:
         combine: Combine = "max" if kind == "max" else "sum"
         identity, join = f"-{LARGEST}" if kind == "max" else "0f", COMBINE[combine].format
         variables = [stage.row, stage.column]
+        if kind == "max":  # WGSL's own maximum may drop a NaN.
+            expression = Call(DType.F32, "rank", (expression,))
         term = teams.shader.vector(f"term{number}", expression, variables, earlier, identity)
         part = f"part{number}"
         own = join(join(f"{part}.x", f"{part}.y"), join(f"{part}.z", f"{part}.w"))
         total = teams.reduce(combine, own)
+        if kind == "max":
+            total = call("with_rank", [Code(total)], teams.shader.functions)
         if kind == "mean":
             total = f"({total}) / {stage.column.extent}f"
         return f"""var {part} = vec4f({identity});

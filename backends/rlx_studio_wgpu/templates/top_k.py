@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from rlx_studio.ir.kernel import TopKStage
+from rlx_studio.ir.kernel import Call, TopKStage
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.templates.team import Teams
@@ -28,7 +28,8 @@ class TopK:
     def write(self, shader: Shader) -> tuple[int, str]:
         """Columns are held as floats, so that the team's maximum also finds the lowest of them."""
         stage, teams = self.stage, Teams(shader, self.lanes, self.stage.row.extent)
-        value = shader.scalar("value", stage.value, [stage.row, stage.column])
+        ranked = Call(DType.F32, "rank", (stage.value,))
+        value = shader.scalar("value", ranked, [stage.row, stage.column])
         found = [Code("found", DType.I32)]
         store = shader.stores("store", stage.stores, [stage.row, stage.rank], found, vector=False)
         width, lanes = stage.column.extent, self.lanes
@@ -39,7 +40,7 @@ class TopK:
                 var best = -{LARGEST};
                 var best_column = {width}f;
                 for (var column = thread % {lanes}u; column < {width}u; column += {lanes}u) {{
-                    let x = clamp({value}(row, column), -{LARGEST}, {LARGEST});
+                    let x = {value}(row, column);
                     let remains = x < last || (x == last && f32(column) > last_column);
                     if (remains && (x > best || best_column == {width}f)) {{
                         best = x;

@@ -4,7 +4,6 @@ An address is worked out for each of the four lanes. Four that are adjacent and 
 vector access, four that are equal become one scalar, and anything else is gathered.
 """
 
-import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -21,8 +20,8 @@ from rlx_studio.ir.kernel import (
 )
 from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.wgsl.bindings import Bindings
-from rlx_studio_wgpu.wgsl.functions import HELPERS, INLINE
-from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div, literal, type_name, when
+from rlx_studio_wgpu.wgsl.functions import call, literal
+from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div, type_name, when
 
 Lanes = tuple[int, ...]
 _ALL: Lanes = tuple(range(LANES))
@@ -80,7 +79,7 @@ class Body:
         dtype = expression.dtype
         match expression:
             case Number(value=number):
-                return Code(literal(number, dtype), dtype)
+                return Code(literal(number, dtype, self._helpers), dtype)
             case StepPosition(offset=offset):
                 return Code(self._let(f"position + {offset}i") if offset else "position", dtype)
             case Result(number=number):
@@ -92,21 +91,16 @@ class Body:
             case Load(binding=slot, address=address):
                 return self._load(slot, [self._resolve(address, lane) for lane in lanes], dtype)
             case Call(function=function, arguments=arguments):
-                return self._call(function, [self.value(x, lanes) for x in arguments], dtype)
+                vector = any(self.value(x, lanes).vector for x in arguments)
+                return Code(self._let(self._call(function, arguments, lanes)), dtype, vector)
         raise NotImplementedError(expression)
 
-    def _call(self, function: str, arguments: list[Code], dtype: DType) -> Code:
-        vector = any(argument.vector for argument in arguments)
-        texts = [(argument.widened() if vector else argument).text for argument in arguments]
-        result = type_name(dtype, vector)
-        types = {"T": result, "I": type_name(DType.I32, vector), "U": "vec4u" if vector else "u32"}
-        if function in HELPERS:
-            name = f"{function}_{result}"
-            self._helpers[name] = f"fn {name}" + re.sub(
-                r"\b[TIU]\b", lambda x: types[x[0]], HELPERS[function]
-            )
-            return Code(self._let(f"{name}({', '.join(texts)})"), dtype, vector)
-        return Code(self._let(INLINE[function].format(*texts, **types)), dtype, vector)
+    def _call(self, function: str, operands: Sequence[Expression], lanes: Lanes) -> str:
+        arguments = [self.value(operand, lanes) for operand in operands]
+        if all(isinstance(operand, Number) for operand in operands):
+            # WGSL refuses a constant expression that overflows, and a `let` is not one.
+            arguments = [x._replace(text=self._let(x.text)) for x in arguments]
+        return call(function, arguments, self._helpers)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
         if whole := self._as_vector(slot, addresses):
@@ -147,7 +141,8 @@ class Body:
         for atom in index.atoms():
             if isinstance(atom, Lookup):
                 found = self.value(cast(Expression, atom.expression), (lane,))
-                values[atom] = Index.variable(self._let(f"u32({found.text})"), atom.extent)
+                within = self._let(f"u32(clamp({found.text}, 0, {atom.extent - 1}))")
+                values[atom] = Index.variable(within, atom.extent)
         return index.substitute(values)
 
     def _index(self, index: Index) -> str:

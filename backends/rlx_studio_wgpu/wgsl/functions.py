@@ -1,97 +1,95 @@
-"""How each pointwise function is spelled.
+"""How each pointwise function and each constant is spelled."""
 
-`T` is the result's type, scalar or vector, and `I` and `U` are the integer types of its width.
-"""
+import re
+from collections.abc import MutableMapping, Sequence
 
-from rlx_studio.ir.functions import F16_MAX
+import numpy as np
 
-_BUILT_IN = [
-    "abs",
-    "atan",
-    "ceil",
-    "cos",
-    "exp",
-    "floor",
-    "log",
-    "round",
-    "sign",
-    "sin",
-    "sqrt",
-    "tan",
-]
+from rlx_studio.ir.types import DType
+from rlx_studio_wgpu.wgsl.library import LANE_BY_LANE, LIBRARY
+from rlx_studio_wgpu.wgsl.text import LANES, Code, type_name
 
-INLINE = {name: f"{name}({{0}})" for name in _BUILT_IN} | {
+Definitions = MutableMapping[str, str]
+"""A shader's functions by name. Spelling a call adds those that it needs."""
+
+_BUILT_IN = ["abs", "ceil", "exp", "floor", "round", "sqrt"]
+
+_INLINE = {name: f"{name}({{0}})" for name in _BUILT_IN} | {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
-    "quotient": "{0} / {1}",
-    "remainder": "{0} % {1}",
-    "max": "max({0}, {1})",
-    "min": "min({0}, {1})",
     "neg": "-{0}",
     "rsqrt": "inverseSqrt({0})",
-    "relu": "max({0}, {T}(0))",
-    # Some drivers overflow inside tanh and return NaN.
-    "tanh": "tanh(clamp({0}, {T}(-15), {T}(15)))",
-    "sigmoid": "1.0 / (1.0 + exp(min(-{0}, {T}(87))))",
-    "silu": "{0} / (1.0 + exp(min(-{0}, {T}(87))))",
-    "round_f16": f"quantizeToF16(clamp({{0}}, {{T}}(-{F16_MAX}), {{T}}({F16_MAX})))",
     "le": "{0} <= {1}",
     "lt": "{0} < {1}",
-    "eq": "{0} == {1}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "not": "!{0}",
     "where": "select({2}, {1}, {0})",
     "pack_bytes": "insertBits(insertBits(insertBits({0}, {1}, 8, 8), {2}, 16, 8), {3}, 24, 8)",
     "signed_byte": "({0} << {U}(24 - 8 * {1})) >> {U}(24)",
-    "to_bits": "bitcast<{T}>({0})",
-    "from_bits": "bitcast<{T}>({0})",
+    "to_bits": "bitcast<{I}>({0})",
+    "from_bits": "bitcast<{F}>({0})",
     "copy": "{0}",
-    "to_i32": "{T}({0})",
-    "to_f32": "{T}({0})",
+    "to_f32": "{F}({0})",
 }
 
-# Abramowitz and Stegun's 7.1.26: erfc(z) for z >= 0, within 1.5e-7.
-_ERFC = """let t = 1.0 / (1.0 + 0.3275911 * z);
-    let series = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
-    let erfc = t * (0.254829592 + t * (-0.284496736 + t * series)) * exp(-z * z);"""
-
-HELPERS = {
-    "erf": f"""(x: T) -> T {{
-        let z = min(abs(x), T(12));
-        {_ERFC}
-        return sign(x) * (1.0 - erfc);
-    }}""",
-    "gelu": f"""(x: T) -> T {{
-        let z = min(abs(x) * 0.70710678, T(12));
-        {_ERFC}
-        return x * select(1.0 - 0.5 * erfc, 0.5 * erfc, x < T(0));
-    }}""",
-    # A GPU's log has an absolute error near 1, so small terms take the series instead.
-    "softplus": """(x: T) -> T {
-        let e = exp(-abs(x));
-        let series = e * (1.0 - e * (0.5 - e * (0.33333333 - e * 0.25)));
-        return max(x, T(0)) + select(log(1.0 + e), series, e < T(0.03));
-    }""",
-    "gelu_approx": """(x: T) -> T {
-        let z = clamp(x, T(-9), T(9));
-        return x / (1.0 + exp(-1.59576912 * (z + 0.044715 * z * z * z)));
-    }""",
-    "uniform": """(stream: I, counter: I) -> T {
-        var word = U(stream);
-        for (var turn = 0; turn < 2; turn++) {
-            let state = (word + U(counter * turn)) * 747796405u + 2891336453u;
-            word = ((state >> ((state >> U(28)) + 4u)) ^ state) * 277803737u;
-            word = (word >> U(22)) ^ word;
-        }
-        return (T(word >> U(9)) + 0.5) / 8388608.0;
-    }""",
-    # The built-in is undefined for a base that is negative or zero.
-    "pow": """(base: T, exponent: T) -> T {
-        let magnitude = pow(select(base, abs(base), exponent == round(exponent)), exponent);
-        let odd = fract(exponent * 0.5) == T(0.5);
-        return select(select(magnitude, sign(base) * magnitude, odd), T(1), exponent == T(0));
-    }""",
+_INLINE_UNLESS_ON_FLOATS = {
+    "eq": "{0} == {1}",
+    "max": "max({0}, {1})",
+    "min": "min({0}, {1})",
+    "sign": "sign({0})",
+    "to_i32": "{I}({0})",
 }
+
+_TYPES = {
+    vector: {
+        "F": type_name(DType.F32, vector),
+        "I": type_name(DType.I32, vector),
+        "U": "vec4u" if vector else "u32",
+        "B": type_name(DType.BOOL, vector),
+    }
+    for vector in (False, True)
+}
+
+
+def call(function: str, arguments: Sequence[Code], definitions: Definitions) -> str:
+    """One of the IR's functions or the library's, on vectors if any argument is one."""
+    vector = any(argument.vector for argument in arguments)
+    inline = _INLINE.get(function)
+    if arguments[0].dtype is not DType.F32:
+        inline = inline or _INLINE_UNLESS_ON_FLOATS.get(function)
+        function = "integer_remainder" if function == "remainder" else function
+    if vector and function in LANE_BY_LANE:
+        lanes = (call(function, [x.lane(i) for x in arguments], definitions) for i in range(LANES))
+        return f"vec4f({', '.join(lanes)})"
+    texts = [(argument.widened() if vector else argument).text for argument in arguments]
+    if inline:
+        return inline.format(*texts, **_TYPES[vector])
+    return f"{_define(function, vector, definitions)}({', '.join(texts)})"
+
+
+def literal(value: float, dtype: DType, definitions: Definitions) -> str:
+    """Exactly this value. What no WGSL literal gives in every compiler is made from its bits."""
+    if dtype is DType.BOOL:
+        return "true" if value else "false"
+    if dtype is DType.I32:
+        return f"{int(value)}i" if value >= 0 else f"i32({int(value)})"
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    text, limits = str(single), np.finfo(np.float32)
+    is_normal = float(limits.smallest_normal) <= abs(float(text)) <= float(limits.max)
+    # Dawn reads a literal as a double first, and so rounds it twice.
+    if value == 0 or (is_normal and np.float32(float(text)) == single):
+        return f"({text}f)" if text.startswith("-") else f"{text}f"
+    return f"{_define('with_bits', False, definitions)}({int(single.view(np.uint32)):#x}u)"
+
+
+def _define(function: str, vector: bool, definitions: Definitions) -> str:
+    types = _TYPES[vector]
+    name = f"{function}_{types['F']}"
+    if name not in definitions:
+        text = re.sub(r"(\w+)_F\b", lambda x: _define(x[1], vector, definitions), LIBRARY[function])
+        definitions[name] = f"fn {name}" + re.sub(r"\b[FIUB]\b", lambda x: types[x[0]], text)
+    return name

@@ -8,7 +8,8 @@ import numpy as np
 
 from rlx_studio.compiler.canonical.terms import arguments, either_way, number, scalings
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.composites import MASKED, Attention, Softmax
+from rlx_studio.ir.composites import Attention, Softmax
+from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Expand, MatMul, Narrow, Reduce, Reshape, Transpose
 from rlx_studio.ir.weights import Literal

@@ -1,5 +1,6 @@
 """Questions that rules ask of a graph. They look through reshapes, and some through more."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from rlx_studio.ir.graph import Graph, Node, Op
@@ -146,4 +147,4 @@ def upstream(graph: Graph, ends: Iterable[Node], includes: Callable[[Node], bool
 
 
 def rows(node: Node) -> int:
-    return node.type.size // node.shape[-1]
+    return math.prod(node.shape[:-1])

@@ -64,7 +64,7 @@ class Reader:
         """A scalar node's value, as an index."""
         value = self.at(position, Index())
         if isinstance(value, Number):
-            return Index(offset=int(value.value))
+            return Index(offset=min(max(int(value.value), 0), extent - 1))
         return Index.of(Lookup(value, extent))
 
     def _of(self, node: Node, index: Index) -> Expression:

@@ -8,7 +8,8 @@ from rlx_studio.flow.decoder.specs import ExpertGroups, MixtureSpec, RouterSpec
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.blocks import Block
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.composites import MASKED, Softmax
+from rlx_studio.ir.composites import Softmax
+from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.leaves import Iota
 from rlx_studio.ir.primitives import ExpertMatMul, TopK
 

@@ -10,7 +10,7 @@ from rlx_studio.flow.emit import Emit
 from rlx_studio.flow.encoder.specs import EncoderLayerSpec, Tokens
 from rlx_studio.flow.encoder.tables import computed
 from rlx_studio.flow.specs import BertQkvStyle
-from rlx_studio.ir.composites import MASKED
+from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.types import Array
 from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders.bert import Roberta
