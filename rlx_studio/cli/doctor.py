@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -22,23 +23,45 @@ def doctor(
         bool, typer.Option("--install", help="If there is no adapter, fetch one without asking.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only what is fetched.")] = False,
+    selftest: Annotated[
+        bool, typer.Option("--selftest", help="Check every kind of kernel against the reference.")
+    ] = False,
+    adapter: Annotated[
+        str | None, typer.Option(metavar="INDEX|NAME", help="The one to test. Default: the best.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the adapters. On Linux with none, offer to fetch a software one."""
     from rlx_studio.ir.backend import find_backend
 
+    if adapter is not None and not selftest:
+        raise StudioError("--adapter names the one for --selftest to check")
     adapters = _adapters()
     may_ask = not (quiet or as_json) and sys.stdin.isatty()
     if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
         note("No GPU adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
         note(find_backend(_GPU_BACKEND).install_adapter())
         adapters = _adapters_in_a_fresh_process()
+    tested = _selftest(adapter) if selftest and _runs_wgsl(adapters) else None
     if as_json:
-        print_json({"adapters": adapters})
+        print_json({"adapters": adapters} | ({"selftest": tested} if tested else {}))
     elif not quiet:
         _show(adapters)
+        if tested:
+            _show_selftest(tested)
     if not _runs_wgsl(adapters):
         raise CheckError(f"no adapter can run WGSL here. {_remedy(install)}")
+    if tested and not tested["passed"]:
+        raise CheckError(f"{tested['adapter']} failed the self-test, so its results may be wrong")
+
+
+def _selftest(adapter: str | None) -> dict[str, Any]:
+    from rlx_studio.cli.following import follow
+    from rlx_studio.lab.selftest.running import selftest
+
+    result = follow(selftest(_GPU_BACKEND, adapter))
+    checks = [outcome._asdict() for outcome in result.outcomes]
+    return {"adapter": str(result.adapter), "passed": result.passed, "checks": checks}
 
 
 def _adapters() -> _Adapters:
@@ -92,3 +115,14 @@ def _show(adapters: _Adapters) -> None:
     display(table(("backend", "adapter", "api", "kind", "features", "name"), rows))
     if all(adapter["software"] for adapter in adapters):
         print("\nThere is no GPU among these, so times measured here are the CPU's.")
+
+
+def _show_selftest(tested: dict[str, Any]) -> None:
+    verdicts = Counter(check["verdict"] for check in tested["checks"])
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    print(f"\nSelf-test of {tested['adapter']}: {counts}.")
+    columns = "verdict", "name", "target", "detail"
+    if rows := [[check[x] for x in columns] for check in tested["checks"] if check["detail"]]:
+        display(table(columns, rows))
+    if verdicts["lax"]:
+        print("Lax: WGSL lets a driver mishandle infinities and NaN, and this one does so there.")

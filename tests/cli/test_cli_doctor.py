@@ -1,6 +1,12 @@
+import re
+from dataclasses import replace
+
 import pytest
 
 from rlx_studio.ir.backend import find_backend
+from rlx_studio.lab.host import InProcess
+from rlx_studio.lab.selftest.check import Tolerance
+from rlx_studio.lab.selftest.functions import function_checks
 
 
 @pytest.fixture
@@ -50,3 +56,24 @@ def test_a_terminal_is_asked_first(cli, fetches, no_adapter, monkeypatch, answer
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: answer)
     assert (cli("doctor").status, len(fetches)) == (status, count)
+
+
+def few_checks(monkeypatch, **changes):
+    checks = [replace(x, **changes) for x in function_checks() if x.name == "exp of f32"]
+    monkeypatch.setattr("rlx_studio.lab.selftest.running.GROUPS", [lambda: checks])
+    monkeypatch.setattr("rlx_studio.lab.selftest.running.Worker", InProcess)
+
+
+def test_the_selftest_lists_its_checks(cli, monkeypatch):
+    few_checks(monkeypatch)
+    tested = cli("doctor", "--selftest", "--json").json["selftest"]
+    assert tested["passed"]
+    assert [(x["name"], x["verdict"]) for x in tested["checks"]] == [("exp of f32", "passed")]
+
+
+def test_a_failed_selftest_shows_the_value_and_exits_with_1(cli, monkeypatch):
+    few_checks(monkeypatch, tolerance=Tolerance(0, 0))
+    status, out, err = cli("doctor", "--selftest")
+    assert status == 1
+    assert re.search(r"failed +exp of f32 +native +at \S+: \S+, not \S+", out)
+    assert "failed the self-test" in err

@@ -1,0 +1,1 @@
+"""Small graphs that put every template, storage format and function to the test on an adapter."""

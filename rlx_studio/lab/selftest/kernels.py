@@ -1,0 +1,118 @@
+"""Each kind of kernel, at shapes that fill its tiles and at shapes that fit none."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlx_studio.ir.blocks import GatedDeltaNet, Linear, SwiGLU
+from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
+from rlx_studio.ir.leaves import Position
+from rlx_studio.ir.primitives import Gather, TopK
+from rlx_studio.ir.spatial import Conv, Pool
+from rlx_studio.lab.catalog import EXEMPLAR, find_model
+from rlx_studio.lab.measuring import Trial
+from rlx_studio.lab.selftest.check import Check, Draft, Tolerance
+
+_MATMULS = [(1, 1, 1), (1, 37, 99), (3, 64, 4500), (67, 131, 70), (128, 64, 1024), (900, 1030, 36)]
+_ROWS = [(1, 1), (7, 39), (2, 5001)]
+_ATTENTIONS = [(1, 0, 8, 6), (1, 700, 1024, 64), (37, 5, 64, 13), (130, 0, 130, 64)]
+"""Queries, cached tokens, the cache's capacity, and a head's width."""
+
+_EXEMPLARS = {
+    "QkvHeadEpilogue": "stages chained in one workgroup",
+    "MoeTokenSort": "experts over sorted tokens",
+    "MoeDownCombine": "experts for one token",
+    "KvCacheQuant": "an int8 cache",
+    "Sampling": "drawing a token",
+}
+
+
+def kernel_checks() -> Iterator[Check]:
+    for group in (_matmuls, _rows, _attentions, _scans, _exemplars, _masked_rows, _hard_values):
+        yield from group()
+
+
+def _matmuls() -> Iterator[Check]:
+    for m, n, k in _MATMULS:
+        draft = Draft()
+        y = draft.random(m, k).apply(Linear(), draft.weight(n, k), draft.weight(n))
+        yield Check(f"matmul of {m}×{k} by {k}×{n}", draft.trial(y))
+    for rows in (1, 21):
+        draft = Draft()
+        weights = draft.weight(45, 24), draft.weight(45, 24), draft.weight(24, 45)
+        y = draft.random(rows, 24).apply(SwiGLU(), *weights)
+        yield Check(f"paired matmuls of {rows}×24", draft.trial(y))
+    draft = Draft()
+    y = draft.random(2, 4, 9, 7).apply(Conv((2, 1), ((1, 2), (1, 0))), draft.weight(10, 4, 3, 2))
+    pooled = y.apply(Pool("max", (3, 3), (2, 2), ((1, 1), (1, 1))))
+    yield Check("convolution and pooling", draft.trial(pooled))
+
+
+def _rows() -> Iterator[Check]:
+    for rows, width in _ROWS:
+        draft = Draft()
+        x, gain = draft.random(rows, width), draft.weight(width)
+        outputs = {
+            "rms_norm": x.apply(RmsNorm(0.01), gain),
+            "layer_norm": x.apply(LayerNorm(0.01), gain, draft.weight(width)),
+            "softmax": x.apply(Softmax()),
+            "top_k": x.apply(TopK(min(3, width))),
+        }
+        yield Check(f"reductions of {rows}×{width}", draft.trial(outputs))
+
+
+def _attentions() -> Iterator[Check]:
+    for queries, past, keys, depth in _ATTENTIONS:
+        draft = Draft()
+        q = draft.random(1, queries, 4, depth)
+        k, v = (draft.random(1, keys, 2, depth) for _ in "kv")
+        y = q.apply(Attention(depth**-0.5, causal=True), k, v, draft.add(Position()))
+        yield Check(f"attention of {queries} over {past + queries} keys", draft.trial(y, past))
+
+
+def _scans() -> Iterator[Check]:
+    draft = Draft()
+    q, k, v, g, beta = (draft.random(2, 5, 2, *width) for width in ([40], [40], [5], [], []))
+    y = q.apply(GatedDeltaNet(), k * 0.1, v, g * 0.1, beta)
+    yield Check("the delta rule", draft.trial(y))
+
+
+def _exemplars() -> Iterator[Check]:
+    for name, title in _EXEMPLARS.items():
+        model = find_model(EXEMPLAR + name, random_weights=False)
+        step = model.workload()
+        trial = Trial(None, model.graph(step), model.example_inputs(step), step.past)
+        yield Check(title, trial, model.profile(step))
+
+
+def _masked_rows() -> Iterator[Check]:
+    """The first head sees no key, and the second none of its first half."""
+    for queries, keys, floor in ((5, 9, np.finfo(np.float32).min), (1, 512, -np.inf)):
+        draft = Draft()
+        bias = np.zeros((1, 2, queries, keys), np.float32)
+        bias[:, 0], bias[:, 1, :, : keys // 2] = floor, floor
+        q, k, v = (draft.random(1, length, 2, 8) for length in (queries, keys, keys))
+        y = q.apply(Attention(0.3, mask="bias"), k, v, draft.given(bias))
+        yield Check(f"attention masked by {floor:.2g}", draft.trial(y), finite=math.isfinite(floor))
+
+
+def _hard_values() -> Iterator[Check]:
+    largest, exactly = float(np.finfo(np.float32).max), Tolerance(0, 0)
+    draft = Draft()
+    ids = draft.given(np.array([-1, 0, 4, 5, 2**31 - 1], np.int32))
+    y = draft.weight(5, 6).apply(Gather(), ids)
+    yield Check("ids out of range", draft.trial(y), tolerance=exactly)
+
+    for finite, ends in ((True, [largest, 7.038531e-26, 0.1]), (False, [np.inf, largest, np.nan])):
+        suffix, draft = ", not finite" * (not finite), Draft()
+        values = [*ends, *(-x for x in ends)]
+        y = draft.concat([draft.constant(x).reshape(1) for x in values], axis=0)
+        yield Check(f"constants{suffix}", draft.trial(y), tolerance=exactly, finite=finite)
+
+        draft = Draft()
+        rows = np.full((len(values), 41), -ends[0], np.float32)
+        rows[:, 5], rows[:, 38] = -largest if finite else -np.inf, values
+        x = draft.given(rows)
+        outputs = {"max": x.reduce("max"), "top_k": x.apply(TopK(3))}
+        yield Check(f"extremes{suffix}", draft.trial(outputs), tolerance=exactly, finite=finite)

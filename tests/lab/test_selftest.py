@@ -1,0 +1,57 @@
+"""The self-test reaches every template and format, and can fail."""
+
+import inspect
+import pkgutil
+import re
+from importlib import import_module
+
+import pytest
+
+from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.ir.target import Target
+from rlx_studio.lab.host import InProcess
+from rlx_studio.lab.selftest import running
+from rlx_studio.lab.selftest.formats import format_checks
+from rlx_studio.lab.selftest.kernels import kernel_checks
+from rlx_studio_wgpu import render, templates
+from rlx_studio_wgpu.wgsl import library
+from rlx_studio_wgpu.wgsl.formats import FORMATS
+from support.graphs import target
+
+uncached = render.render_kernel.__wrapped__
+
+
+def programs(checks):
+    return [compile_graph(x.trial.hir, x.profile, "prefill", Target()).program for x in checks]
+
+
+def test_every_template_is_reached():
+    modules = (f"{templates.__name__}.{x.name}" for x in pkgutil.iter_modules(templates.__path__))
+    classes = (x for name in modules for x in vars(import_module(name)).values())
+    names = {x.name for x in filter(inspect.isclass, classes) if hasattr(x, "write")}
+    sources = (x for each in programs(kernel_checks()) for x in render.render(each))
+    reached = {name for source in sources for name in re.split("[+>]", source.template)}
+    assert reached == {name for name in names if isinstance(name, str)}
+
+
+def test_every_format_is_reached():
+    held = {x.type.dtype for each in programs(format_checks()) for x in each.buffers}
+    assert held >= set(FORMATS)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdicts"),
+    [
+        (None, ["passed", "passed"]),
+        ("select(F(0), x, x > F(0))", ["passed", "lax"]),
+        ("abs(x)", ["failed", "lax"]),
+    ],
+)
+def test_a_wrong_function_is_found(monkeypatch, body, verdicts):
+    if body:
+        monkeypatch.setitem(library.LIBRARY, "relu", f"(x: F) -> F {{\nreturn {body};\n}}")
+        monkeypatch.setattr(render, "render_kernel", uncached)
+    checks = [x for x in running.function_checks() if x.name.startswith("relu")]
+    host, targets = InProcess("wgpu", None), {"native": target("software")}
+    outcomes = [x for check in checks for x in running.attempt(check, targets, "wgpu", host)]
+    assert [x.verdict for x in outcomes] == verdicts
