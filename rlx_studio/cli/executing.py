@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rlx_studio.cli.options import Csv, Json, Model, Setup
-from rlx_studio.cli.output import display, note, print_json, require_writable, write_csv
+from rlx_studio.cli.output import display, note, print_json, print_text, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
 from rlx_studio.files import write_whole
 
@@ -44,7 +44,7 @@ def run(
         print_json(outputs_record(outputs, out))
     else:
         listed = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
-        print(f"Wrote {listed} to {out}.")
+        print_text(f"Wrote {listed} to {out}.")
 
 
 def generate(
@@ -81,7 +81,7 @@ def generate(
     if as_json:
         print_json({"tokens": new_tokens} | ({} if text is None else {"text": text}))
     else:
-        print(",".join(map(str, new_tokens)) if text is None else text)
+        print_text(",".join(map(str, new_tokens)) if text is None else text)
 
 
 def bench(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
+from rlx_studio.names import without_controls
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -20,7 +21,12 @@ _UNBOUNDED = 10_000
 
 def note(*messages: object) -> None:
     for message in messages:
-        print(message, file=sys.stderr, flush=True)
+        print(without_controls(str(message)), file=sys.stderr, flush=True)
+
+
+def print_text(text: str, end: str = "\n") -> None:
+    """Text that a model or a file has a hand in. A pipe gets it exactly; a terminal obeys none."""
+    print(without_controls(text) if sys.stdout.isatty() else text, end=end)
 
 
 def print_json(value: object) -> None:
@@ -53,13 +59,15 @@ def _inert(cell: object) -> object:
 def display(*renderables: "RenderableType") -> None:
     """Fit a terminal, but never cut or wrap a line that goes to a pipe."""
     from rich.console import Console
+    from rich.segment import Segments
 
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _UNBOUNDED
     with console.capture() as captured:
         for renderable in renderables:
-            console.print(renderable)
+            runs = console.render(renderable)
+            console.print(Segments(x._replace(text=without_controls(x.text)) for x in runs))
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from rlx_studio.cli import completion
 from rlx_studio.cli.options import Edits, Json
-from rlx_studio.cli.output import display, note, print_json, table
+from rlx_studio.cli.output import display, note, print_json, print_text, table
 from rlx_studio.errors import CheckError
 
 Source = Annotated[
@@ -65,7 +65,7 @@ def lint(source: Source, as_json: Json = False) -> None:
         print_json(record)
     else:
         for kind, key, message in findings:
-            print(": ".join(part for part in (source, _FINDINGS[kind], key, message) if part))
+            print_text(": ".join(part for part in (source, _FINDINGS[kind], key, message) if part))
         if record["ok"]:
             print(f"{source}: upstream RLX reads all of its settings.")
     if not record["ok"]:
@@ -100,7 +100,7 @@ def export(
     if as_json:
         print_json(export_record(profile, out))
     elif out:
-        print(f"Wrote {out}.\n{carry_over(profile)}")
+        print_text(f"Wrote {out}.\n{carry_over(profile)}")
     else:
-        print(profile.to_toml_str(), end="")
+        print_text(profile.to_toml_str(), end="")
         note(carry_over(profile))

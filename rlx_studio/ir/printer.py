@@ -4,6 +4,7 @@ from dataclasses import fields
 
 from rlx_studio.ir.graph import Graph, Node, Op, join_scope
 from rlx_studio.ir.leaves import Input, Param, State
+from rlx_studio.names import plain
 
 _ALREADY_SHOWN = {"function", "kind", "dtype", "shape", "activation"}
 
@@ -28,11 +29,11 @@ def format_node(node: Node) -> str:
     operands = ", ".join(f"%{operand}" for operand in node.inputs)
     call = " ".join(part for part in (node.op.label, operands, attributes(node.op)) if part)
     place = join_scope(node.scope, node.name) if node.inputs else ""
-    return f"%{node.id} = {call} : {node.type}" + (f"  # {place}" if place else "")
+    return plain(f"%{node.id} = {call} : {node.type}" + (f"  # {place}" if place else ""))
 
 
 def format_graph(graph: Graph) -> str:
     outputs = zip(graph.output_names, graph.outputs, strict=True)
-    returned = ", ".join(f"%{node} as {name}" for name, node in outputs)
+    returned = ", ".join(f"%{node} as {plain(name)}" for name, node in outputs)
     lines = [f"  {format_node(node)}" for node in graph.nodes]
     return "\n".join([f"graph {graph.name} {{", *lines, f"  return {returned}", "}"])

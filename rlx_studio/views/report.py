@@ -60,7 +60,7 @@ def report_html(
 <link rel="icon" href="data:,">
 <title>{name} · RLX Studio</title>
 <style>{_STYLE}</style>
-<h1>{name} <small>{workload}</small></h1>
+<h1>{name} <small>{html.escape(str(workload))}</small></h1>
 <nav>{links}</nav>
 <main>
 <div>{"".join(map(_section, sections, sections.values()))}</div>
