@@ -2,27 +2,30 @@
 
 import io
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import write_whole
+from rlx_studio.files import reading, write_whole
 from rlx_studio.ir.types import Array
+from rlx_studio.limits import ARRAY_BYTES
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except OSError as error:
-        raise StudioError(f"cannot read {path}: {error.strerror or error}") from error
-    except zipfile.BadZipFile as error:
-        raise StudioError(f"cannot read {path}: it is not an intact .npz file") from error
-    except (ValueError, EOFError, zlib.error) as error:
-        raise StudioError(f"cannot read {path}: {error}") from error
+        with reading(path) as file:
+            if file.peek().startswith(np.lib.format.MAGIC_PREFIX):
+                raise StudioError(f"{path} is one array with no name; save it with numpy.savez")
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                assert archive.zip
+                ARRAY_BYTES.check(sum(x.file_size for x in archive.zip.infolist()), path)
+                arrays = dict(archive)
+    except StudioError:
+        raise
+    except Exception as error:  # zipfile, its codecs and NumPy's parser each raise their own kinds.
+        raise StudioError(f"cannot read {path}: it is not an intact .npz file ({error})") from error
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise StudioError(f"cannot read {path}: {name!r} is not an array of numbers")

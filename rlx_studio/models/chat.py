@@ -1,13 +1,17 @@
 """Chat templates: how a model expects a conversation to be written out."""
 
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count
 from typing import Any, NoReturn
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import read_text
+from rlx_studio.limits import TEMPLATE_STEPS
 from rlx_studio.models.config import Config
 from rlx_studio.models.repository import Repository
 
@@ -49,18 +53,36 @@ class ChatTemplate:
         )
         sandbox.filters["tojson"] = _to_json
         try:
-            return sandbox.from_string(self.text).render(
-                self.special_tokens,
-                messages=[{"role": "user", "content": prompt}],
-                add_generation_prompt=True,
-                tools=None,
-                documents=None,
-                raise_exception=_raise,
-                strftime_now=datetime.now().strftime,
-            )
+            template = sandbox.from_string(self.text)
+            with _counting_steps():
+                return template.render(
+                    self.special_tokens,
+                    messages=[{"role": "user", "content": prompt}],
+                    add_generation_prompt=True,
+                    tools=None,
+                    documents=None,
+                    raise_exception=_raise,
+                    strftime_now=datetime.now().strftime,
+                )
         except Exception as error:  # A template is a program, and can fail in any way.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise StudioError(f"{self.origin}{line}: the chat template failed: {error}") from None
+
+
+@contextmanager
+def _counting_steps() -> Iterator[None]:
+    """The sandbox keeps a template from files and from Python, but lets it loop for hours."""
+    steps, outer = count(), sys.gettrace()
+
+    def step(*_: object) -> Any:
+        TEMPLATE_STEPS.check(next(steps), "it")
+        return step
+
+    sys.settrace(step)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
 
 
 def _default_template(config: Config) -> str:

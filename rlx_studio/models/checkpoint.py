@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rlx_studio.errors import StudioError
+from rlx_studio.files import read_text, reading
 from rlx_studio.flow.weights import WeightSource, require_shape
 from rlx_studio.ir.types import Array, Dims, DType
 from rlx_studio.ir.weights import Weight
-from rlx_studio.models.config import Config
+from rlx_studio.models.json_text import parse_json
+from rlx_studio.models.neighbours import neighbour
 from rlx_studio.models.repository import Repository
 
 WHOLE = "model.safetensors"
@@ -120,11 +122,15 @@ def _tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
 
 
 def _shard_names(index: Path) -> list[str]:
-    weight_map = Config.read(index).section("weight_map")
-    for tensor, name in weight_map.values.items():
-        if not isinstance(name, str) or not re.fullmatch(r"[^/\\:\0]+\.safetensors", name):
-            raise weight_map.refusal(tensor, "a shard must be a .safetensors file in this folder")
-    return sorted(set(weight_map.values.values()))
+    document = parse_json(read_text(index), index)
+    shards = document.get("weight_map") if isinstance(document, dict) else None
+    if not isinstance(shards, dict) or not all(isinstance(x, str) for x in shards.values()):
+        raise StudioError(f"{index} must have a weight_map that gives each tensor's file")
+    names = sorted(set(shards.values()))
+    for name in names:
+        if neighbour(index, name).suffix != ".safetensors":
+            raise StudioError(f"{index} names the shard {name!r}, which is no .safetensors file")
+    return names
 
 
 def _header(file: Path) -> dict[str, Tensor]:
@@ -132,15 +138,10 @@ def _header(file: Path) -> dict[str, Tensor]:
     from safetensors import SafetensorError, safe_open
 
     try:
-        with file.open("rb") as stream:
+        with reading(file) as stream, safe_open(file, framework="numpy"):
             start = stream.read(8)
-            if start == b"version ":
-                raise StudioError(f"{file} is a Git LFS pointer; run `git lfs pull` to get it")
-            with safe_open(file, framework="numpy"):
-                length = int.from_bytes(start, "little")
-                entries = json.loads(stream.read(length))
-    except OSError as error:
-        raise StudioError(f"cannot read {file}: {error.strerror or error}") from None
+            length = int.from_bytes(start, "little")
+            entries = json.loads(stream.read(length))
     except SafetensorError as error:
         raise StudioError(f"{file} is truncated, or is not a safetensors file: {error}") from None
     entries.pop("__metadata__", None)

@@ -1,7 +1,6 @@
 """Reading a model's JSON files. Every value is checked, and a bad one is refused by name."""
 
 import json
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Any, TypeVar
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import read_text
+from rlx_studio.limits import SIZE
 from rlx_studio.models.config_keys import may_change_maths
+from rlx_studio.models.json_text import parse_json, place_of
 
 T = TypeVar("T")
 
-MAX_LAYERS = 4096
-_MAX_SIZE = 2**24
+_LARGEST_F32 = 3.4e38
 _MAX_SHOWN = 80
 
 ACTIVATIONS = {
@@ -32,7 +32,8 @@ ACTIVATIONS = {
 class Config:
     """A JSON object. A key that is null counts as absent, and one with no default is required.
 
-    It notes which keys are read, so that `refuse_unknown` can look at the rest.
+    Its keys, and the names that its values choose from, may be in any letter case. It notes which
+    keys are read, so that `refuse_unknown` can look at the rest.
     """
 
     values: Mapping[str, Any]
@@ -40,27 +41,22 @@ class Config:
     """How messages name the file."""
     path: str = ""
     """The keys that lead here, if this is a nested object."""
+    text: str = field(default="", compare=False, repr=False)
+    """The whole file, in which a message finds a key's line."""
     _known: set[str] = field(default_factory=set, compare=False, repr=False)
     """The paths that were read, shared with its sections. That of a section ends in a dot."""
 
     @classmethod
     def read(cls, file: Path, origin: str | None = None) -> "Config":
-        origin = origin or str(file)
+        origin, text = origin or str(file), read_text(file)
+        return cls.of(parse_json(text, origin), origin, text)
 
-        def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            values = dict(pairs)
-            for key, value in pairs:
-                if value is not values[key] and value != values[key]:
-                    raise StudioError(f"{origin}: {key} is given twice, with different values")
-            return values
-
-        try:
-            values = json.loads(read_text(file), object_pairs_hook=unambiguous)
-        except (ValueError, RecursionError) as error:
-            raise StudioError(f"{origin} is not valid JSON: {error}") from None
-        if not isinstance(values, dict):
+    @classmethod
+    def of(cls, document: object, origin: str, text: str) -> "Config":
+        """From the text of a file, once it is parsed."""
+        if not isinstance(document, dict):
             raise StudioError(f"{origin} must hold a JSON object")
-        return cls(values, origin)
+        return cls(document, origin, text=text)._in_lower_case()
 
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
@@ -74,12 +70,12 @@ class Config:
         self.ignore(*keys)
         first, *others = [key for key in keys if key in self] or keys[:1]
         for other in others:
-            if self.values[other] != self.values[first]:
+            if _folded(self.values[other]) != _folded(self.values[first]):
                 raise self.refusal(other, f"{first} says otherwise")
         return first
 
     def size(
-        self, key: str, default: int | None = None, *, least: int = 1, most: int = _MAX_SIZE
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = SIZE.most
     ) -> int:
         value = self._get(key, default)
         if type(value) not in (int, float) or not least <= value <= most or value % 1:
@@ -93,7 +89,7 @@ class Config:
     def number(self, key: str, default: float | None = None, *, zero: bool = False) -> float:
         value = self._get(key, default)
         if not _is_positive(value) and not (zero and value == 0):
-            raise self.refusal(key, "it must be a positive number")
+            raise self.refusal(key, "it must be a positive number that f32 can hold")
         return float(value)
 
     def optional_number(self, key: str) -> float | None:
@@ -113,9 +109,10 @@ class Config:
 
     def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
         value = self._get(key, default)
-        if not isinstance(value, str) or value not in options:
-            raise self.refusal(key, f"Studio supports {', '.join(options)}")
-        return options[value]
+        for name, option in options.items():
+            if _folded(name) == _folded(value):
+                return option
+        raise self.refusal(key, f"Studio supports {', '.join(options)}")
 
     def items(self, key: str, kind: type[T]) -> list[T]:
         """A list, which may be absent or written as its only item."""
@@ -125,18 +122,22 @@ class Config:
             raise self.refusal(key, f"it must be a list of {kind.__name__}")
         return items
 
+    def names(self, key: str) -> list[str]:
+        """A list of names, in lower case."""
+        return [_folded(name) for name in self.items(key, str)]
+
     def section(self, key: str) -> "Config":
         value = self._get(key, {})
         if not isinstance(value, dict):
             raise self.refusal(key, "it must be an object")
         self.ignore(f"{key}.")
-        return replace(self, values=value, path=f"{self.path}{key}.")
+        return replace(self, values=value, path=f"{self.path}{key}.")._in_lower_case()
 
     def require(self, **supported: object) -> None:
         """Refuse any of these keys that is set to something else, since it changes the maths."""
         self.ignore(*supported)
         for key, value in supported.items():
-            if key in self and self.values[key] != value:
+            if key in self and _folded(self.values[key]) != _folded(value):
                 only = "does not support it" if value is None else f"needs {json.dumps(value)}"
                 raise self.refusal(key, f"Studio {only}")
 
@@ -157,7 +158,18 @@ class Config:
         shown = json.dumps(value := self.values.get(key))
         if isinstance(value, dict) or len(shown) > _MAX_SHOWN:
             shown = "set"
-        return StudioError(f"{self.origin}: {self.path}{key} is {shown}, but {reason}")
+        place = place_of(self.text, self.path + key)
+        return StudioError(f"{self.origin}: {self.path}{key} is {shown}, but {reason}{place}")
+
+    def _in_lower_case(self) -> "Config":
+        """Only what is read as settings: two labels, say, may differ in case alone."""
+        spellings: dict[str, str] = {}
+        for key, value in self.values.items():
+            if (first := spellings.setdefault(_folded(key), key)) != key and value != self.values[
+                first
+            ]:
+                raise self.refusal(key, f"{first} says otherwise")
+        return replace(self, values={name: self.values[key] for name, key in spellings.items()})
 
     def _get(self, key: str, default: object) -> Any:
         self.ignore(key)
@@ -168,5 +180,9 @@ class Config:
         return default
 
 
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value <= sys.float_info.max
+    return type(value) in (int, float) and 0 < value <= _LARGEST_F32

@@ -69,7 +69,7 @@ class DeclaredModel(Model):
             )
         return own
 
-    def graph(self, workload: Workload) -> Graph:
+    def _graph(self, workload: Workload) -> Graph:
         lengths = {length: getattr(workload, length) for length in self._free}
         return self.build(Binding(self._batch, self._seq)._replace(**lengths))
 

@@ -10,6 +10,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array
 from rlx_studio.models import inputs as graph_inputs
+from rlx_studio.models.admission import admitted
 from rlx_studio.models.chat import ChatTemplate
 from rlx_studio.models.checkpoint import Stored
 from rlx_studio.models.experts import Stack
@@ -85,9 +86,13 @@ class Model(ABC):
     ) -> Workload:
         """`workload`, for arguments that some model could take."""
 
-    @abstractmethod
     def graph(self, workload: Workload) -> Graph:
         """The HIR of a step. Building it reads no weights."""
+        return admitted(self._graph(workload))
+
+    @abstractmethod
+    def _graph(self, workload: Workload) -> Graph:
+        """`graph`, with names as the model's files have them."""
 
     @abstractmethod
     def preset(self, workload: Workload) -> str:

@@ -12,9 +12,12 @@ from rlx_studio.errors import StudioError
 from rlx_studio.files import bundled, read_text
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
+from rlx_studio.limits import NODES
+from rlx_studio.models.admission import short
 from rlx_studio.models.config import Config
 from rlx_studio.models.families import open_family
 from rlx_studio.models.fixed import open_flow
+from rlx_studio.models.json_text import parse_json
 from rlx_studio.models.model import Model
 from rlx_studio.models.pretrained import Source
 from rlx_studio.models.repository import CONFIG, Folder, Hub
@@ -50,6 +53,12 @@ def open_model(
 
     With `random_weights`, a folder or a hub id is opened from its config alone.
     """
+    model = _open(source, random_weights)
+    model.name = short(model.name)
+    return model
+
+
+def _open(source: str | Path | ModelFlow | BuiltModel | None, random_weights: bool) -> Model:
     if isinstance(source, ModelFlow | BuiltModel):
         return open_flow(source)
     try:
@@ -94,7 +103,7 @@ def _find(source: str | Path) -> Source | Model:
 
 
 def _folder(path: Path) -> Source:
-    if not (path / CONFIG).exists():
+    if not (path / CONFIG).is_file():
         raise StudioError(f"{path} has no {CONFIG}")
     folder = Folder.open(path)
     # Weights that cannot be read must fail, and never give way to random ones.
@@ -108,9 +117,12 @@ def _file(file: Path) -> Source | Model:
     if file.suffix.lower() != ".json" or _WEIGHT_FILE.search(file.name):
         kinds = ", ".join(_READERS)
         raise StudioError(f"cannot open {file}: name a model's folder, or a {kinds} or .json file")
-    config = Config.read(file)
-    if "nodes" in config or "mir" in config:
-        return _read("rlx_json", file)
+    text = read_text(file)
+    NODES.check(text.count('"inputs"'), file)  # A graph has one in each node; parsing takes longer.
+    document = parse_json(text, file)
+    if isinstance(document, dict) and document.keys() & {"nodes", "mir"}:
+        return _read("rlx_json", file, document)
+    config = Config.of(document, str(file), text)
     return Source(file.absolute().parent.name if file.name == CONFIG else file.stem, config)
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+from rlx_studio.files import read_text
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.flow.weights import RandomWeights, WeightSource
 from rlx_studio.ir.graph import Graph
 from rlx_studio.models.checkpoint import WHOLE, Checkpoint, Renames
 from rlx_studio.models.config import Config
+from rlx_studio.models.json_text import parse_json
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.models.repository import Repository
 from rlx_studio.models.tokenizer import Tokenizer, build_tokenizer
@@ -51,7 +53,7 @@ class Pretrained(Model):
     def flow(self, workload: Workload) -> ModelFlow:
         """The recipe. It gives every stage its sizes, so that building reads no weights."""
 
-    def graph(self, workload: Workload) -> Graph:
+    def _graph(self, workload: Workload) -> Graph:
         key = replace(workload, past=0)
         if key not in self._graphs:
             self._graphs[key] = self.flow(workload).build(self.weights).hir
@@ -81,4 +83,4 @@ class Pretrained(Model):
         repository = self._source.repository
         if not repository or not (file := repository.fetch_optional("tokenizer.json")):
             return None
-        return build_tokenizer(dict(Config.read(file).values), file)
+        return build_tokenizer(parse_json(read_text(file), file), file)

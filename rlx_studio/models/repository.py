@@ -1,8 +1,8 @@
 """Where a model's files are: in a folder, or on the Hugging Face hub."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,8 +27,10 @@ class Repository(ABC):
 
     def fetch_optional(self, name: str) -> Path | None:
         """A file that the model can run without, so being offline is no error."""
-        with suppress(StudioError):
+        try:
             return self.fetch(name)
+        except StudioError as error:
+            warnings.warn(f"{error}; going on without it", stacklevel=2)
         return None
 
 
@@ -65,34 +67,47 @@ class Hub(Repository):
 
     def offers(self, name: str) -> bool:
         """Whether a file can be had now. Asking downloads nothing, and is never retried."""
-        from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-        with suppress(Exception):  # The hub's HTTP client, and so its errors, vary by release.
-            return bool(get_hf_file_metadata(hf_hub_url(self.repo_id, name, revision=self.commit)))
-        return False
+        return _ask(self.repo_id, name, self.commit) is None
 
     def name_of(self, file: Path) -> str:
         """What the hub calls a file that is, or will be, in the cache."""
         return file.as_posix().rpartition(f"/{self.commit}/")[2]
 
     def find(self, name: str) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
-
-        cached = try_to_load_from_cache(self.repo_id, name, revision=self.commit)
-        return Path(cached) if isinstance(cached, str) else None
+        return Path(cached) if isinstance(cached := self._cached(name), str) else None
 
     def fetch(self, name: str) -> Path | None:
-        return self.find(name) or _download(self.repo_id, name, self.commit)
+        return self.find(name) if self._cached(name) else _download(self.repo_id, name, self.commit)
+
+    def _cached(self, name: str) -> object:
+        """The file's path; or a mark, if this commit is known to lack it; or else None."""
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.repo_id, name, revision=self.commit)
 
     def __str__(self) -> str:
         return self.repo_id
 
 
+def _ask(repo_id: str, name: str, revision: str | None) -> Exception | None:
+    """What stands in the way of a download now, if anything does."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repo_id, name, revision=revision))
+    except Exception as error:  # The hub's HTTP client, and so its errors, vary by release.
+        return error
+    return None
+
+
 def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
     from huggingface_hub import errors, hf_hub_download
 
+    # Left to itself, the client would retry a network that is not there for half a minute a file.
+    obstacle = _ask(repo_id, name, revision)
+    offline = obstacle is not None and not isinstance(obstacle, errors.HfHubHTTPError)
     try:
-        return Path(hf_hub_download(repo_id, name, revision=revision))
+        return Path(hf_hub_download(repo_id, name, revision=revision, local_files_only=offline))
     except errors.RemoteEntryNotFoundError:
         return None
     except errors.GatedRepoError:
@@ -100,7 +115,10 @@ def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         cause = "there is no such folder, and no model of that name that you can see on the hub"
     except errors.LocalEntryNotFoundError:
-        cause = f"there is no such folder, {name} is not cached, and the hub did not supply it"
-    except Exception as error:  # The hub's HTTP client, and so its errors, vary by release.
+        fault = "cannot be reached" if offline else "did not supply it"
+        cause = f"{name} is not cached, and the hub {fault}"
+        cause = cause if revision else f"there is no such folder, {cause}"
+        cause += f" ({str(obstacle).splitlines()[0]})" if str(obstacle or "") else ""
+    except Exception as error:
         cause = f"downloading {name} failed: {error}".splitlines()[0]
     raise StudioError(f"cannot open {repo_id}: {cause}")

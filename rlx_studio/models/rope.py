@@ -34,7 +34,9 @@ def read_rope(
     Only a family that is `partial` may turn less than a whole head.
     """
     rope = rope or rope_section(config)
-    newer = Config(config.values, config.origin, config.path).section("rope_parameters")
+    newer = Config(config.values, config.origin, config.path, config.text).section(
+        "rope_parameters"
+    )
     config.ignore(base_key, "partial_rotary_factor", _ORIGINAL)
     holders = ((rope, "rope_theta"), (config, base_key), (newer, "rope_theta"))
     base = next((x.number(key) for x, key in holders if key in x), 10_000.0)

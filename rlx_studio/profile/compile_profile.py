@@ -10,6 +10,7 @@ from typing import Any, Self
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import bundled, read_text, write_whole
 from rlx_studio.ir.target import Schedule
+from rlx_studio.limits import PROFILE_BYTES
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import (
     FIELDS,
@@ -98,7 +99,7 @@ class CompileProfile(OwnSettings, Settings):
     def with_schedule(self, key: str, values: Mapping[str, int]) -> Self:
         """Set fields of the kernel template that has this key; with none, it uses its own again."""
         schedules = dict(self.schedules) | {key: read_schedule(key, dict(values))}
-        return replace(self, schedules=tuple(sorted(x for x in schedules.items() if x[1])))
+        return replace(self, schedules=_sorted(schedules))
 
     @cached_property
     def _switches(self) -> Switches:
@@ -113,16 +114,19 @@ class CompileProfile(OwnSettings, Settings):
             for switch, on in switches.items()
             if switch.phase or switch.site or on != find_class(switch.class_id).default
         }
-        profile = cls(switches=in_order(differing), evidence=evidence, _text=text)
-        for key, schedule in schedules.items():
-            profile = profile.with_schedule(key, dict(schedule))
+        profile = cls(
+            switches=in_order(differing),
+            schedules=_sorted(schedules),
+            evidence=evidence,
+            _text=text,
+        )
         for key, value in settings.items():
             profile = profile.with_setting(key, value)
         return profile
 
     @classmethod
     def from_toml_path(cls, path: str | Path) -> Self:
-        text = read_text(Path(path))
+        text = read_text(Path(path), PROFILE_BYTES)
         try:
             return cls.from_toml_str(text)
         except StudioError as error:
@@ -237,12 +241,20 @@ def load_profile(source: str | Path) -> CompileProfile:
 
 def profile_text(source: str) -> str:
     """The TOML of what `load_profile` would load, whether or not it is valid."""
-    return load_profile(source).to_toml_str() if _names_preset(source) else read_text(Path(source))
+    return (
+        load_profile(source).to_toml_str()
+        if _names_preset(source)
+        else read_text(Path(source), PROFILE_BYTES)
+    )
 
 
 def _names_preset(source: str) -> bool:
     bare_word = plain_key(source).isidentifier() and not Path(source).is_file()
     return bare_word or source in (_DEFAULT, *PRESETS)
+
+
+def _sorted(schedules: Mapping[str, Schedule]) -> tuple[tuple[str, Schedule], ...]:
+    return tuple(sorted((key, schedule) for key, schedule in schedules.items() if schedule))
 
 
 def _replaced(section: Any, key: str, value: Value) -> Any:

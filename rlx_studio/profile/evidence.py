@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from rlx_studio.errors import StudioError
+from rlx_studio.profile.lines import BadKeyError
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES
 
@@ -44,10 +44,10 @@ class Evidence:
         for phase, step in values["steps"].items():
             path = f"studio.evidence.steps.{phase}"
             if phase not in PHASES:
-                raise StudioError(f"[{path}] names no phase; choose from {', '.join(PHASES)}")
+                raise BadKeyError(path, f"[{path}] names no phase; choose from {', '.join(PHASES)}")
             facts = _typed(step, StepEvidence, path)
             if any(type(count) is not int for count in facts["fired"].values()):
-                raise StudioError(f"[{path}.fired] must hold whole numbers")
+                raise BadKeyError(f"{path}.fired", f"[{path}.fired] must hold whole numbers")
             facts["fired"] = {find_class(name).id: count for name, count in facts["fired"].items()}
             steps[phase] = StepEvidence(**facts)
         values["steps"] = steps
@@ -63,11 +63,12 @@ _KINDS: dict[object, tuple[tuple[type, ...], str]] = {
 
 def _typed(table: object, record: type, path: str) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise StudioError(f"{path} must be a table, not {table!r}")
+        raise BadKeyError(path, f"{path} must be a table, not {table!r}")
     for member in fields(record):
         allowed, kind = _KINDS.get(member.type, ((dict,), "a table"))
         if type(table.get(member.name)) not in allowed:
-            raise StudioError(
-                f"{path}.{member.name} must be {kind}; tune again, or remove [{path}]"
+            raise BadKeyError(
+                f"{path}.{member.name}",
+                f"{path}.{member.name} must be {kind}; tune again, or remove [{path}]",
             )
     return {member.name: table[member.name] for member in fields(record)}

@@ -37,7 +37,7 @@ class Finding(NamedTuple):
 def lint(text: str) -> list[Finding]:
     try:
         document = tomllib.loads(text.removeprefix("\N{BYTE ORDER MARK}"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         findings = [Finding(Kind.REJECTED, "", f"not valid TOML 1.0: {error}")]
     else:
         findings = list(_table(document, ""))

@@ -14,6 +14,7 @@ from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.target import Schedule
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
+from rlx_studio.profile.lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES, Switch
 
@@ -38,23 +39,31 @@ class Contents(NamedTuple):
 
 def read_profile(text: str) -> Contents:
     try:
-        document = _plain(tomli.loads(text), "")
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+        document = tomli.loads(text)
+    except (ValueError, RecursionError) as error:
         raise StudioError(f"broken TOML: {error}") from error
+    with naming_lines(text):
+        return _contents(_plain(document, ""))
+
+
+def _contents(document: _Table) -> Contents:
     studio = _plain(document.pop("studio", {}), "studio")
-    _check_format(studio.pop("format", FORMAT))
+    with at("studio.format"):
+        _check_format(studio.pop("format", FORMAT))
     own: dict[str, Value] = {}
     for section in _OWN_TABLES:
         for name, value in _plain(studio.pop(section, {}), f"studio.{section}").items():
-            found = find_field(f"{section}.{name}")
-            own[found.key] = found.parse(value)
+            with at(f"studio.{section}.{name}"):
+                found = find_field(f"{section}.{name}")
+                own[found.key] = found.parse(value)
     switches: dict[Switch, bool] = {}
-    for switch, on in _switches(studio, "studio"):
+    for key, switch, on in _switches(studio, "studio"):
         if switches.setdefault(switch, on) != on:
-            raise StudioError(f"{switch} is switched both on and off")
+            raise BadKeyError(key, f"{switch} is switched both on and off")
     tables = _plain(studio.get("schedules", {}), "studio.schedules")
     schedules = {key: read_schedule(key, table) for key, table in tables.items()}
-    evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
+    with at("studio.evidence"):
+        evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
     return Contents(dict(_settings(document, "")) | own, switches, schedules, evidence)
 
 
@@ -64,7 +73,9 @@ def read_schedule(key: str, table: object) -> Schedule:
     values = _plain(table, path)
     for name, value in values.items():
         if type(value) is not int:
-            raise StudioError(f"{path}.{name} must be a whole number, not {value!r}")
+            raise BadKeyError(
+                f"{path}.{name}", f"{path}.{name} must be a whole number, not {value!r}"
+            )
     return tuple(sorted(values.items()))
 
 
@@ -83,9 +94,11 @@ def _settings(table: _Table, path: str) -> Iterator[tuple[str, Value]]:
         key = f"{path}.{name}" if path else name
         if key in UPSTREAM_TABLES:
             yield from _settings(_plain(value, key), key)
-        elif not _is_foreign(name, value, path):
-            found = find_field(key)
-            yield found.key, found.parse(value)
+            continue
+        with at(key):
+            if not _is_foreign(name, value, path):
+                found = find_field(key)
+                yield found.key, found.parse(value)
 
 
 def misspelt_table(name: str, path: str) -> str | None:
@@ -107,33 +120,40 @@ def _is_foreign(name: str, value: object, path: str) -> bool:
     return not path and not get_close_matches(name, ours, cutoff=_MISSPELLING)
 
 
-def _switches(table: _Table, path: str, phase: str | None = None) -> Iterator[tuple[Switch, bool]]:
-    """`[studio]` holds `classes` and `sites`, and each of its `phases` holds the same two."""
+def _switches(
+    table: _Table, path: str, phase: str | None = None
+) -> Iterator[tuple[str, Switch, bool]]:
+    """Each with its key. `[studio]` holds `classes` and `sites`, as does each of its `phases`."""
     known = ("classes", "sites", *(() if phase else _STUDIO_KEYS))
     for name in table.keys() - known:
-        raise unknown(f"[{path}] key", name, known)
+        with at(f"{path}.{name}"):
+            raise unknown(f"[{path}] key", name, known)
     for name, on in _table(table.get("classes", {}), f"{path}.classes").items():
-        yield Switch(find_class(name).id, phase), _boolean(on, f"{path}.classes.{name}")
+        yield _switch(f"{path}.classes.{name}", on, name, phase, None)
     for name, sites in _table(table.get("sites", {}), f"{path}.sites").items():
         for site, on in _table(sites, f"{path}.sites.{name}").items():
-            switch = Switch(find_class(name).id, phase, site or None)
-            yield switch, _boolean(on, f"{path}.sites.{name}.{site}")
+            yield _switch(f"{path}.sites.{name}.{site}", on, name, phase, site or None)
     for name, inner in _plain(table.get("phases", {}), f"{path}.phases").items():
-        if name not in PHASES:
-            raise unknown("phase", name, PHASES)
         inner_path = f"{path}.phases.{name}"
+        if name not in PHASES:
+            with at(inner_path):
+                raise unknown("phase", name, PHASES)
         yield from _switches(_plain(inner, inner_path), inner_path, name)
 
 
-def _boolean(value: object, key: str) -> bool:
-    if not isinstance(value, bool):
-        raise StudioError(f"{key} must be true or false, not {value!r}")
-    return value
+def _switch(
+    key: str, on: object, name: str, phase: str | None, site: str | None
+) -> tuple[str, Switch, bool]:
+    with at(key):
+        switch = Switch(find_class(name).id, phase, site)
+    if not isinstance(on, bool):
+        raise BadKeyError(key, f"{key} must be true or false, not {on!r}")
+    return key, switch, on
 
 
 def _table(value: object, key: str) -> _Table:
     if not isinstance(value, dict):
-        raise StudioError(f"{key} must be a table, not {value!r}")
+        raise BadKeyError(key, f"{key} must be a table, not {value!r}")
     return value
 
 
@@ -144,5 +164,8 @@ def _plain(value: object, key: str) -> _Table:
     for name in table:
         if (first := spellings.setdefault(plain_key(name), name)) != name:
             where = f" in [{key}]" if key else ""
-            raise StudioError(f"{first!r} and {name!r}{where} are the same key; keep one")
+            raise BadKeyError(
+                f"{key}.{name}".removeprefix("."),
+                f"{first!r} and {name!r}{where} are the same key; keep one",
+            )
     return {plain: table[name] for plain, name in spellings.items()}

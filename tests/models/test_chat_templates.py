@@ -53,6 +53,9 @@ def test_what_published_templates_use(chat):
         ("\n{% for %}", "chat_template, line 2"),
         ("{{ raise_exception('a system turn is needed') }}", "a system turn is needed"),
         ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ cycler.__init__.__globals__ }}", "unsafe"),
+        ("{% include 'config.json' %}", "no loader"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
     ],
 )
 def test_a_missing_or_bad_template_is_explained(chat, template, message):

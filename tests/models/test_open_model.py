@@ -5,10 +5,8 @@ import pickle
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import load_file, save_file
 
 from rlx_studio.errors import StudioError
@@ -18,7 +16,6 @@ from rlx_studio_numpy.interpreter import interpret
 from support.graphs import assert_close
 from support.oracle import CASES
 
-INDEX = "model.safetensors.index.json"
 UP = "model.layers.1.mlp.up_proj.weight"
 
 
@@ -35,30 +32,6 @@ def copy(tmp_path):
         return folder
 
     return copy
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """A hub that serves `cases/NAME`, and the names of the files that it has served."""
-    served, snapshot = [], tmp_path / "0123abcd"
-    snapshot.mkdir()
-
-    def download(repo_id, name, revision):
-        file = CASES.parent / repo_id / name
-        if not file.exists():
-            raise LocalEntryNotFoundError("offline")
-        served.append(name)
-        return shutil.copy(file, snapshot)
-
-    def cached(repo_id, name, revision):
-        assert revision == snapshot.name
-        return str(snapshot / name) if name in served else None
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: url)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    monkeypatch.chdir(tmp_path)
-    return served
 
 
 def weights_in(folder):
@@ -168,15 +141,10 @@ def test_tokenizer_and_stop_tokens(copy):
 
 @pytest.mark.parametrize("case", ["llama", "bert"])
 def test_a_hub_model_fetches_its_weights_only_to_run(hub, case):
-    assert weights_of(open_model(f"cases/{case}"))
-    assert hub == ["config.json"]
-    assert_matches(f"cases/{case}", case)
-    assert hub.count("model.safetensors") == 1
-
-
-def test_an_unreachable_hub(hub):
-    with pytest.raises(StudioError, match=r"cases/other.*not cached"):
-        open_model("cases/other")
+    assert weights_of(open_model(f"owner/{case}"))
+    assert hub.served == ["config.json"]
+    assert_matches(f"owner/{case}", case)
+    assert hub.served.count("model.safetensors") == 1
 
 
 @pytest.mark.parametrize(
@@ -194,7 +162,7 @@ def test_an_unreachable_hub(hub):
 def test_bad_names_never_reach_the_hub(hub, source, message):
     with pytest.raises(StudioError, match=message):
         open_model(source)
-    assert not hub
+    assert not hub.requests
 
 
 @pytest.mark.parametrize(
@@ -226,16 +194,6 @@ def test_a_bad_config_value_is_named(copy, case, key, value):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [('{\n"a": }', "line 2"), ("[]", "JSON object"), ('{"a": 1, "a": 2}', "a is given twice")],
-)
-def test_broken_json(tmp_path, text, message):
-    (tmp_path / "config.json").write_text(text)
-    with pytest.raises(StudioError, match=message):
-        open_model(tmp_path)
-
-
-@pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda t: {k: v for k, v in t.items() if k != UP}, f"safetensors has no tensor '{UP}'"),
@@ -246,31 +204,3 @@ def test_broken_json(tmp_path, text, message):
 def test_a_bad_tensor_is_named(copy, change, message):
     with pytest.raises(StudioError, match=message):
         check(copy("llama", change))
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda data: data[:-1], "truncated"),
-        (lambda data: b"", "truncated"),
-        (lambda data: b"version 1\noid sha256:00\n", "Git LFS pointer"),
-    ],
-)
-def test_a_damaged_file(copy, damage, message):
-    file = weights_in(copy("llama"))
-    file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(StudioError, match=message):
-        check(file.parent)
-
-
-@pytest.mark.parametrize(
-    ("shard", "message"),
-    [("../other.safetensors", "in this folder"), ("gone.safetensors", "lacks gone.safetensors")],
-)
-def test_a_bad_shard_index(copy, shard, message):
-    folder = copy("llama_bf16_sharded")
-    index = json.loads((folder / INDEX).read_text())
-    index["weight_map"][UP] = shard
-    (folder / INDEX).write_text(json.dumps(index))
-    with pytest.raises(StudioError, match=message):
-        check(folder)

@@ -1,23 +1,22 @@
 """The wheel, installed with its declared dependencies alone, and what a run of it contacts."""
 
-import hashlib
 import json
 import os
 import subprocess
 import sys
 import sysconfig
-import threading
 import tomllib
 import venv
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+from support.hub import Hub
+from support.oracle import CASES
+
 ROOT = Path(__file__).parents[2]
-LLAMA = ROOT / "tests" / "oracle" / "cases" / "llama"
 
 WITNESS = """
 import os, sys
@@ -114,31 +113,9 @@ def test_the_main_job_runs_outside_the_checkout_and_contacts_nothing(run, tmp_pa
     assert {x["name"] for x in json.loads(out)} >= {"tiny-llama", "flow_llama"} and not hosts
 
 
-class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.server.requests.append(self.path)
-        file = LLAMA / self.path.rpartition("/")[2]
-        content = file.read_bytes() if file.is_file() else b""
-        etag = hashlib.sha1(content).hexdigest()
-        self.send_response(200 if content else 404)
-        self.send_header("X-Repo-Commit", "a1" * 20)
-        self.send_header("Content-Length", str(len(content)))
-        self.send_header(*(("ETag", etag) if content else ("X-Error-Code", "EntryNotFound")))
-        self.end_headers()
-        return content
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    do_POST = do_GET  # noqa: N815
-
-
 def test_the_hub_is_asked_for_the_named_model_and_for_nothing_else(run):
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        hub.requests = []
-        threading.Thread(target=hub.serve_forever, args=[0.05], daemon=True).start()
-        line = ("run", "owner/name", "--backend", "numpy", "--seq", "2", "-o", "out.npz")
-        _, hosts = run("rlx-studio", *line, HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
-        hub.shutdown()
+    with Hub(CASES) as hub:
+        line = ("run", "owner/llama", "--backend", "numpy", "--seq", "2", "-o", "out.npz")
+        _, hosts = run("rlx-studio", *line, HF_ENDPOINT=hub.url)
     assert hosts == {"127.0.0.1"}
-    assert {path.partition("/resolve/")[0] for path in hub.requests} == {"/owner/name"}
+    assert {path.partition("/resolve/")[0] for path in hub.requests} == {"/owner/llama"}

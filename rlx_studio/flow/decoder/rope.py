@@ -6,6 +6,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.flow.decoder.specs import FLOW_ROPE, RopeSpec
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.builder import Value
+from rlx_studio.limits import HOST_VALUES
 
 
 def rope_rows(emit: Emit, count: int, rope: RopeSpec = FLOW_ROPE) -> tuple[Value, Value]:
@@ -22,6 +23,7 @@ def _own_rows(emit: Emit, count: int, rope: RopeSpec, function: str) -> Value:
     name, positions = f"{rope.name}_{function}", max(count, emit.state.cache_rows)
 
     def read(frequencies: tuple[float, ...], name: str) -> Value:
+        HOST_VALUES.check(positions * len(frequencies), f"{name}, of {positions} positions,")
         table = rope.gain * getattr(np, function)(np.outer(np.arange(positions), frequencies))
         return emit.step_rows(emit.synth_param(name, table), count, name)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from gguf import ExpertGatingFuncType
 
-from rlx_studio.models.config import MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import Config
 from rlx_studio.models.gguf.header import Header
 
 Values = dict[str, Any]
@@ -18,7 +19,7 @@ def hf_config(header: Header) -> Config:
     """Any key of the architecture's that is not translated here is refused."""
     metadata = header.metadata
     translate = metadata.choice("general.architecture", _ARCHITECTURES)
-    prefix = f"{metadata.values['general.architecture']}."
+    prefix = f"{header.architecture}."
     own = {
         key.removeprefix(prefix): value
         for key, value in metadata.values.items()
@@ -172,7 +173,7 @@ def _deepseek2(keys: Config, header: Header) -> Values:
 def _gpt2(keys: Config, header: Header) -> Values:
     return {
         "model_type": "gpt2",
-        "n_layer": keys.size("block_count", most=MAX_LAYERS),
+        "n_layer": keys.size("block_count", most=LAYERS.most),
         "n_positions": keys.size("context_length"),
         "n_embd": keys.size("embedding_length"),
         "n_inner": keys.size("feed_forward_length"),
@@ -183,7 +184,7 @@ def _gpt2(keys: Config, header: Header) -> Values:
 
 def _decoder(keys: Config, header: Header) -> Values:
     """The last blocks may be a drafting head, which the model runs without."""
-    blocks = keys.size("block_count", most=MAX_LAYERS)
+    blocks = keys.size("block_count", most=LAYERS.most)
     return {
         "num_hidden_layers": blocks - keys.count("nextn_predict_layers"),
         "hidden_size": keys.size("embedding_length"),

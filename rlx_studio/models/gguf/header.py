@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from rlx_studio.errors import StudioError
+from rlx_studio.files import reading
+from rlx_studio.limits import LIST_ITEMS, TENSORS, TEXT_BYTES
 from rlx_studio.models.config import Config
 from rlx_studio.models.gguf.tensor import Tensor
 
@@ -38,6 +40,10 @@ class Header(NamedTuple):
     metadata: Config
     tensors: dict[str, Tensor]
 
+    @property
+    def architecture(self) -> str:
+        return "".join(self.metadata.names("general.architecture"))
+
     def tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
             raise StudioError(f"{self.metadata.origin} has no tensor {name!r}")
@@ -60,16 +66,11 @@ def read_header(file: Path) -> Header:
 
 def _read_part(file: Path) -> Header:
     try:
-        with file.open("rb") as stream:
-            start = stream.read(8)
-            if start == b"version ":
-                raise StudioError(f"{file} is a Git LFS pointer; run `git lfs pull` to get it")
-            if not start.startswith(b"GGUF"):
+        with reading(file) as stream:
+            if stream.read(4) != b"GGUF":
                 raise StudioError(f"{file} is not a GGUF file")
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 return _Parser(file, data).header()
-    except OSError as error:
-        raise StudioError(f"cannot read {file}: {error.strerror or error}") from None
     except (struct.error, OverflowError):
         raise StudioError(f"{file} is truncated or corrupt: it ends within its header") from None
 
@@ -79,6 +80,7 @@ class _Parser:
         self._file = file
         self._data = data
         self._at = len(b"GGUF")
+        self._items = 0
 
     def header(self) -> Header:
         version, tensor_count, key_count = self._unpack("IQQ")
@@ -87,6 +89,7 @@ class _Parser:
             raise StudioError(
                 f"{self._file} is {found}, but Studio reads little-endian versions 2 and 3"
             )
+        TENSORS.check(tensor_count + key_count, self._file)
         values: dict[str, Any] = {}
         for _ in range(key_count):
             key = self._new_name(values)
@@ -127,6 +130,8 @@ class _Parser:
         (code,) = self._unpack("I")
         is_list = code == GGUFValueType.ARRAY
         code, count = self._unpack("IQ") if is_list else (code, 1)
+        self._items += count
+        LIST_ITEMS.check(self._items, self._file)
         if code == GGUFValueType.STRING:
             items = self._strings(count)
         elif code in _NUMBERS:
@@ -150,6 +155,8 @@ class _Parser:
             end = start + _LENGTH.unpack_from(data, end)[0]
             if end > len(data):
                 raise struct.error
+            if end > TEXT_BYTES.most:
+                raise TEXT_BYTES.refusal(self._file)
             strings.append(data[start:end].decode(errors="replace"))
         self._at = end
         return strings

@@ -7,6 +7,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.flow.weights import WeightSource, require_shape
 from rlx_studio.ir.types import Dims, DType
 from rlx_studio.ir.weights import Weight
+from rlx_studio.limits import LAYERS
 from rlx_studio.models.config import Config
 from rlx_studio.models.gguf.header import Header
 from rlx_studio.models.gguf.layouts import GroupedColumns, GroupedHeads, JoinedUpProjection, LogRate
@@ -18,7 +19,7 @@ class GgufWeights(WeightSource):
     def __init__(self, header: Header, config: Config) -> None:
         self._header = header
         self._config = config
-        self.architecture: str = header.metadata.values["general.architecture"]
+        self.architecture = header.architecture
         self.taken: dict[str, DType] = {}
         """Each tensor that the recipe has asked for, with the format that it was given in."""
 
@@ -75,7 +76,9 @@ class GgufWeights(WeightSource):
     def refuse_unused(self, layers: int) -> None:
         """Once the recipe has taken its tensors, any other would be maths that was left out."""
         header = self._header
-        drafting = header.metadata.count(f"{self.architecture}.nextn_predict_layers")
+        drafting = header.metadata.size(
+            f"{self.architecture}.nextn_predict_layers", 0, least=0, most=LAYERS.most
+        )
         skipped = [rf"blk\.{index}\." for index in range(layers, layers + drafting)]
         harmless = re.compile("|".join([r"rope_(freqs|factors_long|factors_short)\.", *skipped]))
         for name in header.tensors:

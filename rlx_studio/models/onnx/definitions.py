@@ -1,5 +1,6 @@
 """What the `onnx` package itself says that a node means."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import onnx
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.types import Array
-from rlx_studio.models.onnx.tensors import Tensor, host_type
+from rlx_studio.limits import HOST_VALUES
+from rlx_studio.models.onnx.soundness import messages
+from rlx_studio.models.onnx.tensors import SMALL, Tensor, host_type, unsupported
 
 OLDEST_OPSET = 7
 
@@ -16,6 +19,7 @@ BY_DEFINITION = ("Attention", "MeanVarianceNormalization", "RotaryEmbedding")
 """The ops that are replaced by the graph that the standard defines them as."""
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+_SIZED_BY_VALUES = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile")
 
 
 def op_name(node: onnx.NodeProto) -> str:
@@ -44,15 +48,30 @@ def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[
     """A node whose operands are all known, by the standard's reference implementation."""
     from onnx.reference import ReferenceEvaluator
 
+    if any(getattr(part, "external_data", None) for part in messages(node)):
+        raise unsupported("an attribute in external data")  # The evaluator would read any file.
     arrays = {name: array for name, array in zip(node.input, operands, strict=True) if name}
     ends = ([onnx.ValueInfoProto(name=x) for x in names] for names in (arrays, node.output))
     graph = onnx.helper.make_graph([node], "", *ends)
     try:
+        HOST_VALUES.check(_result_size(node, arrays, opset), "its result")
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, arrays)
     except Exception as error:  # It raises whatever NumPy does, and kinds of its own.
         raise StudioError(str(error.__cause__ or error).partition("\n")[0]) from error
     return [np.asarray(result) for result in results]
+
+
+def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> int:
+    """How many values a node will give, or 0 where it plainly gives few."""
+    combinations = math.prod(arrays[name].size for name in node.input if name)
+    if node.op_type not in _SIZED_BY_VALUES and combinations <= HOST_VALUES.most:
+        return 0
+    types = {name: _type(array) for name, array in arrays.items()}
+    small = {x: onnx.numpy_helper.from_array(y) for x, y in arrays.items() if y.size <= 2 * SMALL}
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    results = onnx.shape_inference.infer_node_outputs(schema, node, types, small).values()
+    return sum(math.prod(x.dim_value for x in result.tensor_type.shape.dim) for result in results)
 
 
 def definition(

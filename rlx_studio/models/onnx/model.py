@@ -15,8 +15,9 @@ from rlx_studio.models.inputs import conform, require_names
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.onnx.definitions import OLDEST_OPSET, is_outdated, opset_of
 from rlx_studio.models.onnx.signature import Argument, OnnxWorkload, Port
-from rlx_studio.models.onnx.storage import Mapped, OnnxFile, numpy_type
+from rlx_studio.models.onnx.storage import Mapped, OnnxFile
 from rlx_studio.models.onnx.survey import Survey
+from rlx_studio.models.onnx.tensors import numpy_type
 from rlx_studio.models.onnx.translation import translate
 
 _DEFAULT_LENGTHS = [DEFAULT_TOKENS >> halvings for halvings in range(5)]
@@ -45,7 +46,7 @@ class OnnxModel(Model):
             )
         self._shaping = survey.shaping
         self._ports = {info.name: self._port(info) for info in inputs}
-        self._graph = lru_cache(8)(self._build)
+        self._translated = lru_cache(8)(self._build)
 
     def _workload(
         self, phase: str | None, batch: int, seq: int | None, past: int | None
@@ -66,9 +67,9 @@ class OnnxModel(Model):
         options = [self._sized("prefill", batch, None, past or 0, x) for x in _DEFAULT_LENGTHS]
         return next(filter(self._builds, options), options[0])
 
-    def graph(self, workload: Workload) -> Graph:
+    def _graph(self, workload: Workload) -> Graph:
         assert isinstance(workload, OnnxWorkload), "it comes from `workload` or `bind`"
-        return self._graph(workload.arguments)
+        return self._translated(workload.arguments)
 
     def preset(self, workload: Workload) -> str:
         return "default"

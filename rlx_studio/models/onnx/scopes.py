@@ -8,6 +8,7 @@ from typing import NamedTuple
 import onnx
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.models.admission import MOST_SCOPES
 
 Modules = tuple[str, ...]
 
@@ -45,6 +46,7 @@ def _paths(nodes: Sequence[onnx.NodeProto]) -> list[Modules]:
         path = _modules(node)
         if path is None:
             path = next((readers[name] for name in node.output if name in readers), ())
+        path = path[:MOST_SCOPES]
         readers |= dict.fromkeys(node.input, path)
         paths.append(path)
     return paths[::-1]

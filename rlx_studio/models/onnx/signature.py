@@ -9,9 +9,9 @@ import onnx
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.types import Array, Dims, DType
+from rlx_studio.models.admission import short
 from rlx_studio.models.model import Workload
-from rlx_studio.models.onnx.storage import numpy_type
-from rlx_studio.models.onnx.tensors import computed, unsupported
+from rlx_studio.models.onnx.tensors import computed, numpy_type, unsupported
 
 _ROLES = {
     "total": r"total|past.*\+|\+.*past",
@@ -85,4 +85,4 @@ class OnnxWorkload(Workload):
         if not self.arguments:
             return "no inputs"
         name, shape, _ = self.arguments[0]
-        return f"{name} {list(shape)}" + f", past {self.past}" * bool(self.past)
+        return f"{short(name)} {list(shape)}" + f", past {self.past}" * bool(self.past)

@@ -7,7 +7,7 @@ import onnx
 
 from rlx_studio.models.onnx.definitions import BY_DEFINITION, op_name, runs_on_host
 from rlx_studio.models.onnx.ops import OPS
-from rlx_studio.models.onnx.storage import is_weight
+from rlx_studio.models.onnx.tensors import is_weight
 
 _WEIGHTS = ""
 """Stands among the names of inputs, for a dependence on any weight."""

@@ -1,8 +1,10 @@
 """The three things that an ONNX tensor can be while a graph is built, and ONNX's element types."""
 
+import math
 from typing import Any
 
 import numpy as np
+import onnx
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
@@ -36,6 +38,19 @@ _EXACT_IN_F32 = 2**24
 def unsupported(what: str) -> StudioError:
     """The error for valid ONNX that Studio cannot run."""
     return StudioError(f"Studio does not support {what}")
+
+
+def numpy_type(element: int) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(element)
+    except KeyError:
+        raise StudioError(f"{element} is not an ONNX element type") from None
+    return dtype
+
+
+def is_weight(proto: onnx.TensorProto) -> bool:
+    floats = COMPUTED.get(numpy_type(proto.data_type).name) is DType.F32
+    return floats and math.prod(proto.dims) > SMALL
 
 
 def computed(dtype: np.dtype[Any]) -> DType:

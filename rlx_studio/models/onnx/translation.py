@@ -36,7 +36,7 @@ def translate(file: OnnxFile, name: str, inputs: Mapping[str, Type | Array]) -> 
     translator.add_initializers(graph, tensors)
     for node, (scope, role) in zip(graph.node, places(graph.node), strict=True):
         start = len(builder.nodes)
-        with _blaming(file, f"{node.op_type} node {node.name or node.output[0]!r}"):
+        with _blaming(file, f"{node.op_type} node {node.name or ', '.join(node.output[:1])!r}"):
             translator.add(node, tensors, opset_of(file.model))
         for new in builder.nodes[start:]:
             own = new.name if isinstance(new.op, Leaf) else role
@@ -118,7 +118,7 @@ def _blaming(file: OnnxFile, part: str) -> Iterator[None]:
         yield
     except StudioError as error:
         raise StudioError(f"{file.path.name}: {part}: {error}") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise StudioError(f"{file.path.name}: {part} is malformed: {error}") from error
 
 

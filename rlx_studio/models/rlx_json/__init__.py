@@ -7,5 +7,5 @@ from rlx_studio.models.rlx_json.document import read_document
 from rlx_studio.models.rlx_json.model import RlxModel
 
 
-def open_file(path: Path) -> Model:
-    return RlxModel(read_document(path))
+def open_file(path: Path, parsed: object) -> Model:
+    return RlxModel(read_document(path, parsed))

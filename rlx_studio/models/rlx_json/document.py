@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import read_text
 from rlx_studio.ir.types import Dims
 
 T = TypeVar("T")
@@ -60,11 +59,10 @@ class Document(NamedTuple):
         return [entry for entry in self.entries if entry.op == op]
 
 
-def read_document(path: Path) -> Document:
-    text = read_text(path)
+def read_document(path: Path, parsed: object) -> Document:
     try:
-        return _document(path, json.loads(text))
-    except (ValueError, RecursionError) as error:
+        return _document(path, parsed)
+    except ValueError as error:
         raise StudioError(f"{path} is not an RLX graph: {error}") from error
 
 

@@ -46,7 +46,7 @@ class RlxModel(Model):
         seq = self._fixed.get(Symbol.SEQ, seq) or self._default_seq(batch, past)
         return Workload(self._phase, batch, seq, past)
 
-    def graph(self, workload: Workload) -> Graph:
+    def _graph(self, workload: Workload) -> Graph:
         return self._translated(workload.batch, workload.seq, workload.past)
 
     def preset(self, workload: Workload) -> str:

@@ -1,6 +1,5 @@
 """Files that cannot be run get one message that names the cause."""
 
-import random
 import struct
 
 import numpy as np
@@ -21,8 +20,6 @@ def with_embedding_type(code):
 
 
 DAMAGED = {
-    "is not a GGUF file": b"",
-    "is a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
     "ends within its header": GOOD[:300],
     r"is truncated: it has \d+ bytes, but tensor '\S+' ends at byte": GOOD[:-100],
     "is GGUF version 1,": b"GGUF\1\0\0\0" + GOOD[8:],
@@ -38,20 +35,6 @@ def test_a_damaged_file(tmp_path, message):
     (tmp_path / "a.gguf").write_bytes(DAMAGED[message])
     with pytest.raises(StudioError, match=message):
         open_file(tmp_path / "a.gguf")
-
-
-@pytest.mark.filterwarnings("ignore:.*cannot stay packed")
-def test_no_damage_to_the_header_gives_a_traceback(tmp_path):
-    rng, file, refused = random.Random(0), tmp_path / "a.gguf", 0
-    for _ in range(300):
-        data = bytearray(GOOD)
-        data[rng.randrange(GOOD.index(b"output_norm.weight"))] = rng.randrange(256)
-        file.write_bytes(data)
-        try:
-            open_file(file)
-        except StudioError:
-            refused += 1
-    assert refused > 150
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import os
 import pickle
 import shutil
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
 from onnx.reference import ReferenceEvaluator
 
 from rlx_studio import Session
@@ -84,88 +82,33 @@ def test_truncated_external_data(save):
         run(path, x=X)
 
 
-@pytest.mark.parametrize("how", ["parent", "absolute", "link"])
-def test_external_data_stays_inside_the_folder(save, how):
-    path = save(parse(LINEAR, w=W), "weights.bin")
-    outside = path.with_name("weights.bin").rename(path.parents[1] / "outside.bin")
-    path.with_name("link").symlink_to(outside)
-    model = onnx.load(path, load_external_data=False)
-    locations = {"parent": "../outside.bin", "absolute": str(outside), "link": "link"}
-    model.graph.initializer[0].external_data[0].value = locations[how]
-    path.write_bytes(model.SerializeToString())
-    with pytest.raises(StudioError, match="outside its folder"):
-        run(path, x=X)
-
-
-def test_the_links_of_a_hub_cache(save, tmp_path):
-    snapshot = tmp_path / "snapshot"
-    snapshot.mkdir()
-    for index, file in enumerate(list(save(parse(LINEAR, w=W), "weights.bin").parent.iterdir())):
-        (snapshot / file.name).symlink_to(file.rename(file.with_name(f"blob{index}")))
-    assert_close(run(snapshot / "model.onnx", x=X)["y"], X @ W)
-
-
 @pytest.fixture
-def hub(monkeypatch, tmp_path, save):
-    """A hub that serves `owner/net`, and the names of the files that it has served."""
-    served, snapshot = [], tmp_path / "0123abcd"
-    remote = save(parse(LINEAR, w=W), "model.onnx_data").parents[1]
-    shutil.copy(CASES / "bert" / "config.json", remote)
-    (snapshot / "onnx").mkdir(parents=True)
-
-    def download(repo_id, name, revision):
-        if not (remote / name).exists():
-            raise LocalEntryNotFoundError("not there")
-        served.append(name)
-        return shutil.copy(remote / name, snapshot / name)
-
-    def cached(repo_id, name, revision):
-        assert revision == snapshot.name
-        return str(snapshot / name) if name in served else None
-
-    def metadata(url):
-        return (remote / url.partition(f"/{snapshot.name}/")[2]).stat()
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    monkeypatch.chdir(snapshot)
-    return served
+def hub(hub, tmp_path, save):
+    """Serves `owner/net`: an export with external data, and a config."""
+    shutil.copy(
+        CASES / "bert" / "config.json", save(parse(LINEAR, w=W), "model.onnx_data").parents[1]
+    )
+    hub.root = tmp_path
+    return hub
 
 
 @pytest.mark.parametrize("source", ["owner/net", "owner/net/onnx/model.onnx"])
 def test_a_hub_export_fetches_its_data_only_to_run(hub, source):
-    assert weights(source) and hub[-1] == "onnx/model.onnx"
+    assert weights(source) and hub.served[-1] == "onnx/model.onnx"
     assert_close(run(source, x=X)["y"], X @ W)
-    assert hub[-1] == "onnx/model.onnx_data"
+    assert hub.served[-1] == "onnx/model.onnx_data"
 
 
 def test_safetensors_come_before_an_export(hub, tmp_path):
     assert open_model("owner/net", random_weights=True).family == "bert"
     shutil.copy(CASES / "bert" / "model.safetensors", tmp_path / "net")
     assert open_model("owner/net").family == "bert"
-    assert set(hub) == {"config.json"}
+    assert set(hub.served) == {"config.json"}
 
 
 def test_a_gguf_file_on_the_hub(hub, tmp_path):
     shutil.copy(CASES / "llama_gguf_f16" / "model.gguf", tmp_path / "net")
     assert open_model("owner/net/model.gguf").generates
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda data: data[:-100], "truncated"),
-        (lambda data: b"", "truncated"),
-        (lambda data: b"<html>Not found</html>", "not an ONNX file"),
-        (lambda data: b"version 1\noid sha256:00\n", "Git LFS pointer"),
-    ],
-)
-def test_a_damaged_file(save, damage, message):
-    path = save(parse(LINEAR, w=W))
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(StudioError, match=message):
-        open_model(path)
 
 
 @pytest.mark.parametrize(

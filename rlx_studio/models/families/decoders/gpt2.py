@@ -7,7 +7,8 @@ from rlx_studio.flow.decoder.specs import (
     PlainFfnSpec,
     SelfAttnPrefillSpec,
 )
-from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import ACTIVATIONS
 from rlx_studio.models.decoder import Decoder
 from rlx_studio.models.decoder_spec import DecoderSpec, LearnedPositions
 from rlx_studio.models.families.decoders.reader import Reader
@@ -60,7 +61,7 @@ def gpt2(source: Source) -> Decoder:
         presets="llama32",
         vocab_size=config.size("vocab_size"),
         hidden_size=hidden,
-        layers=tuple(map(layer, range(config.size("n_layer", most=MAX_LAYERS)))),
+        layers=tuple(map(layer, range(config.size("n_layer", most=LAYERS.most)))),
         final_norm=NormSpec("ln_f.weight", eps, "layer"),
         tied_head=config.flag("tie_word_embeddings", True),
         embedding_key="wte.weight",

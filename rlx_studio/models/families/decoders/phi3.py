@@ -28,8 +28,10 @@ def phi3(source: Source) -> Decoder:
 
 def _with_longrope(config: Config) -> Config:
     """The first Phi-3 configs call LongRoPE `yarn`, and give it LongRoPE's factors."""
-    scaling = config.values.get("rope_scaling")
-    if not isinstance(scaling, dict) or scaling.get("rope_type", scaling.get("type")) != "yarn":
+    if not config.values.get("rope_scaling"):
         return config
-    renamed = {**scaling, "rope_type": "longrope"}
+    scaling = config.section("rope_scaling")
+    if (scaling.names("rope_type") or scaling.names("type")) != ["yarn"]:
+        return config
+    renamed = {**scaling.values, "rope_type": "longrope"}
     return replace(config, values={**config.values, "rope_scaling": renamed})

@@ -16,7 +16,8 @@ from rlx_studio.flow.decoder.specs import (
     SelfAttnPrefillSpec,
 )
 from rlx_studio.flow.specs import MaskKind
-from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.decoder import Decoder
 from rlx_studio.models.decoder_spec import DecoderSpec
 from rlx_studio.models.pretrained import Source
@@ -39,7 +40,7 @@ class Reader:
         partial_rope: bool = False,
     ) -> None:
         known = [name.lower() for name in classes]
-        if any(name.lower() not in known for name in source.config.items("architectures", str)):
+        if any(name not in known for name in source.config.names("architectures")):
             raise source.config.refusal("architectures", f"Studio runs {' or '.join(classes)}")
         self.config = config = _text_part(source.config).with_defaults(defaults or {})
         config.require(is_causal=True, add_cross_attention=False, rope_interleaved=False)
@@ -51,7 +52,7 @@ class Reader:
 
     @cached_property
     def depth(self) -> int:
-        return self.config.size("num_hidden_layers", most=MAX_LAYERS)
+        return self.config.size("num_hidden_layers", most=LAYERS.most)
 
     @cached_property
     def eps(self) -> float:
@@ -87,7 +88,7 @@ class Reader:
         """Which layers are of a kind besides `full_attention`: by `layer_types`, if it is given."""
         if "layer_types" not in self.config:
             return [otherwise(index) for index in range(self.depth)]
-        types = self.config.items("layer_types", str)
+        types = self.config.names("layer_types")
         if len(types) != self.depth or not set(types) <= {kind, "full_attention"}:
             reason = f"each of the {self.depth} layers must be {kind} or full_attention"
             raise self.config.refusal("layer_types", reason)

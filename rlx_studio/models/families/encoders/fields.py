@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlx_studio.flow.encoder.specs import Grid
-from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS, SIZE
+from rlx_studio.models.config import ACTIVATIONS, Config
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def geometry(
     return Geometry(
         divisible(config, "hidden_size", hidden, heads, f"it must split into {heads} heads"),
         heads,
-        config.size("num_hidden_layers", layers, most=MAX_LAYERS),
+        config.size("num_hidden_layers", layers, most=LAYERS.most),
         config.number("layer_norm_eps", eps),
         config.choice("hidden_act", ACTIVATIONS, activation),
     )
@@ -58,8 +59,10 @@ def sizes(
     config: Config, key: str, default: Sequence[int], *, count: int | None = None, least: int = 1
 ) -> list[int]:
     values = config.items(key, int) if key in config else list(default)
-    if not values or min(values) < least or count not in (None, len(values)):
-        raise config.refusal(key, f"it must list {count or 'some'} numbers of {least} or more")
+    in_range = all(least <= value <= SIZE.most for value in values)
+    if not values or not in_range or count not in (None, len(values)):
+        reason = f"it must list {count or 'some'} numbers from {least} to {SIZE.most}"
+        raise config.refusal(key, reason)
     return values
 
 
@@ -69,8 +72,8 @@ def indices(config: Config, key: str, default: Sequence[int]) -> Sequence[int]:
 
 def depths(config: Config, key: str, default: Sequence[int]) -> list[int]:
     """How many layers each stage has."""
-    if sum(values := sizes(config, key, default)) > MAX_LAYERS:
-        raise config.refusal(key, f"a model has at most {MAX_LAYERS} layers")
+    if sum(values := sizes(config, key, default)) > LAYERS.most:
+        raise config.refusal(key, f"a model has at most {LAYERS.most} layers")
     return values
 
 
@@ -94,13 +97,13 @@ def vision_config(config: Config, *parts: str) -> Config:
 def labels(config: Config, stem: str) -> int | None:
     """How many classes an image classifier tells apart; None for a bare encoder."""
     bare, classifier = f"{stem}Model", f"{stem}ForImageClassification"
-    names = config.items("architectures", str)
-    if not set(names) <= {bare, classifier}:
+    names = config.names("architectures")
+    if not set(names) <= {bare.lower(), classifier.lower()}:
         raise config.refusal("architectures", f"Studio runs {bare} and {classifier}")
     config.ignore("out_features", "out_indices", "stage_names")  # For use as a backbone.
     named = config.values.get("id2label")
     count = len(named) if named and isinstance(named, dict) else config.size("num_labels", 2)
-    return count if classifier in names else None
+    return count if classifier.lower() in names else None
 
 
 def rope_theta(config: Config, kind: str, old_key: str, default: float) -> float:

@@ -14,7 +14,8 @@ from rlx_studio.flow.shape import Shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm
 from rlx_studio.ir.types import Array
-from rlx_studio.models.config import MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.base import Encoder, captioned, lengths
 from rlx_studio.models.families.encoders.flux2_blocks import Blocks, modulations
@@ -52,8 +53,8 @@ class Flux2(Encoder[DenoisingWorkload]):
         self.hidden = head_dim * config.size("num_attention_heads", 48)
         inner = int(self.hidden * config.number("mlp_ratio", 3))
         self.blocks = Blocks(head_dim, inner, config.number("eps", 1e-6))
-        self.double_layers = config.size("num_layers", 8, most=MAX_LAYERS)
-        self.single_layers = config.size("num_single_layers", 48, most=MAX_LAYERS)
+        self.double_layers = config.size("num_layers", 8, most=LAYERS.most)
+        self.single_layers = config.size("num_single_layers", 48, most=LAYERS.most)
         self.channels = config.size("in_channels", 128)
         patch = config.size("patch_size", 1)
         self.out_width = patch * patch * config.size("out_channels", self.channels)

@@ -13,7 +13,8 @@ from rlx_studio.flow.encoder.specs import (
     Tokens,
 )
 from rlx_studio.ir.builder import Value
-from rlx_studio.models.config import MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.text import TextEncoder
 from rlx_studio.models.model import Workload
@@ -41,7 +42,7 @@ class NomicBert(TextEncoder):
             config,
             hidden=config.size("n_embd", 768),
             heads=config.size("n_head", 12),
-            layers=config.size("n_layer", 12, most=MAX_LAYERS),
+            layers=config.size("n_layer", 12, most=LAYERS.most),
             eps=config.number("layer_norm_epsilon", 1e-12),
             activation=config.choice("activation_function", _GATES, "swiglu"),
         )

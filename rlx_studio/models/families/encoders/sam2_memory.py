@@ -16,7 +16,8 @@ from rlx_studio.flow.encoder.specs import EncoderAttentionSpec, EncoderFfnSpec, 
 from rlx_studio.flow.shape import Shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array
-from rlx_studio.models.config import ACTIVATIONS, MAX_LAYERS, Config
+from rlx_studio.limits import LAYERS
+from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.base import Encoder, captioned, lengths
 from rlx_studio.models.families.encoders.sam2 import Sam2
@@ -39,7 +40,7 @@ _EPS = 1e-5
 
 def sam2_video(source: Source) -> Model:
     """A whole video model opens as its image encoder, and any other as its memory attention."""
-    whole = {"Sam2VideoModel", "Sam2Model"} & set(source.config.items("architectures", str))
+    whole = {"sam2videomodel", "sam2model"} & set(source.config.names("architectures"))
     return Sam2(source) if whole else Sam2MemoryAttention(source)
 
 
@@ -77,7 +78,7 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         shares = heads * config.size(key("downsample_rate"), 1)
         reason = "a grid's RoPE needs each head's width to be a multiple of 4"
         self.hidden = fields.divisible(config, key("hidden_size"), 256, 4 * shares, reason)
-        self.layers = config.size(key("num_layers"), 4, most=MAX_LAYERS)
+        self.layers = config.size(key("num_layers"), 4, most=LAYERS.most)
         self.attention = EncoderAttentionSpec(
             qkv=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
             out="self_attn.o_proj",

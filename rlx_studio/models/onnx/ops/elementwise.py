@@ -10,8 +10,15 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Constant
 from rlx_studio.ir.types import DType
 from rlx_studio.models.onnx.ops.table import Known, Site, op, ops, require
-from rlx_studio.models.onnx.storage import numpy_type
-from rlx_studio.models.onnx.tensors import Tensor, cast, computed, host_type, lift, unsupported
+from rlx_studio.models.onnx.tensors import (
+    Tensor,
+    cast,
+    computed,
+    host_type,
+    lift,
+    numpy_type,
+    unsupported,
+)
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -10,6 +10,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Iota
 from rlx_studio.ir.types import Array, broadcast, resized
+from rlx_studio.limits import HOST_VALUES
 from rlx_studio.models.onnx.ops.table import Known, Site, axes_of, axis_of, op, require
 from rlx_studio.models.onnx.ops.views import narrowed, padded, picked
 from rlx_studio.models.onnx.tensors import Tensor, expanded, host_type, lift, permuted, reshaped
@@ -107,7 +108,8 @@ def slice_(
     if not all(kept):
         return _empty(x, [len(ids) for ids in kept])
     for axis in along:
-        x = picked(x, axis, np.array(kept[axis]))
+        HOST_VALUES.check(len(span := kept[axis]), "its list of indices")
+        x = picked(x, axis, np.arange(span.start, span.stop, span.step))
     return x
 
 
@@ -128,6 +130,7 @@ def pad(
         return padded(x, widths, value.item() if value is not None and value.size else 0)
     x = padded(x, [(min(before, 0), min(after, 0)) for before, after in widths])
     for axis, pair in enumerate(np.maximum(widths, 0)):
+        HOST_VALUES.check(x.shape[axis] + sum(pair.tolist()), "its list of indices")
         x = picked(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
     return x
 

@@ -1,0 +1,46 @@
+"""What holds of every model's graph, whichever reader or recipe made it."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from rlx_studio.ir.graph import Graph, Node, join_scope
+from rlx_studio.limits import TENSOR_VALUES
+from rlx_studio.names import plain
+
+MOST_SCOPES = 24
+_LONGEST_NAME = 200
+
+
+@lru_cache(8)
+def admitted(graph: Graph) -> Graph:
+    """The graph with scopes and roles that are fit to show, since launches and sites take theirs.
+
+    Inputs, outputs and weights are looked up by name, so they keep theirs.
+    """
+    for node in graph.nodes:
+        if node.type.size > TENSOR_VALUES.most:
+            raise TENSOR_VALUES.refusal(f"{graph.name}: {join_scope(node.scope, node.title)}")
+    scopes = {scope: _scope(scope) for scope in {node.scope for node in graph.nodes}}
+
+    def renamed(node: Node) -> Node:
+        place = scopes[node.scope], short(node.name)
+        return (
+            node
+            if place == (node.scope, node.name)
+            else node._replace(scope=place[0], name=place[1])
+        )
+
+    name, nodes = short(graph.name), tuple(map(renamed, graph.nodes))
+    return (
+        graph
+        if (name, nodes) == (graph.name, graph.nodes)
+        else replace(graph, name=name, nodes=nodes)
+    )
+
+
+def short(name: str) -> str:
+    return plain(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…")
+
+
+def _scope(scope: str) -> str:
+    return "/".join(map(short, scope.split("/")[:MOST_SCOPES]))

@@ -1,0 +1,102 @@
+"""JSON as people edit it: comments and trailing commas are read, and a fault names its line."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from rlx_studio.errors import StudioError
+from rlx_studio.limits import NESTING
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = r"(?://|#).*+|/\*[\s\S]*?(?:\*/|\Z)"
+_COMMENTS = re.compile(rf"{_STRING}|(?P<extra>{_COMMENT})")
+_TRAILING_COMMAS = re.compile(rf"{_STRING}|(?P<extra>,)(?=\s*+[\]}}])")
+_KEYS_AND_BRACES = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]|{_COMMENT}")
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class _Key(NamedTuple):
+    path: str
+    """With the keys that lead to it, between dots."""
+    holder: int
+    """Where its object starts."""
+    start: int
+
+
+def parse_json(text: str, origin: object) -> Any:
+    def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs)
+        for key, value in pairs if len(values) < len(pairs) else ():
+            if value is not values[key] and value != values[key]:
+                place = _place_of_repeat(text, key)
+                raise StudioError(f"{origin}: {key} is given twice, with different values{place}")
+        return values
+
+    _check_nesting(text, origin)
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=unambiguous)
+        except json.JSONDecodeError as error:
+            if not text.startswith(tuple("/#,]}"), error.pos):
+                raise
+        text = _TRAILING_COMMAS.sub(_blanked, _COMMENTS.sub(_blanked, text))
+        return json.loads(text, object_pairs_hook=unambiguous)
+    except json.JSONDecodeError as error:
+        cut_short = error.pos >= len(text) or error.msg.startswith("Unterminated")
+        fault = (
+            "is truncated" if cut_short else f"is not valid JSON: {error.msg.removesuffix(' at')}"
+        )
+        raise StudioError(f"{origin} {fault} (line {error.lineno}, column {error.colno})") from None
+    except (ValueError, RecursionError) as error:
+        raise StudioError(f"{origin} is not valid JSON: {error}") from None
+
+
+def place_of(text: str, path: str) -> str:
+    """How a message ends if it concerns this key, in any letter case; empty if there is none."""
+    found = (key.start for key in _keys(text) if key.path.lower() == path.lower())
+    return _place(text, next(found, None))
+
+
+def _place_of_repeat(text: str, name: str) -> str:
+    holders = set[int]()
+    for key in _keys(text):
+        if f".{key.path}".endswith(f".{name}"):
+            if key.holder in holders:
+                return _place(text, key.start)
+            holders.add(key.holder)
+    return ""
+
+
+def _place(text: str, offset: int | None) -> str:
+    line = text.count("\n", 0, offset) + 1
+    return "" if offset is None else f" (line {line})"
+
+
+def _keys(text: str) -> Iterator[_Key]:
+    holders, path = [("", 0)], ""
+    for token in _KEYS_AND_BRACES.finditer(text):
+        if token[0] == "{":
+            holders.append((path and f"{path}.", token.start()))
+        elif token[0] == "}" and holders[1:]:
+            path = holders.pop()[0].removesuffix(".")
+        elif token[2]:
+            prefix, holder = holders[-1]
+            path = prefix + token[1][1:-1]
+            yield _Key(path, holder, token.start())
+
+
+def _blanked(token: re.Match[str]) -> str:
+    """Spaces keep every line and column where it was."""
+    return re.sub(".", " ", token[0]) if token["extra"] else token[0]
+
+
+def _check_nesting(text: str, origin: object) -> None:
+    """By the brackets outside strings, which takes a small part of the time that parsing does."""
+    data = text.encode().replace(rb"\\", b"").replace(rb"\"", b"")
+    parts = data.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+    if NESTING.most + 1 in accumulate(memoryview(b"".join(parts[::2])).cast("b")):
+        raise NESTING.refusal(origin)

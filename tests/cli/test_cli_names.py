@@ -1,0 +1,101 @@
+"""One awkward name, as every name of a model, through every output."""
+
+import csv
+import json
+import sys
+import tomllib
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from support.awkward import NAME, SHOWN, WRITERS, assert_is_text
+
+
+@pytest.fixture(autouse=True)
+def on_a_terminal(cli, monkeypatch):
+    """As far as Studio can tell. Rich is told otherwise, so that any escape is a name's."""
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+
+
+@pytest.fixture(params=WRITERS)
+def model(request, cli):
+    return WRITERS[request.param](Path())
+
+
+def test_the_terminal(cli, model):
+    for stage in ("hir", "mir", "fusion", "kernels", "memory"):
+        status, out, err = cli("inspect", model, "--stage", stage, "--backend=numpy")
+        assert status == 0 and SHOWN in out, stage
+        assert_is_text(out + err)
+    np.savez("in.npz", other=[1])
+    for options, status in (([], 0), (["--inputs=in.npz"], 2)):
+        result = cli("run", model, "-o", "out.npz", "--backend=numpy", *options)
+        assert result.status == status and SHOWN in result.out + result.err
+        assert_is_text(result.out + result.err)
+
+
+def test_wgsl(cli, model):
+    """The headings between shaders are comments, and no name is in the code at all."""
+    out = cli("inspect", model, "--stage=wgsl").out
+    assert_is_text(out)
+    named = [line for line in out.splitlines() if "script" in line or "[2J" in line]
+    assert named and all(line.startswith("// ==== ") for line in named)
+
+
+@pytest.mark.parametrize("stage", ["hir", "fusion"])
+def test_dot_and_svg(cli, model, stage):
+    assert cli("svg", model, "-o", "a.svg", "--stage", stage, "--backend=numpy").status == 0
+    root = ElementTree.parse("a.svg").getroot()
+    assert any(SHOWN in text for text in root.itertext())
+    assert not [x for x in root.iter() if x.tag.endswith(("}b", "}script"))]
+
+
+def test_html_and_csv(cli, model):
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, _):
+            assert tag != "script"
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    texts = []
+    assert cli("report", model, "-o", "a.html", "--backend=numpy").status == 0
+    Page().feed(Path("a.html").read_text())
+    assert any(SHOWN in text for text in texts)
+    assert_is_text("".join(texts))
+
+    result = cli("bench", model, "--csv=a.csv", "--backend=numpy")
+    assert_is_text(result.out + result.err)
+    with Path("a.csv").open(newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert any(cell.startswith(f"'{SHOWN}") for cell in cells)
+    assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_a_site_keeps_its_name_through_toml(cli, model):
+    def decisions(*options):
+        return cli("inspect", model, "--json", "--backend=numpy", *options).json["decisions"]
+
+    fired = next(x for x in decisions() if x["status"] == "fired" and SHOWN in x["site"])
+    switch = f"{fired['class']}@{fired['site']}"
+    assert cli("profile", "export", "default", "--off", switch, "-o", "a.toml").status == 0
+    sites = tomllib.loads(Path("a.toml").read_text())["studio"]["sites"]
+    assert sites == {fired["class"]: {fired["site"]: False}}
+    after = {(x["class"], x["site"]): x["status"] for x in decisions("--profile=a.toml")}
+    assert after[fired["class"], fired["site"]] == "off"
+
+
+def test_names_in_a_profile(cli):
+    key = json.dumps(NAME)
+    Path("a.toml").write_text(
+        f"{key} = 1\n[studio.sites.add_norm]\n{key} = false\n[studio.schedules.{key}]\n{key} = 1\n"
+        f"[studio.evidence]\nmodel = {key}\nbackend = {key}\nadapter = {key}\nsteps = {{}}"
+    )
+    for command in (["show"], ["lint"], ["export"], ["export", "-o", "b.toml"]):
+        _, out, err = cli("profile", *command, "a.toml")
+        assert out
+        assert_is_text(out + err)
