@@ -1,5 +1,6 @@
 """Errors whose message is written for the user, and shown without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -20,6 +21,23 @@ class CheckError(StudioError):
 
 class NoAdapterError(StudioError):
     """A backend has nothing to run on. The message says how to get an adapter."""
+
+
+class DeviceError(StudioError):
+    """The device or its process failed, whatever the input. The next job gets another."""
+
+
+_MACHINE_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.EIO
+
+
+def machine_fault(error: Exception) -> str | None:
+    """The cause, if it is one that can strike anywhere and is no bug: memory, or the disk."""
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+        return "the machine ran out of memory; try a smaller model, batch or sequence"
+    if isinstance(error, OSError) and number in _MACHINE_FAULTS:
+        return f"{error.filename or 'input or output failed'}: {error.strerror}"
+    return None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> StudioError:

@@ -2,18 +2,21 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from rlx_studio.errors import StudioError
+from rlx_studio.errors import DeviceError, StudioError
 from rlx_studio.ir.backend import Adapter, Device, Executable, find_backend, reference
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.pieces import device_bytes
+
+T = TypeVar("T")
 
 
 class Bench:
@@ -40,6 +43,26 @@ class Bench:
     @cached_property
     def device(self) -> Device:
         return find_backend(self._backend).open(self._adapter)
+
+    def work(self, job: Callable[..., Iterator[T]], *arguments: object) -> Iterator[T]:
+        """A lost device fails in whichever call comes next, so any failure has it tested."""
+        try:
+            yield from job(self, *arguments)
+        except Exception as error:
+            if "device" not in vars(self) or _answers(self.device):
+                raise
+            adapter, cause = self.device.adapter, str(error.__cause__ or error).strip()
+            del self.device
+            last_line = cause.rpartition("\n")[2].strip()
+            raise DeviceError(f"{adapter} stopped working: {last_line}") from error
+
+
+def _answers(device: Device) -> bool:
+    try:
+        device.allocate_state({"probe": np.zeros(1, np.float32)})
+    except Exception:
+        return False
+    return True
 
 
 def load(device: Device, program: Program, state: object) -> Executable:

@@ -6,16 +6,20 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
 
-from rlx_studio.errors import StudioError
-from rlx_studio.lab.bench import Bench
+from rlx_studio.errors import DeviceError, StudioError, machine_fault
+from rlx_studio.lab.lifeline import end_with
 
 Requests = SimpleQueue[tuple[int, bytes]]
 
 
 def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+    from rlx_studio.lab.bench import Bench  # Slow, so the lifeline is tied first.
+
     bench, requests = Bench(*pickle.load(incoming)), Requests()
     threading.Thread(target=_receive, args=[incoming, requests], daemon=True).start()
 
@@ -27,30 +31,46 @@ def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         ticket, request = requests.get()
         try:
             job, arguments = pickle.loads(request)
-            for item in job(bench, *arguments):
+            for item in bench.work(job, *arguments):
                 if item is not None:
                     reply(ticket, item)
                 if not requests.empty():
                     break
-        except StudioError as error:
-            reply(ticket, error)
-        except MemoryError:
-            reply(ticket, StudioError("the machine ran out of memory"))
-        except Exception:
-            reply(ticket, RuntimeError(f"in the device's process:\n{traceback.format_exc()}"))
+        except Exception as error:
+            reply(ticket, _for_the_parent(error))
         reply(ticket, None)
+
+
+def _for_the_parent(error: Exception) -> Exception:
+    if isinstance(error, StudioError):
+        return error
+    if cause := machine_fault(error):
+        return DeviceError(cause)
+    return RuntimeError(f"in the device's process:\n{traceback.format_exc()}")
 
 
 def _receive(incoming: IO[bytes], requests: Requests) -> None:
     try:
         while True:
             requests.put(pickle.load(incoming))
-    finally:
+    except EOFError:
         os._exit(0)  # The parent has gone, so leave at once, even in the middle of a job.
+    except BaseException as error:
+        print(repr(error), file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)
+
+
+def _volunteer_for_the_oom_killer() -> None:
+    """Better this process than the one that holds the user's edits."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("500")
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    end_with(int(sys.argv[1]))
+    _volunteer_for_the_oom_killer()
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     serve(sys.stdin.buffer, channel)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.errors import CheckError, NoAdapterError, StudioError
+from rlx_studio.errors import CheckError, NoAdapterError, StudioError, machine_fault
 from rlx_studio.ir.backend import Adapter, Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
@@ -162,4 +162,4 @@ def explain(error: Exception) -> str:
     """Even a bug in Studio is shown rather than raised: quitting would lose the user's edits."""
     if isinstance(error, StudioError):
         return str(error)
-    return f"internal error: {type(error).__name__}: {error}"
+    return machine_fault(error) or f"internal error: {type(error).__name__}: {error}"

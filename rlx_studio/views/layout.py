@@ -1,5 +1,6 @@
 """Running Graphviz. It holds the GIL while it works, so it gets a process of its own."""
 
+import os
 import subprocess
 import sys
 from functools import lru_cache
@@ -9,8 +10,12 @@ from rlx_studio.errors import StudioError
 
 TIME_LIMIT_S = 60
 
-_SCRIPT = """
-import sys, pygraphviz
+_SCRIPT = f"""
+import faulthandler, sys
+from rlx_studio.lab.lifeline import end_with
+end_with(int(sys.argv[2]))
+faulthandler.dump_traceback_later({2 * TIME_LIMIT_S}, exit=True)  # Where there is no lifeline.
+import pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
@@ -18,7 +23,7 @@ sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 
 @lru_cache(maxsize=64)
 def lay_out(dot: str, format: Literal["svg", "plain"]) -> str:
-    command = [sys.executable, "-P", "-c", _SCRIPT, format]
+    command = [sys.executable, "-P", "-c", _SCRIPT, format, str(os.getpid())]
     try:
         done = subprocess.run(
             command, input=dot.encode(), capture_output=True, timeout=TIME_LIMIT_S, check=False

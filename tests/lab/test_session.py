@@ -1,7 +1,5 @@
 """The loop through the Python API, with the device in its own process."""
 
-import os
-import signal
 from dataclasses import replace
 
 import numpy as np
@@ -68,15 +66,6 @@ def test_the_newest_request_wins(isolate):
         assert next(older).provisional
         assert session.measure().accuracy.passed
         assert not any(result.accuracy for result in older)
-
-
-def test_a_dead_worker_is_reported_and_replaced(session):
-    results = session.measurements(session.compile())
-    next(results)
-    os.kill(session._host._process._child.pid, signal.SIGKILL)
-    with pytest.raises(StudioError, match="process died"):
-        list(results)
-    assert session.measure().accuracy.passed
 
 
 def test_the_public_fallbacks_give_the_same_logits(monkeypatch):

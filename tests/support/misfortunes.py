@@ -1,0 +1,55 @@
+"""Jobs that go wrong, for a worker to import; and watching processes end."""
+
+import ctypes
+import os
+import sys
+import time
+
+import numpy as np
+import psutil
+
+
+def pid(bench):
+    yield os.getpid()
+
+
+def abort(bench):
+    print("thread 'main' panicked: out of luck", file=sys.stderr, flush=True)
+    yield os.abort()
+
+
+def exhaust_memory(bench):
+    yield np.zeros(1 << 60, np.uint8)
+
+
+def deadlock(bench):
+    """It holds the GIL, so that none of the worker's own threads can help."""
+    yield os.getpid()
+    ctypes.PyDLL(None).pause()
+
+
+def spin(bench, seconds):
+    yield os.getpid()
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        pass
+    yield "done"
+
+
+def lose_the_device(bench):
+    yield bench.device._device.destroy()
+
+
+def until(holds):
+    deadline = time.monotonic() + 60
+    while not (found := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def has_ended(process_id):
+    try:
+        return psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
