@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from rlx_studio.cli import completion
 from rlx_studio.cli.options import Csv, Json, Model, Setup
-from rlx_studio.cli.output import display, print_json, require_writable, write_csv
+from rlx_studio.cli.output import display, note, print_json, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
 
 MaxError = Annotated[
@@ -114,7 +114,11 @@ def tune(
     with setup.open(model) as session:
         study = session.tune(budget, max_error=max_error, both_phases=setup.phase is None)
         tuning = follow(study, keeps_part=True)
-    tuning.profile.save(out)
+    try:
+        tuning.profile.save(out)
+    except StudioError as error:
+        note(tuning.profile.to_toml_str())
+        raise StudioError(f"{error}; the tuned profile is printed above") from error
     if as_json:
         print_json({"out": str(out)} | tuning_record(tuning))
     else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rlx_studio import CheckError, CompileProfile, Session, StudioError
+from rlx_studio.errors import DeviceError
 from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.rig import Rig
@@ -143,6 +144,27 @@ def test_a_second_search_resumes_even_from_a_damaged_cache(clock, measurements):
     races, second = clock.races, llama().tune(8).result()
     assert first.tried == races
     assert second.tried - (clock.races - races) == first.tried > 0
+
+
+def test_a_cached_time_with_a_changed_digit_is_measured_again(clock, measurements):
+    first = llama().tune(8).result()
+    (path,) = measurements.iterdir()
+    path.write_text(path.read_text().replace("10.0", "90.0"))
+    races = clock.races
+    assert llama().tune(8).result().tried == clock.races - races == first.tried
+
+
+def test_a_search_outlives_its_device_and_says_so(clock, monkeypatch):
+    failures = [DeviceError("the device's process died")]
+
+    def failing_once(_, *arguments):
+        if failures:
+            raise failures.pop()
+        return clock.race(*arguments)
+
+    monkeypatch.setattr(Rig, "race", failing_once)
+    with pytest.warns(match="passing over .*process died"):
+        assert llama().tune(8).result().tried > 1
 
 
 def test_schedules_are_chosen_by_their_kernels_times(clock, monkeypatch):

@@ -1,13 +1,15 @@
 """One step of one model on one device, under any profile: all that a study needs of a session."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.errors import NoAdapterError, StudioError
+from rlx_studio.errors import DeviceError, NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter, Backend
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
@@ -27,6 +29,19 @@ T = TypeVar("T")
 
 class SupersededError(StudioError):
     """The device was given a newer request, or closed."""
+
+
+@contextmanager
+def if_it_runs(candidate: str) -> Iterator[None]:
+    """Pass over what cannot be compiled or run. The user hears of it if the device went down."""
+    try:
+        yield
+    except SupersededError:
+        raise
+    except DeviceError as error:
+        warnings.warn(f"passing over {candidate}: {error}", stacklevel=1)
+    except StudioError:
+        pass
 
 
 class Rig:

@@ -15,17 +15,21 @@ FOLDER_VARIABLE = "RLX_STUDIO_MEASUREMENTS"
 
 
 class Notebook:
-    """A file for each adapter, with a line for each entry. It is a cache: faults only cost time."""
+    """A file for each adapter, with a line for each entry, which any instance may append.
+
+    It is a cache, so faults only cost time: a line that fails its checksum is measured again.
+    """
 
     def __init__(self, adapter: Adapter) -> None:
         folder = os.environ.get(FOLDER_VARIABLE) or user_cache_path("rlx-studio") / "measurements"
         self._path = Path(folder, f"{_digest(adapter)}.jsonl")
         self._entries: dict[str, list[float]] = {}
         with suppress(OSError):
-            for line in self._path.read_bytes().splitlines():
-                with suppress(ValueError, TypeError):
-                    key, numbers = json.loads(line)
-                    self._entries[key] = [float(number) for number in numbers]
+            for line in self._path.read_text("ascii", "replace").splitlines():
+                checksum, _, entry = line.partition(" ")
+                if checksum == _digest(entry):
+                    key, numbers = json.loads(entry)
+                    self._entries[key] = numbers
 
     def recall(self, subject: object) -> list[float] | None:
         return self._entries.get(_digest(subject))
@@ -33,10 +37,11 @@ class Notebook:
     def record(self, subject: object, numbers: Sequence[float]) -> None:
         key = _digest(subject)
         self._entries[key] = list(numbers)
+        entry = json.dumps([key, self._entries[key]])
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8") as file:
-                file.write(f"\n{json.dumps([key, list(numbers)])}")
+                file.write(f"\n{_digest(entry)} {entry}")
 
 
 def _digest(subject: object) -> str:

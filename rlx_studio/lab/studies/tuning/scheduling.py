@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rlx_studio.errors import StudioError
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Schedule
-from rlx_studio.lab.studies.rig import Rig, SupersededError
+from rlx_studio.lab.studies.rig import Rig, if_it_runs
 from rlx_studio.lab.studies.tuning.moves import Move, together
 from rlx_studio.lab.studies.tuning.notebook import Notebook
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -43,16 +42,11 @@ class ScheduleSurvey:
             if untried and taken.isdisjoint(launches):
                 batch[key] = untried.pop(0)
                 taken |= launches
-        try:
-            times = self._times(batch, list(batch))
-        except SupersededError:
-            raise
-        except StudioError:  # The driver refused one of them.
-            return
-        for key, ms in times.items():
-            gain, least = self._own[key] - ms, self._own[key] * LEAST_KERNEL_GAIN
-            if gain > max(least, self._best.get(key, (0.0,))[0]):
-                self._best[key] = gain, batch[key]
+        with if_it_runs("some kernel schedules"):
+            for key, ms in self._times(batch, list(batch)).items():
+                gain, least = self._own[key] - ms, self._own[key] * LEAST_KERNEL_GAIN
+                if gain > max(least, self._best.get(key, (0.0,))[0]):
+                    self._best[key] = gain, batch[key]
 
     def proposals(self) -> Iterator[Move]:
         """All the winners at once; then, in case one of them misled, the largest each alone."""

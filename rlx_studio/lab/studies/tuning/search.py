@@ -6,9 +6,8 @@ from itertools import chain
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean
-from rlx_studio.errors import StudioError
 from rlx_studio.lab.studies.judge import Judge
-from rlx_studio.lab.studies.rig import Rig, SupersededError
+from rlx_studio.lab.studies.rig import Rig, if_it_runs
 from rlx_studio.lab.studies.tuning.moves import Move, class_moves, pair_moves, setting_moves
 from rlx_studio.lab.studies.tuning.notebook import Notebook
 from rlx_studio.lab.studies.tuning.scheduling import ScheduleSurvey
@@ -85,7 +84,7 @@ class Search:
                     self._try(move)
 
     def _try(self, move: Move) -> None:
-        try:
+        with if_it_runs(move.name):
             candidate = move.apply(self.best)
             if candidate == self.best or (candidate, self.best) in self._considered:
                 return
@@ -94,10 +93,6 @@ class Search:
             if self._is_better(entrants):
                 self.best, self._leaders = candidate, entrants
                 self.kept.append(move.name)
-        except SupersededError:
-            raise
-        except StudioError:  # One that cannot be compiled or run is simply not the best.
-            return
 
     def _is_better(self, entrants: Mapping[Rig, tuple[Compilation, str]]) -> bool:
         """Faster in one step, slower in none, and within the error bound in all."""
@@ -123,7 +118,7 @@ class Search:
         leader, theirs = self._leaders[rig]
         subject, width = (rig.workload.past, fingerprint, theirs), len(Round._fields)
         numbers = self._notebook.recall(subject)
-        if not numbers or len(numbers) % width != 1 or len(numbers) < width:
+        if not numbers or len(numbers) % width != 1:
             rounds, seconds = rig.race(compilation, leader)
             self._notebook.record(subject, numbers := [seconds, *chain.from_iterable(rounds)])
         self.round_seconds[rig] = max(self.round_seconds[rig], numbers[0])
