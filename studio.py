@@ -14,8 +14,9 @@ import os
 import subprocess
 import sys
 import venv
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Iterator, NoReturn  # noqa: UP035
 
 OLDEST_PYTHON = (3, 11)
 WINDOWS = os.name == "nt"
@@ -58,7 +59,11 @@ def create_environment() -> None:
     try:
         venv.create(VENV, symlinks=not WINDOWS, with_pip=True)
         INSTALLED.unlink(missing_ok=True)
-    except (OSError, subprocess.CalledProcessError) as error:
+    except (OSError, subprocess.CalledProcessError, KeyboardInterrupt) as error:
+        with suppress(OSError):
+            PYTHON.unlink()  # Or the next run would take half an environment for a whole one.
+        if isinstance(error, KeyboardInterrupt):
+            raise
         fail(f"cannot create {VENV}: {error}")
 
 
@@ -76,6 +81,17 @@ def install(requirement: str) -> None:
     INSTALLED.write_text(f"{digest} {requirement}\n")
 
 
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """Two first runs at once would install over each other."""
+    with Path(__file__).open("rb") as script:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            fcntl.flock(script, fcntl.LOCK_EX)
+        yield
+
+
 def become(command: "list[str]") -> NoReturn:
     if WINDOWS:
         sys.exit(subprocess.call(command))
@@ -84,11 +100,12 @@ def become(command: "list[str]") -> NoReturn:
 
 def main(arguments: "list[str]") -> NoReturn:
     testing = arguments[:1] == ["test"]
-    if not PYTHON.exists():
-        create_environment()
-    install(WITH_TOOLS if testing else ".")
-    # Without an adapter there is still the NumPy backend, and the tests say what is missing.
-    succeeds(module("rlx_studio", "doctor", "--install", "--quiet"))
+    with one_at_a_time():
+        if not PYTHON.exists():
+            create_environment()
+        install(WITH_TOOLS if testing else ".")
+        # Without an adapter there is still the NumPy backend, and the tests say what is missing.
+        succeeds(module("rlx_studio", "doctor", "--install", "--quiet"))
     if testing:
         os.chdir(ROOT)
         become(module("pytest", "-n", "2", *arguments[1:]))
@@ -96,4 +113,7 @@ def main(arguments: "list[str]") -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -73,3 +73,15 @@ def test_a_python_that_cannot_do_it_is_told_so(launcher, capsys, target, value, 
         launcher.main([])
     assert message in capsys.readouterr().err
     assert not launcher.VENV.exists()
+
+
+def test_an_environment_that_ctrl_c_left_half_made_is_made_again(launcher, monkeypatch):
+    def interrupted(*_, **__):
+        launcher.PYTHON.parent.mkdir(parents=True)
+        launcher.PYTHON.touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("venv.create", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        launcher.main([])
+    assert not launcher.PYTHON.exists()
