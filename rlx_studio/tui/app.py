@@ -19,10 +19,6 @@ from rlx_studio.tui.theme import DARK, LIGHT
 from rlx_studio.tui.workbench import Workbench
 
 
-def run_tui(session: Session) -> None:
-    StudioApp(session).run()
-
-
 class StudioApp(App[None]):
     TITLE = "RLX Studio"
     CSS_PATH = "app.tcss"
