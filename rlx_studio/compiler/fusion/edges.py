@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
+from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.leaves import Constant, Param
 from rlx_studio.ir.primitives import MatMul, Narrow, Pointwise, Reshape, Transpose, View
@@ -76,10 +78,17 @@ def unbroadcast(graph: Graph, node: Node) -> bool:
 
 def is_constant(graph: Graph, node: int) -> bool:
     """Whether it is made of weights and constants alone, folded or not."""
-    found = graph[node]
-    if isinstance(found.op, Pointwise | View):
-        return all(is_constant(graph, operand) for operand in found.inputs)
-    return isinstance(found.op, Param | Constant)
+    return node in _constants(graph)
+
+
+@lru_cache(GRAPHS_KEPT)
+def _constants(graph: Graph) -> frozenset[int]:
+    found = set[int]()
+    for node in graph.nodes:
+        derived = isinstance(node.op, Pointwise | View) and found.issuperset(node.inputs)
+        if derived or isinstance(node.op, Param | Constant):
+            found.add(node.id)
+    return frozenset(found)
 
 
 def before_constant(
