@@ -61,10 +61,8 @@ class Sample(Block):
 def drawn(logits: Value, tokens: int, sample: Sample) -> dict[str, Value]:
     """The token that follows a step of `tokens`, and its position."""
     with logits.builder.scope("sampler"):
-        if logits.shape[1] > 1:
-            logits = logits.narrow(1, logits.shape[1] - 1, 1)
         position = logits.builder.add(Position(tokens))
-        token = logits.reshape(logits.shape[0], -1).apply(sample, position, name="sample")
+        token = _last_row(logits).apply(sample, position, name="sample")
         return {NEXT_TOKEN: token, NEXT_POSITION: position.map("copy", name="advance")}
 
 
@@ -74,6 +72,15 @@ def with_sampler(graph: Graph, tokens: int, sample: Sample, keep_logits: bool) -
     builder.nodes += graph.nodes
     named = zip(graph.output_names, graph.outputs, strict=True)
     outputs = {name: Value(builder, node) for name, node in named}
-    return builder.finish(
-        (outputs if keep_logits else {}) | drawn(outputs["logits"], tokens, sample)
-    )
+    token = drawn(outputs["logits"], tokens, sample)
+    if not keep_logits:  # NaN ranks first, so the drawn token's logit shows if any was.
+        with builder.scope("sampler"):
+            last = _last_row(outputs["logits"])
+            outputs = {"logits": last.take(token[NEXT_TOKEN], name="drawn_logit")}
+    return builder.finish(outputs | token)
+
+
+def _last_row(logits: Value) -> Value:
+    if logits.shape[1] > 1:
+        logits = logits.narrow(1, logits.shape[1] - 1, 1)
+    return logits.reshape(logits.shape[0], -1)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.leaves import Position
-from rlx_studio.ir.sampling import Sample
-from support.graphs import Sketch, profile
+from rlx_studio.ir.sampling import Sample, with_sampler
+from support.graphs import Sketch, profile, target
 from support.oracle import Case, session
 
 CHANCES = np.array([0.05, 0.4, 0.1, 0.25, 0.2])
@@ -29,6 +30,15 @@ def test_tokens_are_drawn_as_often_as_their_chances_say(sample, weights):
     expected = np.divide(weights, np.sum(weights))
     four_sigma = 4 * np.sqrt(expected * (1 - expected) / DRAWS)
     assert (abs(np.bincount(tokens.ravel(), minlength=5) / DRAWS - expected) <= four_sigma).all()
+
+
+@pytest.mark.parametrize("sample", [Sample(), Sample(1.0), Sample(1.0, top_k=3, top_p=0.5)])
+def test_a_step_that_returns_no_logits_still_shows_a_nan_among_them(sample):
+    s = Sketch()
+    logits, _ = s.given(np.array([[[0, 9, 0, 0]], [[0, 9, np.nan, 0]]]) * 9)
+    graph = with_sampler(s.finish({"logits": logits}), 1, sample, keep_logits=False)
+    drawn, *_ = s.run(compile_graph(graph, profile(), "decode", target("software")))
+    np.testing.assert_array_equal(drawn, [[81], [np.nan]])
 
 
 def generated(*off, backend="wgpu", **settings):
