@@ -39,7 +39,7 @@ def doctor(
     adapters = _adapters()
     may_ask = not (quiet or as_json) and sys.stdin.isatty()
     if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
-        note("No GPU adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
+        note("No usable adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
         note(find_backend(_GPU_BACKEND).install_adapter())
         adapters = _adapters_in_a_fresh_process()
     tested = _selftest(adapter) if selftest and _runs_wgsl(adapters) else None
@@ -86,11 +86,11 @@ def _adapters_in_a_fresh_process() -> _Adapters:
 
 
 def _runs_wgsl(adapters: _Adapters) -> bool:
-    return any(adapter["backend"] == _GPU_BACKEND for adapter in adapters)
+    return any(adapter["backend"] == _GPU_BACKEND and not adapter["defect"] for adapter in adapters)
 
 
 def _agrees() -> bool:
-    question = "There is no GPU adapter. Fetch a software one (about 75 MB) into your cache?"
+    question = "There is no usable adapter. Fetch a software one (about 75 MB) into your cache?"
     return typer.confirm(question, default=True, err=True)
 
 
@@ -107,12 +107,14 @@ def _show(adapters: _Adapters) -> None:
             str(adapter["index"]),
             adapter["api"],
             "software" if adapter["software"] else "GPU",
-            " ".join(feature for feature in ("subgroups", "f16") if adapter[feature]),
+            " ".join(feature for feature in ("subgroups", "f16", "timestamps") if adapter[feature]),
             adapter["name"],
         )
         for adapter in adapters
     ]
     display(table(("backend", "adapter", "api", "kind", "features", "name"), rows))
+    for adapter in (x for x in adapters if x["defect"]):
+        print(f"\nAdapter {adapter['index']} is refused, since {adapter['defect']}.")
     if all(adapter["software"] for adapter in adapters):
         print("\nThere is no GPU among these, so times measured here are the CPU's.")
 

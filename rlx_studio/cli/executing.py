@@ -128,8 +128,7 @@ def bench(
     if (accuracy := measurement.accuracy) and not accuracy.passed:
         raise CheckError(
             f"these times are of a wrong result: its error of {accuracy.error:.2g}"
-            f" is beyond the bound of {accuracy.bound:.2g}. `verify` names the cause, which may"
-            " be no more than a token that chose another expert"
+            f" is beyond the bound of {accuracy.bound:.2g}. `verify` names the cause"
         )
 
 

@@ -108,6 +108,8 @@ def adapter_record(index: int, adapter: "Adapter") -> Record:
         "software": adapter.target.software,
         "subgroups": adapter.target.subgroups,
         "f16": adapter.target.f16,
+        "timestamps": adapter.target.timestamps,
+        "defect": adapter.defect or None,
     }
 
 
@@ -203,9 +205,10 @@ def bench_record(
         "estimated": measurement.estimated,
         "step_ms": measurement.step_ms,
         "gpu_ms": measurement.gpu_ms,
+        "host_clock": measurement.host_clock,
         "timer_ms": measurement.timer_ms,
         "unexplained_ms": measurement.unexplained_ms,
-        "accuracy": accuracy and accuracy_record(accuracy),
+        "accuracy": accuracy and accuracy_record(accuracy) | {"flips": accuracy.flips},
         "ceilings": analysis and analysis.ceilings and analysis.ceilings._asdict(),
         "launches": [
             {"name": launch.name, "scope": launch.scope, "ms": ms} | cost

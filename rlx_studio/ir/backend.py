@@ -24,6 +24,8 @@ class Adapter:
     api: str
     target: Target
     driver: str = ""
+    defect: str = ""
+    """Why it is refused, if it is known to give wrong results."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.api}{', software' if self.target.software else ''})"
@@ -42,6 +44,8 @@ class LaunchTimes(NamedTuple):
     """One for each launch, the timer's cost included."""
     timer_cost: float
     """What timing one launch adds to it, calibrated apart from any model."""
+    host_clock: bool = False
+    """Whether the host timed each launch in a submit of its own, for want of timestamps."""
 
 
 class Executable(Protocol):
@@ -79,7 +83,7 @@ class Backend(Protocol):
         """For each schedule key in a launch: the one in force, then valid ones near it to try."""
 
     def adapters(self) -> list[Adapter]:
-        """What it can run on here, best first."""
+        """What there is here, best first. Those with a defect come last."""
 
     def choose(self, adapter: str | None = None) -> Adapter:
         """The adapter with that index or part of a name, or the best. Raises `NoAdapterError`."""

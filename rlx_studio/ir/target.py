@@ -15,11 +15,15 @@ class Target:
     metal: bool = False
     subgroups: bool = False
     f16: bool = False
+    timestamps: bool = False
     storage_buffers: int = 8
     binding_bytes: int = 128 << 20
     workgroup_bytes: int = 16 << 10
     workgroup_threads: int = 256
     workgroups_per_dimension: int = 65535
+    passes_in_flight: int = 256
+    """How many one program may have recorded and not yet finished. Metal loses the device at about
+    1,300, and a comparison keeps several programs loaded."""
     schedules: tuple[tuple[str, Schedule], ...] = ()
     """Those that a profile sets in place of the templates' own, by the backend's keys."""
 

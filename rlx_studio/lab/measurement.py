@@ -26,6 +26,9 @@ class Accuracy:
     error: float
     """The largest difference, as a fraction of its output's largest value."""
     bound: float
+    flips: int = 0
+    """How many expert choices were near ties that went the other way. The error is then against a
+    reference that chose alike."""
 
     @property
     def passed(self) -> bool:
@@ -40,7 +43,7 @@ class Measurement:
     gpu_ms: float | None
     """The step on the device's own clock, where it has one."""
     launch_ms: tuple[float, ...] | None
-    """For each launch, from a run of its own, less `timer_ms`. None without timestamps."""
+    """For each launch, from a run of its own, less `timer_ms`."""
     timer_ms: float
     provisional: bool
     """True for the quick first figure, taken before the clocks have risen."""
@@ -49,6 +52,13 @@ class Measurement:
     estimated: bool = False
     """True if the model is too big for the device, and its distinct layers were timed one at a
     time. The totals are then sums of those, and there is no change and no accuracy."""
+    host_clock: bool = False
+    """True if there were no timestamps, so the host timed each launch in a submit of its own."""
+
+    @property
+    def wrong(self) -> bool:
+        """Whether these are known to be the times of a wrong result."""
+        return self.accuracy is not None and not self.accuracy.passed
 
     @property
     def unexplained_ms(self) -> float | None:

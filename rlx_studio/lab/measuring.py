@@ -3,13 +3,14 @@
 import statistics
 import time
 import zlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.backend import Adapter, Device, Executable, reference
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
@@ -20,6 +21,7 @@ from rlx_studio.lab.accuracy import EXACT, relative_error
 from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Accuracy, Measurement
 from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
+from rlx_studio.lab.routing import Arrays, Routing, near_ties
 from rlx_studio.lab.timing import Budget, Loader, Pausing, Timed, compare, median_ms, repeat
 
 QUICK = Budget(0.02, 1)
@@ -47,10 +49,20 @@ class Trial:
         seeded = ((op, np.random.default_rng(zlib.crc32(op.name.encode()))) for op in states)
         return {op.name: rng.standard_normal(op.type.shape, np.float32) for op, rng in seeded}
 
+    def reference(self, graph: Graph, given: Arrays | None = None) -> dict[str, Array]:
+        """The outputs of its graph, or of one made from that, in float64."""
+        arrays = {**(given or {}), **self.inputs, **self.state}
+        return reference().evaluate(graph, arrays, self.position)
+
+    def step(self, device: Device, program: Program) -> "Step":
+        """The program, loaded over fresh caches."""
+        state = allocate_state(device, [program], self.state)
+        return Step(load(device, program, state), self.inputs, self.position)
+
     def loader(self, device: Device, program: Program, state: object) -> Loader:
         def fresh() -> Timed:
             step = Step(load(device, program, state), self.inputs, self.position)
-            step.outputs()
+            finite(step.outputs())
             return step.seconds
 
         return fresh
@@ -70,10 +82,22 @@ class Step(NamedTuple):
         return time.perf_counter() - start
 
 
+class Standard(NamedTuple):
+    """What a step's outputs are held to."""
+
+    bound: float
+    compile: Callable[[Graph], Compilation]
+    """Compiles another graph as the step's was compiled."""
+
+
 def measure(
-    bench: Bench, trial: Trial, program: Program, baseline: Program | None, bound: float | None
+    bench: Bench,
+    trial: Trial,
+    program: Program,
+    baseline: Program | None,
+    standard: Standard | None,
 ) -> Iterator[Measurement | None]:
-    """A provisional figure, then the settled one, then that with its accuracy if given a bound."""
+    """A provisional figure, then the settled one, then that with its accuracy if one is asked."""
     yield None
     device = bench.device
     if not device.can_hold(device_bytes(program)):
@@ -85,27 +109,40 @@ def measure(
     quick = yield from median_ms(step.seconds, QUICK)
     yield (yield from with_timestamps(device.adapter, step, quick, QUICK))
 
-    if baseline:
-        load(device, baseline, state)  # Its shaders are built now, while the clocks may fall.
+    if baseline:  # Its shaders are built now, while the clocks may fall.
+        theirs = load(device, baseline, state).run(trial.inputs, trial.position)
+        baseline = baseline if all(np.isfinite(x).all() for x in theirs.values()) else None
     yield from raise_clocks(bench, step.seconds)
     if baseline:
-        ours, theirs = (trial.loader(device, each, state) for each in (program, baseline))
-        step_ms, change = yield from compare(ours, theirs, software=device.adapter.target.software)
+        loaders = [trial.loader(device, each, state) for each in (program, baseline)]
+        software = device.adapter.target.software
+        step_ms, change = yield from compare(loaders[0], loaders[1], software=software)
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
     settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)
     bench.note_busy()
     yield (settled := replace(settled, change=change))
 
-    if bound is not None:
-        if trial.key not in bench.expected:
-            arrays = {**trial.inputs, **trial.state}
-            bench.expected = {trial.key: reference().evaluate(trial.hir, arrays, trial.position)}
-        expected = dict(bench.expected[trial.key])
-        if bound > EXACT:  # Logits that are allowed to differ may well draw another token.
-            expected.pop(NEXT_TOKEN, None)
-        error = relative_error(outputs, expected)
-        yield replace(settled, accuracy=Accuracy(error, bound))
+    if standard:
+        accuracy = _accuracy(bench, trial, outputs, standard)
+        yield replace(settled, accuracy=accuracy, change=change if accuracy.passed else None)
+
+
+def _accuracy(bench: Bench, trial: Trial, outputs: Arrays, standard: Standard) -> Accuracy:
+    if trial.key not in bench.expected:
+        bench.expected = {trial.key: trial.reference(trial.hir)}
+    bound = standard.bound
+    # Logits that are allowed to differ may well draw another token.
+    names = [name for name in outputs if name != NEXT_TOKEN or bound <= EXACT]
+    error = relative_error(outputs, {name: bench.expected[trial.key][name] for name in names})
+    if error > bound and (routing := Routing(trial.hir)).routers:
+        tapped = routing.tapped()
+        inner = trial.step(bench.device, standard.compile(tapped).program).outputs()
+        expected, flips = routing.following(tapped, inner, trial.reference)
+        if flips and near_ties(flips, bound):
+            error = relative_error(outputs, {name: expected[name] for name in names})
+            return Accuracy(error, bound, sum(flip.tokens for flip in flips))
+    return Accuracy(error, bound)
 
 
 def raise_clocks(bench: Bench, step: Timed) -> Pausing[None]:
@@ -151,7 +188,10 @@ def with_timestamps(
     gpu_ms = statistics.median(whole) * 1e3 if whole else None
     if not each:
         return Measurement(adapter, step_ms, gpu_ms, None, 0.0, provisional)
+    by_host = all(times.host_clock for times in each)
+    each = [times for times in each if times.host_clock == by_host]
     cost = statistics.median(times.timer_cost for times in each)
     seconds = np.maximum(np.median([times.seconds for times in each], axis=0) - cost, 0)
     launch_ms = tuple((seconds * 1e3).tolist())
-    return Measurement(adapter, step_ms, gpu_ms, launch_ms, cost * 1e3, provisional)
+    measured = Measurement(adapter, step_ms, gpu_ms, launch_ms, cost * 1e3, provisional)
+    return replace(measured, host_clock=by_host)

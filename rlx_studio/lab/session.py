@@ -197,9 +197,11 @@ class Session:
         """
         self._prepare_to_run(self.hir)
         trial = self._trial(compilation)
-        bound = error_bound(compilation) if verify else None
+        phase, target = self.workload.phase, self.adapter.target
+        alike = partial(compile_graph, profile=compilation.profile, phase=phase, target=target)
+        standard = measuring.Standard(error_bound(compilation), alike) if verify else None
         programs = compilation.program, baseline and baseline.program
-        return self._host.stream(measuring.measure, trial, *programs, bound)
+        return self._host.stream(measuring.measure, trial, *programs, standard)
 
     def ablate(self, classes: Sequence[str] = ()) -> Study[ablation.Ablation]:
         """What each class with a site saves, gains and costs in error; or only these classes."""

@@ -74,7 +74,9 @@ class Edits:
         self._move_to(self._redoable.pop())
 
     def record(self, profile: CompileProfile, measurement: Measurement) -> None:
-        if not (measurement.provisional or measurement.estimated):
+        if measurement.wrong:
+            self.step_ms.pop(profile, None)
+        elif not (measurement.provisional or measurement.estimated):
             self.step_ms[profile] = measurement.step_ms
 
     def forget_times(self) -> None:

@@ -13,7 +13,7 @@ from rlx_studio.views.narrowing import only_scope
 from rlx_studio.views.picture import graph_picture, stage_picture
 from rlx_studio.views.switches import changes
 from rlx_studio.views.text import counted, plain, tallied
-from rlx_studio.views.timing import SOFTWARE_NOTE
+from rlx_studio.views.timing import HOST_CLOCK_NOTE, SOFTWARE_NOTE
 
 
 class Options(TypedDict, total=False):
@@ -69,7 +69,9 @@ def _heat_caption(measurement: Measurement | None) -> list[str]:
         return []
     how = "estimated a layer at a time" if measurement.estimated else "measured"
     software = [SOFTWARE_NOTE] * measurement.adapter.target.software
-    return [f"Shares of all kernel time, {how} on", plain(str(measurement.adapter)), *software]
+    notes = software + [HOST_CLOCK_NOTE] * measurement.host_clock
+    notes += ["the result is wrong: its error is over the bound"] * measurement.wrong
+    return [f"Shares of all kernel time, {how} on", plain(str(measurement.adapter)), *notes]
 
 
 def _difference_caption(compilation: Compilation, baseline: Compilation | None) -> list[str]:

@@ -3,9 +3,10 @@
 from rich.text import Text
 
 from rlx_studio.lab.measurement import Accuracy, Change, Measurement
-from rlx_studio.views.text import figure
+from rlx_studio.views.text import counted, figure
 
 SOFTWARE_NOTE = "software adapter: CPU times, no guide to a GPU's"
+HOST_CLOCK_NOTE = "by the host's clock: no timestamps"
 
 
 def milliseconds(ms: float) -> str:
@@ -18,6 +19,8 @@ def device_word(measurement: Measurement) -> str:
 
 def step_time(measurement: Measurement) -> Text:
     text = Text.assemble((milliseconds(measurement.step_ms), "bold"))
+    if measurement.wrong:
+        text = Text.assemble((text.plain, "strike"), (" of a wrong result", "bold red"))
     if measurement.provisional:
         text.append(" provisional", "yellow")
     if measurement.estimated:
@@ -37,12 +40,16 @@ def change_in_time(change: Change) -> Text:
 
 def error_against_bound(accuracy: Accuracy) -> Text:
     verdict = ("✓ within", "green") if accuracy.passed else ("✗ over", "bold red")
-    return Text.assemble(f"{accuracy.error:.1e} ", verdict, f" {accuracy.bound:.0e}")
+    text = Text.assemble(f"{accuracy.error:.1e} ", verdict, f" {accuracy.bound:.0e}")
+    if accuracy.flips:
+        text.append(f", {counted(accuracy.flips, 'expert choice')} flipped", "yellow")
+    return text
 
 
 def kernel_total(measurement: Measurement) -> Text:
     """The kernels' times added up, and how far that is from the step, which is timed apart."""
     if measurement.launch_ms is None or measurement.unexplained_ms is None:
-        return Text("not timed: this adapter has no timestamps", "dim")
+        return Text("not timed", "dim")
     total, rest = figure(sum(measurement.launch_ms)), figure(measurement.unexplained_ms)
-    return Text.assemble(f"{total} ms", (f", {rest} ms unexplained", "dim"))
+    clock = (f" ({HOST_CLOCK_NOTE})" * measurement.host_clock, "yellow")
+    return Text.assemble(f"{total} ms", clock, (f", {rest} ms unexplained", "dim"))

@@ -77,3 +77,13 @@ def test_a_failed_selftest_shows_the_value_and_exits_with_1(cli, monkeypatch):
     assert status == 1
     assert re.search(r"failed +exp of f32 +native +at \S+: \S+, not \S+", out)
     assert "failed the self-test" in err
+
+
+def test_an_adapter_with_a_defect_counts_as_none(cli, fetches, monkeypatch):
+    backend = find_backend("wgpu")
+    refused = [replace(backend.choose(), defect="it is old")]
+    monkeypatch.setattr(type(backend), "adapters", lambda _: refused)
+    status, out, err = cli("doctor")
+    assert status == 1
+    assert "Adapter 0 is refused, since it is old." in out
+    assert "doctor --install" in err

@@ -75,7 +75,7 @@ def test_the_public_fallbacks_give_the_same_logits(monkeypatch):
         np.testing.assert_allclose(
             session.run(case.inputs)["logits"], case.expected["logits"], atol=1e-4
         )
-        assert session.measure(verify=False).launch_ms is None
+        assert session.measure(verify=False).host_clock
 
 
 def test_a_step_that_is_not_finite_is_given_no_time():
@@ -85,6 +85,19 @@ def test_a_step_that_is_not_finite_is_given_no_time():
         pytest.raises(StudioError, match="not finite"),
     ):
         session.measure()
+
+
+def test_a_baseline_that_is_not_finite_is_not_compared_with():
+    def past_f16(emit, x):
+        return x.matmul(emit.synth_param("w", np.full((2, 64), 1e5)))
+
+    flow = ModelFlow("large").input("x", Shape([1, 64])).custom(past_f16)
+    with Session(flow, backend="numpy", isolate=False) as session, np.errstate(over="ignore"):
+        halved = profile(precision__compute="f16")
+        measurement = session.measure(baseline=halved)
+        difference = session.diff(session.profile, halved).result()
+    assert measurement.accuracy.passed and measurement.change is None
+    assert (difference.change, difference.b.step_ms) == (None, None)
 
 
 def test_traffic_counts_only_the_rows_that_a_step_touches(session):

@@ -2,14 +2,14 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
-from rlx_studio import CompileProfile, Session
+from rlx_studio import CompileProfile, ModelFlow, Session, Shape
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.primitives import Pointwise, TopK
-from rlx_studio.lab.studies import rig
+from rlx_studio.ir.primitives import ExpertMatMul, Pointwise, TopK
 from rlx_studio.lab.studies.divergence import launch_errors
 from rlx_studio_wgpu import render
 from support.oracle import CASES
@@ -22,7 +22,8 @@ def plant(monkeypatch, anchor, wanted, into):
         return Match((node.id,), into=into) if wanted(node) else None
 
     rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
-    monkeypatch.setattr(rig, "compile_graph", partial(compile_graph, rules=rules))
+    for module in ("rlx_studio.lab.studies.rig", "rlx_studio.lab.session"):
+        monkeypatch.setattr(f"{module}.compile_graph", partial(compile_graph, rules=rules))
 
 
 def verified(case, backend="numpy", max_error=None, **options):
@@ -80,6 +81,30 @@ def test_a_near_tie_between_experts_is_told_from_rounding():
     assert result.passed
 
 
+def test_a_measurement_counts_a_flip_apart_from_its_error():
+    """The second expert leads by too little for bf16, and its output is the opposite."""
+
+    def mixture(emit, x):
+        ones, rows = np.ones((1, 2, 8)), x * x
+        chosen = rows.matmul(emit.synth_param("router", ones[0] * [[1], [1.001]])).apply(TopK(1))
+        experts = emit.synth_param("experts", np.concatenate([ones, -ones]))
+        return rows.reshape(3, 1, 8).apply(ExpertMatMul(), experts, chosen)
+
+    flow = ModelFlow("tie").input("x", Shape([3, 8])).custom(mixture)
+    profile = CompileProfile().with_setting("precision.compute", "bf16")
+    accuracy = Session(flow, profile=profile, backend="numpy").measure().accuracy
+    assert accuracy.flips == 3 and accuracy.error < 1e-6
+
+
+def test_a_wrong_result_is_not_timed_as_a_gain(monkeypatch):
+    plant(monkeypatch, Pointwise, lambda x: x.op.function == "silu", lambda x: x * 0.5)
+    session = Session(CASES / "llama", backend="numpy", isolate=False)
+    (row,) = session.ablate(["ReluSqr"]).result().classes
+    assert (row.change, row.failure) == (None, "the error is over its bound with it on")
+    measurement = session.measure(baseline=session.profile.with_class("ReluSqr", False))
+    assert measurement.wrong and measurement.change is None
+
+
 def test_a_wrong_choice_of_experts_is_no_near_tie(monkeypatch):
     def least_likely(top):
         return top.operands[0].map("neg").apply(top.op)
@@ -88,6 +113,7 @@ def test_a_wrong_choice_of_experts_is_no_near_tie(monkeypatch):
     result = verified("qwen3_moe")
     assert not result.passed and result.flips[0].margin > 0.1
     assert result.cause.classes == ("relu_sqr",)
+    assert Session(CASES / "qwen3_moe", backend="numpy", isolate=False).measure().wrong
 
 
 @pytest.mark.parametrize("name", ["NormQuant", "HostResidentKv", "MoeTokenSort", "GdnStep"])

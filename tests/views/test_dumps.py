@@ -84,7 +84,16 @@ def test_the_summary_keeps_step_and_kernels_apart():
     ("difference", "expected"),
     [
         ({"provisional": True}, "step 2.50 ms provisional"),
-        ({"launch_ms": None}, "kernels not timed: this adapter has no timestamps"),
+        ({"launch_ms": None}, "kernels not timed"),
+        (
+            {"host_clock": True},
+            "kernels 1.75 ms (by the host's clock: no timestamps), 0.250 ms unexplained",
+        ),
+        ({"accuracy": Accuracy(2e-3, 1e-4)}, "step 2.50 ms of a wrong result"),
+        (
+            {"accuracy": Accuracy(2e-6, 1e-4, flips=2)},
+            "error 2.0e-06 ✓ within 1e-04, 2 expert choices flipped",
+        ),
         (
             {"change": Change(2.0, 0.5, 0.25, 0.75)},
             "change +0.500 ms, 25.0% slower (99%: +0.250 to +0.750 ms)",

@@ -13,12 +13,14 @@ from rlx_studio.errors import NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.runtime import lavapipe
+from rlx_studio_wgpu.runtime.defects import defect_of
 
 APIS = ["Vulkan", "Metal", "DX12"]
 """Unless it is told otherwise, wgpu falls back to OpenGL without a word."""
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 _LARGEST_ADDRESSABLE = (1 << 32) - 16
+_MANY_PASSES = 1 << 14
 
 
 @cache
@@ -33,17 +35,27 @@ def find_adapters() -> list[tuple[Adapter, Any]]:
     handles = [x for x in wgpu.gpu.enumerate_adapters_sync() if "GL" not in x.info["backend_type"]]
     rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
     handles.sort(key=lambda handle: rank.get(handle.info["adapter_type"], rank["Unknown"]))
-    return [(_describe(handle), handle) for handle in handles]
+    return sorted(((describe(x), x) for x in handles), key=lambda found: bool(found[0].defect))
 
 
 def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
     found = find_adapters()
-    if not found:
+    if all(adapter.defect for adapter, _ in found):
         linux = sys.platform.startswith("linux")
         remedy = "run `rlx-studio doctor` to fetch a software one, or " * linux
-        raise NoAdapterError(f"no Vulkan, Metal or DX12 adapter: {remedy}install your GPU's driver")
-    if wanted is None:
-        return found[0]
+        cause = _refusal(found[0][0]) if found else "no Vulkan, Metal or DX12 adapter"
+        raise NoAdapterError(f"{cause}: {remedy}install your GPU's driver")
+    adapter, handle = found[0] if wanted is None else _matching(found, wanted)
+    if adapter.defect:
+        raise StudioError(_refusal(adapter))
+    return adapter, handle
+
+
+def _refusal(adapter: Adapter) -> str:
+    return f"{adapter} is refused, since {adapter.defect}"
+
+
+def _matching(found: list[tuple[Adapter, Any]], wanted: str) -> tuple[Adapter, Any]:
     if wanted.isdecimal() and int(wanted) < len(found):
         return found[int(wanted)]
     for adapter, handle in found:
@@ -53,16 +65,26 @@ def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
     raise StudioError(f"no adapter matches {wanted!r}; choose from {listed}")
 
 
-def _describe(handle: Any) -> Adapter:
-    info, limits, features = handle.info, handle.limits, handle.features
+def describe(handle: Any) -> Adapter:
+    """Where kernels gain nothing from more, a limit is WebGPU's default, or the adapter's less."""
+    info, limits, features, usual = handle.info, handle.limits, handle.features, Target()
     largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
+    metal = info["backend_type"] == "Metal"
     target = Target(
         software=info["adapter_type"] == "CPU",
-        metal=info["backend_type"] == "Metal",
+        metal=metal,
         subgroups="subgroup" in features,
         f16="shader-f16" in features,
+        timestamps="timestamp-query" in features,
         binding_bytes=min(largest, _LARGEST_ADDRESSABLE),
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
-        workgroup_threads=min(256, limits["max-compute-invocations-per-workgroup"]),
+        workgroup_threads=min(
+            usual.workgroup_threads, limits["max-compute-invocations-per-workgroup"]
+        ),
+        workgroups_per_dimension=min(
+            usual.workgroups_per_dimension, limits["max-compute-workgroups-per-dimension"]
+        ),
+        passes_in_flight=usual.passes_in_flight if metal else _MANY_PASSES,
     )
-    return Adapter("wgpu", info["device"], info["backend_type"], target, info["description"])
+    name, api = info["device"], info["backend_type"]
+    return Adapter("wgpu", name, api, target, info["description"], defect_of(handle))

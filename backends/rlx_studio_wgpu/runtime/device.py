@@ -11,7 +11,7 @@ from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
 from rlx_studio.ir.types import Array, DType
 from rlx_studio_wgpu.render import render
-from rlx_studio_wgpu.runtime import capacity, native
+from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.resources import (
@@ -46,14 +46,9 @@ class WgpuDevice:
         self._device = device
         self._known_to_fit = 0
         self._weights, self._pipelines = Weights(device), Pipelines(device)
-        period = native.nanoseconds_per_tick(device) if "timestamp-query" in device.features else 0
-        self._timer = None
-        if period:
-            (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
-            probe = self._dispatch(
-                tiny, [{"buffer": allocate(device, 4)}], (1, 1, 1), self._uniform()
-            )
-            self._timer = Timer(device, period, probe)
+        (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
+        probe = self._dispatch(tiny, [{"buffer": allocate(device, 4)}], (1, 1, 1), self._uniform())
+        self._timer = Timer(device, adapter.target, probe)
 
     def can_hold(self, nbytes: int) -> bool:
         """The last model's weights are still here, so only the bytes beyond those are tried."""

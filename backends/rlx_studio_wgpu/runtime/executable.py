@@ -24,7 +24,7 @@ class WgpuExecutable:
         state: Mapping[str, Any],
         position: Any,
         dispatches: Sequence[Dispatch],
-        timer: Timer | None,
+        timer: Timer,
     ) -> None:
         self._device = device
         self._program = program
@@ -38,7 +38,7 @@ class WgpuExecutable:
         *offsets, size = accumulate((padded(x.type.nbytes) for x in program.outputs), initial=0)
         self._outputs = list(zip(program.outputs, offsets, strict=True))
         self._readback = native.Readback(device, max(size, 4))
-        self._encoded = self._encode()
+        self._encoded = self._encode_from(0)
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
         for buffer, handle in self._inputs:
@@ -49,9 +49,16 @@ class WgpuExecutable:
     def resume(self) -> dict[str, Array]:
         """The commands hold no input and no position, so the next step's are encoded while the
         GPU works on this one."""
-        for batch, commands in zip(self._program.batches, self._encoded, strict=True):
-            self._submit(batch, commands)
-        self._encoded = self._encode()
+        batches, most = self._program.batches, self._program.target.passes_in_flight
+        for first in range(0, len(batches), most):
+            if first:
+                self._device.queue.on_submitted_work_done_sync()
+            encoded = self._encode_from(first) if first else self._encoded
+            for batch, commands in zip(batches[first:], encoded, strict=False):
+                self._submit(batch, commands)
+        if len(batches) > most // 2:  # The next step's passes would be too many beside these.
+            self._device.queue.on_submitted_work_done_sync()
+        self._encoded = self._encode_from(0)
         data = self._readback.read()
         return self._program.collect(
             np.frombuffer(data, held.dtype.numpy, held.size, offset)
@@ -60,13 +67,11 @@ class WgpuExecutable:
 
     def time_device(self) -> float | None:
         passes = [self._dispatches[batch.start : batch.stop] for batch in self._program.batches]
-        seconds = self._timer.time(passes) if self._timer else None
+        seconds = self._timer.time(passes)
         return sum(seconds) if seconds else None
 
-    def time_launches(self) -> LaunchTimes | None:
-        if self._timer and (seconds := self._timer.time([[x] for x in self._dispatches])):
-            return LaunchTimes(tuple(seconds), self._timer.cost())
-        return None
+    def time_launches(self) -> LaunchTimes:
+        return self._timer.time_each(self._dispatches)
 
     def _submit(self, batch: range, commands: Any) -> None:
         """State that lives on the host visits the device for the batches that use it."""
@@ -79,17 +84,23 @@ class WgpuExecutable:
             if buffer.live and buffer.live[1] == batch.stop - 1:
                 home.flat = np.frombuffer(queue.read_buffer(handle, 0, home.nbytes), home.dtype)
 
-    def _encode(self) -> list[Any]:
-        encoders = []
-        for batch in self._program.batches:
+    def _encode_from(self, first: int) -> list[Any]:
+        """As many batches as may be in flight."""
+        batches, encoders = self._program.batches[first:], []
+        for batch in batches[: self._program.target.passes_in_flight]:
             encoders.append(self._device.create_command_encoder())
             compute_pass = encoders[-1].begin_compute_pass()
             native.record(compute_pass, self._dispatches[batch.start : batch.stop])
             compute_pass.end()
-        copy, buffers = encoders[-1].copy_buffer_to_buffer, self._buffers
+        if len(encoders) == len(batches):
+            self._hand_on(encoders[-1])
+        return [encoder.finish() for encoder in encoders]
+
+    def _hand_on(self, encoder: Any) -> None:
+        """The outputs go to the host, and the feedback to the next step."""
+        copy, buffers = encoder.copy_buffer_to_buffer, self._buffers
         for (_, buffer, held), offset in self._outputs:
             copy(buffers[buffer], 0, self._readback.buffer, offset, held.nbytes)
         for source, target in self._program.feedback:
             destination = self._position if target is None else buffers[target]
             copy(buffers[source], 0, destination, 0, self._program.buffers[source].type.nbytes)
-        return [encoder.finish() for encoder in encoders]

@@ -11,7 +11,7 @@ import numpy as np
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter, find_backend, reference
+from rlx_studio.ir.backend import Adapter, find_backend
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import running
@@ -75,7 +75,7 @@ def attempt(
 ) -> Iterator[Outcome]:
     """Under each target that gives other code than those before it."""
     trial, seen = check.trial, set()
-    expected = reference().evaluate(trial.hir, {**trial.inputs, **trial.state}, trial.position)
+    expected = trial.reference(trial.hir)
     for label, target in targets.items():
         compilation = compile_graph(trial.hir, check.profile, "prefill", target)
         if (sources := find_backend(backend).render(compilation.program)) in seen:

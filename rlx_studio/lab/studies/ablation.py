@@ -8,7 +8,7 @@ from threading import Event
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.backend import Adapter
-from rlx_studio.lab.measurement import Change
+from rlx_studio.lab.measurement import Accuracy, Change
 from rlx_studio.lab.studies.judge import Judge
 from rlx_studio.lab.studies.rig import Rig, SupersededError
 from rlx_studio.lab.studies.study import Progress, Steps
@@ -39,7 +39,7 @@ class ClassGain:
     error: float | None = None
     error_off: float | None = None
     failure: str = ""
-    """Why the other setting of the switch cannot run."""
+    """Why it was not timed: one setting of the switch cannot run, or gives a wrong result."""
 
     @property
     def gain_ms(self) -> float:
@@ -71,7 +71,7 @@ def ablate(
     start = rig.compile(profile)
     sites = Counter(x.class_id for x in start.decisions if x.class_id in wanted or not wanted)
     judge = Judge(rig, start)
-    error = judge.accuracy(start).error
+    accuracy = judge.accuracy(start)
     rows = [ClassGain(x, profile.is_on(x, rig.workload.phase), 0) for x in wanted - sites.keys()]
     for done, (class_id, count) in enumerate(sites.items()):
         result = replace(result, classes=_ranked(rows))
@@ -80,7 +80,7 @@ def ablate(
             return result
         row = ClassGain(class_id, is_active(start, class_id), count)
         try:
-            rows.append(_weighed(row, rig, judge, start, error, len(sites) * shapes))
+            rows.append(_weighed(row, rig, judge, start, accuracy, len(sites) * shapes))
         except SupersededError:
             raise
         except StudioError as failure:
@@ -118,22 +118,24 @@ def along(model: Model, step: Workload, axis: str, values: Sequence[int]) -> dic
 
 
 def _weighed(
-    row: ClassGain, rig: Rig, judge: Judge, start: Compilation, error: float, among: int
+    row: ClassGain, rig: Rig, judge: Judge, start: Compilation, own: Accuracy, among: int
 ) -> ClassGain:
     other = rig.compile(switched(start.profile, row.class_id, not row.on, None))
     on, off = (start, other) if row.on else (other, start)
-    row = replace(row, fired=fired(on)[row.class_id], error=error, error_off=error)
+    row = replace(row, fired=fired(on)[row.class_id], error=own.error, error_off=own.error)
     if rig.fingerprint(other) == rig.fingerprint(start):
         return row
-    other_error = judge.accuracy(other).error
+    with_it, without = (own, judge.accuracy(other))[:: 1 if row.on else -1]
+    wrong = [name for name, x in (("on", with_it), ("off", without)) if not x.passed]
     moved = [sum(bytes_moved(x, rig.workload.past) for x in y.program.launches) for y in (on, off)]
     return replace(
         row,
         launches_saved=len(off.program.launches) - len(on.program.launches),
         bytes_saved=moved[1] - moved[0],
-        change=rig.compare(on, off, among)[1],
-        error=error if row.on else other_error,
-        error_off=other_error if row.on else error,
+        change=None if wrong else rig.compare(on, off, among)[1],
+        error=with_it.error,
+        error_off=without.error,
+        failure=f"the error is over its bound with it {' and '.join(wrong)}" * bool(wrong),
     )
 
 

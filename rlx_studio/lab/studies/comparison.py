@@ -47,7 +47,7 @@ class Difference:
     """Whether both give one program, which is then not timed against itself."""
     adapter: Adapter | None = None
     change: Change | None = None
-    """Of `b`, against `a`."""
+    """Of `b`, against `a`. Neither is timed if either result is wrong."""
 
 
 def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[Difference]:
@@ -67,11 +67,13 @@ def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[D
         return result
     yield Progress(0.1, "computing the reference", result)
     judge = Judge(rig, first)
-    left = result.a._replace(accuracy=judge.accuracy(first))
-    judge = judge if second.hir is first.hir else Judge(rig, second)
-    result = replace(result, a=left, b=result.b._replace(accuracy=judge.accuracy(second)))
+    left = judge.accuracy(first)
+    right = (judge if second.hir is first.hir else Judge(rig, second)).accuracy(second)
+    result = replace(
+        result, a=result.a._replace(accuracy=left), b=result.b._replace(accuracy=right)
+    )
     yield Progress(0.5, "timing", result)
-    if stop.is_set():
+    if stop.is_set() or not (left.passed and right.passed):
         return result
     change = None
     if result.identical:

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import timing
-from rlx_studio.lab.bench import Bench, allocate_state, load
+from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.measuring import (
     RAISE_CLOCKS,
-    Step,
     Trial,
     raise_clocks,
     with_timestamps,
@@ -21,7 +20,7 @@ _BRIEF = Budget(0.05, 3)
 
 
 def outputs(bench: Bench, trial: Trial, program: Program) -> Iterator[dict[str, Array]]:
-    yield _step(bench, trial, program).outputs()
+    yield trial.step(bench.device, program).outputs()
 
 
 def compare(
@@ -47,8 +46,8 @@ def race(
 
 def glance(bench: Bench, trial: Trial, program: Program) -> Iterator[Measurement | None]:
     """A step's times from a few runs, with the clocks raised."""
-    step = _step(bench, trial, program)
-    step.outputs()
+    step = trial.step(bench.device, program)
+    finite(step.outputs())
     yield from raise_clocks(bench, step.seconds)
     step_ms = yield from timing.median_ms(step.seconds, _BRIEF)
     result = yield from with_timestamps(bench.device.adapter, step, step_ms, _BRIEF)
@@ -65,15 +64,10 @@ def probe(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterat
         if whole := executable.time_device():
             return whole
         each = executable.time_launches()
-        return sum(each.seconds) if each else 0.0
+        return sum(max(x - each.timer_cost, 0) for x in each.seconds) if each else 0.0
 
     software = bench.device.adapter.target.software
     yield 1e3 * min((yield from timing.repeat(seconds, _BRIEF if software else RAISE_CLOCKS)))
-
-
-def _step(bench: Bench, trial: Trial, program: Program) -> Step:
-    state = allocate_state(bench.device, [program], trial.state)
-    return Step(load(bench.device, program, state), trial.inputs, trial.position)
 
 
 def _ready(

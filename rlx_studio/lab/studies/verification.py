@@ -11,8 +11,9 @@ from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Launch
 from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.routing import Flip
 from rlx_studio.lab.studies.divergence import launch_errors
-from rlx_studio.lab.studies.judge import Flip, Judge, check_max_error
+from rlx_studio.lab.studies.judge import Judge, check_max_error
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.studies.switching import fired, is_active, switched

@@ -40,7 +40,7 @@ def gain_of(row: ClassGain) -> Text:
     if row.change:
         return gain(row.gain_ms, -row.change.high_ms, -row.change.low_ms)
     if row.failure:
-        return line(f"cannot run: {row.failure}", "red")
+        return line(f"not timed: {row.failure}", "red")
     return line("the same program" if row.sites else "no site", "dim")
 
 

@@ -86,6 +86,8 @@ def difference_report(difference: Difference) -> RenderableType:
         parts.append(line("Both give the same program."))
     elif difference.change:
         parts.append(Text.assemble("B against A: ", change_in_time(difference.change)))
+    elif any(x.accuracy and not x.accuracy.passed for x in (difference.a, difference.b)):
+        parts.append(line("Not timed, since a result is wrong.", "red"))
     adapter = difference.adapter
     parts.append(measured_on(adapter) if adapter else line("No adapter, so nothing ran.", "dim"))
     return Group(*parts, *_changes(difference))

@@ -10,6 +10,7 @@ from rlx_studio.lab.measurement import Measurement
 def chrome_trace(program: Program, measurement: Measurement) -> dict[str, Any]:
     """Launches are laid end to end: their lengths are measured, but not when each began."""
     step = "step (estimate)" if measurement.estimated else "step"
+    step += " (wrong result)" * measurement.wrong
     events = [
         _name("process_name", 0, str(measurement.adapter)),
         _name("thread_name", 1, "wall"),
@@ -18,7 +19,8 @@ def chrome_trace(program: Program, measurement: Measurement) -> dict[str, Any]:
     if measurement.gpu_ms is not None:
         events += [_name("thread_name", 2, "device"), _span(step, 2, 0, measurement.gpu_ms)]
     if times := measurement.launch_ms:
-        events.append(_name("thread_name", 3, "launches, timed apart and laid end to end"))
+        clock = " by the host" * measurement.host_clock
+        events.append(_name("thread_name", 3, f"launches, timed apart{clock} and laid end to end"))
         starts = accumulate(times, initial=0.0)
         for launch, start, ms in zip(program.launches, starts, times, strict=False):
             facts = {"scope": launch.scope, "classes": list(launch.classes)}
