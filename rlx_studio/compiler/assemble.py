@@ -1,25 +1,17 @@
 """From groups of nodes to a Program."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, pairwise, starmap
-from typing import NamedTuple
+from itertools import count, pairwise, starmap
 
+from rlx_studio.compiler.drafts import Place, Source, drafts
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
 from rlx_studio.compiler.kernels.dataflow import Dataflow
-from rlx_studio.compiler.kernels.expressions import FormingError
-from rlx_studio.compiler.kernels.pieces import pieces_within
 from rlx_studio.compiler.memory import plan_memory
-from rlx_studio.errors import StudioError
-from rlx_studio.ir.graph import join_scope
-from rlx_studio.ir.leaves import Input, Param, State
-from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
-from rlx_studio.ir.types import Type
-from rlx_studio.ir.weights import Packed
 
 
 def assemble(fusion: Fusion) -> Program:
@@ -58,83 +50,27 @@ def _feedback(
     return ()
 
 
-class _Rows(NamedTuple):
-    whole: int | Packed
-    span: range
-
-
-_Source = int | Packed | _Rows
-
-
 class _Assembler:
-    def __init__(self, flow: Dataflow, marks: Mapping[tuple[str, str], tuple[str, ...]]) -> None:
+    """Numbers the buffers in the order that launches first bind them."""
+
+    def __init__(self, flow: Dataflow, marks: Mapping[Place, tuple[str, ...]]) -> None:
+        self._drafts = drafts(flow)
         self._marks = marks
-        self.flow = flow
-        self.buffers: list[Buffer] = []
-        self._indices: dict[_Source, int] = {}
-        nodes = map(flow.graph.__getitem__, flow.launching)
-        self._parts_of_role = Counter((node.scope, node.role) for node in nodes)
+        self._indices: defaultdict[Source, int] = defaultdict(count().__next__)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(map(self._drafts.buffer, self._indices))
 
     def launches(self, group: Group) -> Iterator[Launch]:
-        graph, name = self.flow.graph, self._name(group.members)
-        scope = graph[group.members[-1]].scope
-        try:
-            kernel, bound, nodes = self.flow.form(group.members, group.chained)
-        except FormingError as error:
-            raise StudioError(f"cannot run {join_scope(scope, name)}: {error}") from None
-        rewrites = [class_id for node in nodes for class_id in graph[node].classes]
-        inlined = [self.flow.inlined[node] for node in nodes if node in self.flow.inlined]
-        marked = [
-            x for node in nodes for x in self._marks.get((graph[node].scope, graph[node].role), ())
-        ]
-        classes = tuple(dict.fromkeys((*rewrites, *marked, *inlined, *group.classes)))
-        origin = tuple(sorted({hir for node in group.members for hir in graph[node].origin}))
-        for piece, rows in pieces_within(kernel, self.flow.storage.target.binding_bytes):
-            sources = (_Rows(x, rows[slot]) if slot in rows else x for slot, x in enumerate(bound))
+        draft = self._drafts.launch(group.members, group.chained)
+        marked = [x for place in draft.places if place in self._marks for x in self._marks[place]]
+        classes = tuple(dict.fromkeys((*draft.rewrites, *marked, *draft.inlined, *group.classes)))
+        for kernel, sources in draft.pieces:
+            buffers = tuple(map(self._indices.__getitem__, sources))
             yield Launch(
-                name, scope, piece, tuple(map(self.buffer, sources)), classes, nodes, origin
+                draft.name, draft.scope, kernel, buffers, classes, draft.nodes, draft.origin
             )
 
-    def buffer(self, source: _Source) -> int:
-        """Every version of a table is the same buffer: that is what makes a write in place."""
-        while isinstance(source, int) and isinstance(self.flow.graph[source].op, RowWrite):
-            source = self.flow.graph[source].inputs[0]
-        if source not in self._indices:
-            self._indices[source] = len(self.buffers)
-            self.buffers.append(self._describe(source))
-        return self._indices[source]
-
-    def _describe(self, source: _Source) -> Buffer:
-        if isinstance(source, _Rows):
-            whole = self._describe(source.whole)
-            assert whole.weight
-            part = whole.weight.rows(source.span.start, len(source.span))
-            return Buffer(part.name, whole.kind, Type(part.shape, whole.type.dtype), part)
-        if isinstance(source, Packed):
-            return Buffer(source.name, BufferKind.WEIGHT, Type(source.shape), source)
-        node = self.flow.graph[source]
-        held = Type(node.shape, self.flow.format(source))
-        match node.op:
-            case Param(weight):
-                return Buffer(weight.name, BufferKind.WEIGHT, held, weight)
-            case Input(name):
-                return Buffer(name, BufferKind.INPUT, held)
-            case State(name):
-                return Buffer(name, BufferKind.STATE, held, state=node.op)
-        kind = BufferKind.OUTPUT if source in self.flow.results else BufferKind.TEMPORARY
-        return Buffer(join_scope(node.scope, node.role), kind, held)
-
-    def _name(self, members: tuple[int, ...]) -> str:
-        """Roles joined by `+` where one feeds the next and `|` where they run side by side.
-        A role that is split over several launches also names the ops that are here."""
-        name, fed = "", set[int]()
-        nodes = map(self.flow.graph.__getitem__, members)
-        for key, run in groupby(nodes, lambda node: (node.scope, node.role)):
-            parts = list(run)
-            if name:
-                name += "+" if any(part.id in fed for part in parts) else "|"
-            name += key[1]
-            if len(parts) < self._parts_of_role[key] and parts[0].name:
-                name += ":" + ".".join(part.op.label for part in parts)
-            fed.update(x for part in parts for x in self.flow.consumers[part.id])
-        return name
+    def buffer(self, node: int) -> int:
+        return self._indices[self._drafts.table(node)]

@@ -14,11 +14,11 @@ def plan_memory(
     buffers: Sequence[Buffer], launches: Sequence[Launch]
 ) -> tuple[tuple[Buffer, ...], tuple[int, ...]]:
     """The buffers with their lives and slots filled in, and each slot's size."""
+    passing = [x.kind is BufferKind.TEMPORARY or (x.state and x.state.on_host) for x in buffers]
     lives: dict[int, tuple[int, int]] = {}
     for step, launch in enumerate(launches):
         for index in launch.buffers:
-            state = buffers[index].state
-            if buffers[index].kind is BufferKind.TEMPORARY or (state and state.on_host):
+            if passing[index]:
                 lives[index] = lives.get(index, (step,))[0], step
 
     planned, sizes, free = list(buffers), list[int](), list[int]()

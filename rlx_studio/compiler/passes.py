@@ -38,10 +38,13 @@ def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
     live = {*graph.outputs, *roots}
     for node in reversed(graph.nodes):
         if node.id in live:
-            live.update((node.id, *node.inputs))
+            live.update(node.inputs)
     if len(live) == len(graph.nodes):
         return graph
-    return rewrite(graph, lambda new, node, _: new.keep(node) if node.id in live else None)
+    number = {old: new for new, old in enumerate(sorted(live))}.__getitem__
+    kept = (node for node in graph.nodes if node.id in live)
+    nodes = tuple([x.renumbered(number(x.id), tuple(map(number, x.inputs))) for x in kept])
+    return Graph(graph.name, nodes, tuple(map(number, graph.outputs)), graph.output_names)
 
 
 @dataclass(frozen=True)

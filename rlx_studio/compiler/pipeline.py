@@ -102,6 +102,7 @@ def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, 
     return mir
 
 
+@lru_cache(GRAPHS_KEPT)
 def _census(graph: Graph) -> str:
     ops = sum(bool(node.inputs) for node in graph.nodes)
     return f"{ops} ops and {len(graph.nodes) - ops} leaves"

@@ -20,7 +20,7 @@ def respell(
     builder, ids, changed = Builder(), list[int](), False
     for node in graph.nodes:
         copy = len(builder.nodes)
-        builder.nodes.append(Node(copy, node.op, tuple([ids[x] for x in node.inputs]), *node[3:]))
+        builder.nodes.append(node.renumbered(copy, tuple(map(ids.__getitem__, node.inputs))))
         new = into(node, Value(builder, copy))
         ids.append(copy if new is None else new.id)
         if new is not None:

@@ -1,6 +1,7 @@
 """What a profile means for one compile."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Settings:
     profile: CompileProfile
     phase: str
     target: Target
+    _refusals: dict[Hashable, Verdict | None] = field(default_factory=dict, compare=False)
 
     @property
     def storage(self) -> Storage:
@@ -44,6 +46,12 @@ class Settings:
         self, class_id: str, site: str | None = None, needs: tuple[str, ...] = ()
     ) -> Verdict | None:
         """Why the profile keeps a class from firing at a site, if it does."""
+        question = class_id, site if site in self._switched_sites else None, needs
+        if question not in self._refusals:
+            self._refusals[question] = self._refusal(*question)
+        return self._refusals[question]
+
+    def _refusal(self, class_id: str, site: str | None, needs: tuple[str, ...]) -> Verdict | None:
         if setting := self._overriding_setting(class_id):
             return Verdict(Status.OFF, f"turned off by {setting}")
         if not self.profile.is_on(class_id, self.phase, site):
@@ -67,6 +75,10 @@ class Settings:
         if class_id == "elementwise_chains":
             return self._first_set("backend.metal.unfuse_regions", "backend.cpu.unfuse_regions")
         return None
+
+    @cached_property
+    def _switched_sites(self) -> set[str | None]:
+        return {switch.site for switch, _ in self.profile.switches}
 
     @cached_property
     def _skip(self) -> str | None:

@@ -1,17 +1,20 @@
 """One immutable graph type for HIR, MIR and the body of a kernel."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from rlx_studio.ir.types import Dims, DType, Type
 
 
 @dataclass(frozen=True)
-class Op(ABC):
-    """An operation and its attributes. Ops are values: equal ops compute the same thing."""
+class Op:
+    """An operation and its attributes. Ops are values: equal ops compute the same thing.
+
+    It is no `ABC`, which would make every `isinstance` in the compiler several times as slow.
+    """
 
     @abstractmethod
     def infer(self, *operands: Type) -> Type:
@@ -19,7 +22,12 @@ class Op(ABC):
 
     @property
     def label(self) -> str:
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        return _snake_case(type(self).__name__)
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 class Node(NamedTuple):
@@ -37,6 +45,10 @@ class Node(NamedTuple):
     """The fusion classes whose rewrites made it."""
     part_of: tuple[str, str] | None = None
     """The class and site of the op that this is a part of, if that class is not on."""
+
+    def renumbered(self, id: int, inputs: tuple[int, ...]) -> "Node":
+        """Every pass does this to every node, and `_replace` takes four times as long."""
+        return tuple.__new__(Node, (id, self.op, inputs) + self[3:])  # noqa: RUF005
 
     @property
     def shape(self) -> Dims:
@@ -77,10 +89,10 @@ class Graph:
         """For each node, the nodes that read it, each once."""
         readers: list[list[int]] = [[] for _ in self.nodes]
         for node in self.nodes:
-            for operand in dict.fromkeys(node.inputs):
+            for operand in set(node.inputs):
                 readers[operand].append(node.id)
         return tuple(map(tuple, readers))
 
 
 def join_scope(*parts: str) -> str:
-    return "/".join(part for part in parts if part)
+    return "/".join(filter(None, parts))

@@ -13,8 +13,9 @@ class Rewriter:
         self.nodes: list[Node] = []
 
     def keep(self, node: Node) -> int:
-        self.nodes.append(Node(len(self.nodes), *node[1:]))
-        return len(self.nodes) - 1
+        new = len(self.nodes)
+        self.nodes.append(node if node.id == new else node.renumbered(new, node.inputs))
+        return new
 
     def splice(self, fragment: Graph, operands: Sequence[int], place: Callable[[Node], int]) -> int:
         """Pass `place` each node of a fragment whose first nodes stand for `operands`."""
@@ -42,8 +43,10 @@ def rewrite(graph: Graph, visit: Callable[[Rewriter, Node, Sequence[int]], int |
     """
     new, ids = Rewriter(), list[int]()
     for node in graph.nodes:
-        moved = Node(node.id, node.op, tuple([ids[x] for x in node.inputs]), *node[3:])
-        placed = visit(new, moved, ids)
+        inputs = tuple(map(ids.__getitem__, node.inputs))
+        placed = visit(
+            new, node if inputs == node.inputs else node.renumbered(node.id, inputs), ids
+        )
         ids.append(-1 if placed is None else placed)
     outputs = tuple(ids[output] for output in graph.outputs)
     return Graph(graph.name, tuple(new.nodes), outputs, graph.output_names)

@@ -76,6 +76,7 @@ def unbroadcast(graph: Graph, node: Node) -> bool:
     return all(graph[operand].shape == node.shape for operand in node.inputs)
 
 
+@lru_cache(4096)
 def is_constant(graph: Graph, node: int) -> bool:
     """Whether it is made of weights and constants alone, folded or not."""
     return node in _constants(graph)
@@ -149,7 +150,8 @@ def upstream(graph: Graph, ends: Iterable[Node], includes: Callable[[Node], bool
     found, pending = dict[int, Node](), list(ends)
     while pending:
         node = pending.pop()
-        if found.setdefault(node.id, node) is node:
+        if node.id not in found:
+            found[node.id] = node
             above = (graph[x] for x in node.inputs if x not in found and not is_constant(graph, x))
             pending += (x for x in above if x.inputs and includes(x))
     return list(found.values())

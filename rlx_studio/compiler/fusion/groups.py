@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.dataflow import Dataflow
@@ -34,31 +35,34 @@ class Groups:
     def of(self, node: int) -> Group:
         return self._of[node]
 
-    def union(self, nodes: Iterable[int]) -> Group:
+    def union(self, nodes: Iterable[int], chained: bool) -> Group:
         """What merging these nodes would give."""
-        groups = [self._of[node] for node in nodes]
-        members = sorted({member for group in groups for member in group.members})
-        classes = dict.fromkeys(name for group in groups for name in group.classes)
-        return Group(tuple(members), tuple(classes), any(group.chained for group in groups))
+        members, classes, chains = zip(*map(self._of.__getitem__, nodes), strict=True)
+        return Group(
+            tuple(sorted(set(chain(*members)))),
+            tuple(dict.fromkeys(chain(*classes))),
+            chained or any(chains),
+        )
 
     def add(self, group: Group) -> None:
         first, last = group.members[0], group.members[-1]
         self._of.update(dict.fromkeys(group.members, group))
         for node in range(first, last):
-            self._spanned_until[node] = max(self._spanned_until[node], last)
+            if self._spanned_until[node] < last:
+                self._spanned_until[node] = last
 
     def detour(self, members: tuple[int, ...]) -> int | None:
         """A node outside `members` that would have to run both after and before them."""
         horizon = members[-1]
         while self._spanned_until[horizon] > horizon:
             horizon = self._spanned_until[horizon]
-        consumers = self.flow.consumers
-        pending = [x for member in members for x in consumers[member] if x not in members]
-        visited = set[int]()
+        consumers, inside = self.flow.consumers, set(members)
+        pending = [x for member in members for x in consumers[member] if x not in inside]
+        visited: set[int] = set()
         while pending:
             node = pending.pop()
             if node <= horizon and node not in visited:
-                if any(consumer in members for consumer in consumers[node]):
+                if not inside.isdisjoint(consumers[node]):
                     return node
                 visited.add(node)
                 pending += (*self._of[node].members, *consumers[node])

@@ -41,18 +41,17 @@ class Merger:
                 if owners
                 else Verdict(Status.DECLINED, "it is one launch already")
             )
-        merged = self._groups.union(site.match.nodes)
-        merged = merged._replace(chained=merged.chained or site.rule.chains)
+        merged = self._groups.union(site.match.nodes, site.rule.chains)
         if objection := self._ownership(site, merged) or self._legality(site, merged):
             return objection
         classes = dict.fromkeys((*merged.classes, site.rule.class_id))
-        self._groups.add(merged._replace(classes=tuple(classes)))
+        self._groups.add(Group(merged.members, tuple(classes), merged.chained))
         for node in site.match.nodes:
             self._fired[node].append(site)
         return FIRED
 
     def _launching(self, site: Site) -> Site:
-        nodes = tuple(node for node in site.match.nodes if node in self._groups)
+        nodes = tuple(filter(self._groups.__contains__, site.match.nodes))
         return (
             site
             if nodes == site.match.nodes

@@ -4,16 +4,19 @@ A region is a run of nodes under one top-level scope. When a region and both of 
 repeat earlier ones, the earlier matches are shifted along and no rule is invoked.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise, starmap
+from operator import itemgetter
 from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.rule import Match, Rule
 from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Input, Param, State
+
+_NAMED = Param | State | Input
 
 
 class Site(NamedTuple):
@@ -23,31 +26,28 @@ class Site(NamedTuple):
     role: str
     members: tuple[str, ...]
     origin: tuple[int, ...]
-
-    @property
-    def key(self) -> str:
-        return join_scope(self.scope, self.role)
+    key: str
+    """Its scope and role, as a profile names it."""
 
 
 class _Found(NamedTuple):
     priority: int
     anchor: int
     match: Match
+    titles: tuple[str, ...]
 
 
 @lru_cache(32 * GRAPHS_KEPT)
 def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
     """Every site, in the order of the rules and then of the graph."""
-    sites, seen = [], Counter[Hashable]()
-    for priority, anchor, match in sorted(_search(graph, rules), key=lambda found: found[:2]):
-        rule, node = rules[priority], graph[anchor]
-        seen[rule.class_id, node.scope, node.role] += 1
-        count = seen[rule.class_id, node.scope, node.role]
-        role = node.role if count == 1 else f"{node.role}#{count}"
-        members = [graph[member] for member in match.nodes]
-        origin = tuple(sorted({hir for member in members for hir in member.origin}))
-        titles = tuple(member.title for member in members)
-        sites.append(Site(rule, match, node.scope, role, titles, origin))
+    nodes, sites = graph.nodes, []
+    seen: dict[Hashable, int] = {}
+    for priority, anchor, match, titles in sorted(_search(graph, rules), key=itemgetter(0, 1)):
+        rule, scope, role = rules[priority], nodes[anchor].scope, nodes[anchor].role
+        count = seen[rule.class_id, scope, role] = seen.get((rule.class_id, scope, role), 0) + 1
+        role = role if count == 1 else f"{role}#{count}"
+        origin = tuple(sorted({hir for member in match.nodes for hir in nodes[member].origin}))
+        sites.append(Site(rule, match, scope, role, titles, origin, join_scope(scope, role)))
     return tuple(sites)
 
 
@@ -64,7 +64,7 @@ def _search(graph: Graph, rules: tuple[Rule, ...]) -> Iterator[_Found]:
         for node in graph.nodes[region.start : region.stop]:
             by_kind[type(node.op)].append(node)
         matches = [
-            _Found(priority, node.id, match)
+            _Found(priority, node.id, match, tuple(graph[x].title for x in match.nodes))
             for priority, rule in enumerate(rules)
             for kind, nodes in by_kind.items()
             if issubclass(kind, rule.anchors)
@@ -84,32 +84,34 @@ def _within(match: Match, window: range, shared: frozenset[int]) -> bool:
 
 
 def _shifted(found: _Found, distance: int, shared: frozenset[int]) -> _Found:
-    moved = found.match._replace(
-        nodes=tuple(node + distance for node in found.match.nodes),
-        operands=tuple(x if x in shared else x + distance for x in found.match.operands),
-    )
-    return _Found(found.priority, found.anchor + distance, moved)
+    priority, anchor, match, titles = found
+    nodes = tuple([node + distance for node in match.nodes])
+    operands = tuple([x if x in shared else x + distance for x in match.operands])
+    return _Found(priority, anchor + distance, Match(nodes, operands, *match[2:]), titles)
 
 
 @lru_cache(GRAPHS_KEPT)
 def _regions(graph: Graph) -> tuple[list[range], list[int], frozenset[int]]:
     """The regions; a number for each distinct structure, padded at both ends; and the nodes,
     such as RoPE tables, that are read from further away than the next region."""
-    runs = (list(run) for _, run in groupby(graph.nodes, lambda node: node.scope.split("/")[0]))
-    regions = [range(run[0].id, run[-1].id + 1) for run in runs]
+    readers, tops = graph.readers, [node.scope.partition("/")[0] for node in graph.nodes]
+    starts = accumulate((len(list(run)) for _, run in groupby(tops)), initial=0)
+    regions = list(starmap(range, pairwise(starts)))
     shared = frozenset(
         node
         for region, following in pairwise(regions)
         for node in region
-        if graph.readers[node] and graph.readers[node][-1] >= following.stop
+        if readers[node] and readers[node][-1] >= following.stop
     )
 
+    outputs = set(graph.outputs)
+
     def structure(node: Node) -> Hashable:
-        op = type(node.op) if isinstance(node.op, Param | State | Input) else node.op
-        inputs = tuple(x if x in shared else x - node.id for x in node.inputs)
-        reach = len(graph.readers[node.id]), node.id in shared, node.id in graph.outputs
-        held = node.op.weight.format if isinstance(node.op, Param) else None
-        return op, node.type, node.name, held, bool(node.part_of), inputs, reach
+        id, op, inputs, result, _, name, _, _, part_of = node
+        kind: object = type(op) if isinstance(op, _NAMED) else op
+        held = op.weight.format if isinstance(op, Param) else None
+        edges = tuple([x if x in shared else x - id for x in inputs]), len(readers[id])
+        return kind, result, name, held, bool(part_of), edges, id in shared, id in outputs
 
     numbers: dict[Hashable, int] = {}
     structures = (tuple(map(structure, graph.nodes[r.start : r.stop])) for r in regions)

@@ -1,6 +1,7 @@
 """The fused graph as launches see it: which nodes need one, and what passes between them."""
 
 from functools import lru_cache
+from itertools import chain
 
 from rlx_studio.compiler.kernels.body import Formed, cut_kernel
 from rlx_studio.compiler.passes import GRAPHS_KEPT
@@ -12,6 +13,7 @@ from rlx_studio.ir.leaves import Blank, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul, Narrow, Reshape, RowWrite, View
 from rlx_studio.ir.types import DType
 
+_ADDRESSES = Leaf | View | Dequantise
 _HAS_A_BUFFER = Input | State | Param | Blank | Narrow
 
 
@@ -26,9 +28,11 @@ class Dataflow:
         self.launching = [x.id for x in graph.nodes if x.inputs and x.id not in self.free]
         self.consumers: list[tuple[int, ...]] = [()] * len(graph.nodes)
         """For each node, the launching nodes that read it, directly or through free ones."""
-        for node in reversed(range(len(graph.nodes))):
-            found = (self.consumers[x] if x in self.free else (x,) for x in graph.readers[node])
-            self.consumers[node] = tuple({x: None for each in found for x in each})
+        for node, readers in reversed(list(enumerate(graph.readers))):
+            if not self.free.isdisjoint(readers):
+                found = [self.consumers[x] if x in self.free else (x,) for x in readers]
+                readers = tuple(dict.fromkeys(chain(*found))) if found[1:] else found[0]
+            self.consumers[node] = readers
         self.results = tuple(self._holder(output) for output in graph.outputs)
         """For each output of the graph, the node whose buffer holds it."""
         self._formed: dict[tuple[tuple[int, ...], bool], Formed] = {}
@@ -42,22 +46,21 @@ class Dataflow:
 
     def format(self, node: int) -> DType:
         """How a node's buffer holds its values."""
-        op = self.graph[node].op
-        if isinstance(op, Param) and op.weight.format is not DType.F32:
-            return op.weight.format
-        if isinstance(op, Param) and self._is_matrix(node):
-            return self.storage.matrices
-        if self.is_halved(node) and self.storage.target.f16:
-            return DType.F16
-        return self.graph[node].dtype
+        found = self.graph.nodes[node]
+        if not isinstance(found.op, Param):
+            return DType.F16 if self.is_halved(node) and self.storage.target.f16 else found.dtype
+        stored, matrices = found.op.weight.format, self.storage.matrices
+        narrowed = stored is DType.F32 and matrices is not DType.F32 and self._is_matrix(node)
+        return matrices if narrowed else stored
 
     def is_halved(self, node: int) -> bool:
-        found = self.graph[node]
-        temporary = (
-            not isinstance(found.op, Leaf | RowWrite | SplitAttention) and node not in self.results
+        return (
+            self.storage.halve_temporaries
+            and not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention)
+            and node not in self.results
+            and self.graph[node].dtype is DType.F32
+            and not any(self._holder(x) == node for x in self.consumers[node])
         )
-        halved = self.storage.halve_temporaries and temporary and found.dtype is DType.F32
-        return halved and not any(self._holder(x) == node for x in self.consumers[node])
 
     def _is_matrix(self, param: int) -> bool:
         readers = [self.graph[consumer].op for consumer in self.consumers[param]]
@@ -68,7 +71,7 @@ class Dataflow:
 
     def _is_stored(self, member: int, members: tuple[int, ...]) -> bool:
         consumers = self.consumers[member]
-        read_outside = not consumers or any(consumer not in members for consumer in consumers)
+        read_outside = not (consumers and set(consumers).issubset(members))
         return read_outside or member in self.results or isinstance(self.graph[member].op, RowWrite)
 
     def _holder(self, node: int) -> int:
@@ -83,4 +86,4 @@ def dataflow(graph: Graph, inlined: frozenset[tuple[int, str]], storage: Storage
 
 def _is_addressing(node: Node) -> bool:
     """A slice is addressing too, but only when `StridedRead` says so."""
-    return isinstance(node.op, Leaf | View | Dequantise) and not isinstance(node.op, _HAS_A_BUFFER)
+    return isinstance(node.op, _ADDRESSES) and not isinstance(node.op, _HAS_A_BUFFER)
