@@ -18,7 +18,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from rlx_studio.cli import main
+from rlx_studio.cli import program
 from rlx_studio.tui.app import StudioApp
 from rlx_studio.tui.loop import Compiled
 from rlx_studio.tui.workbench import Workbench
@@ -52,7 +52,7 @@ def _number(bench: Workbench, compiled: Compiled | None) -> int | None:
     return list(bench.edits.tried).index(compiled.compilation.profile) if compiled else None
 
 
-def run(arguments: list[str], pipe: IO[str]) -> int:
+def run(pipe: IO[str]) -> int:
     shown: dict[str, object] = {}
     render_lines = Widget.render_lines
 
@@ -67,8 +67,8 @@ def run(arguments: list[str], pipe: IO[str]) -> int:
         patch.object(Widget, "render_lines", paint),
         patch.object(StudioApp, "post_display_hook", report),
     ):
-        return main(arguments)
+        return program()
 
 
 if __name__ == "__main__":
-    sys.exit(run(sys.argv[2:], os.fdopen(int(sys.argv[1]), "w")))
+    sys.exit(run(os.fdopen(int(sys.argv.pop(1)), "w")))

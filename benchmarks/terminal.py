@@ -16,7 +16,8 @@ import psutil
 ROWS, COLUMNS = 45, 160
 PATIENCE_S = 30
 
-_KEYS = {"up": "\x1b[A", "down": "\x1b[B", "enter": "\r", "escape": "\x1b", "space": " "}
+_KEYS = {"up": "\x1b[A", "down": "\x1b[B", "enter": "\r", "escape": "\x1b[27u", "space": " "}
+"""Escape is as a terminal with the kitty keyboard protocol sends it."""
 
 Frame = dict[str, Any]
 

@@ -1,9 +1,12 @@
 import pytest
 
+from rlx_studio.lab.interpreter import tune_interpreter
 from rlx_studio_wgpu import render
 from support import dawn
 from support.hub import Hub
 from support.oracle import CASES
+
+tune_interpreter()
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rlx_studio.cli.ending import as_the_process, reporting_faults
+from rlx_studio.lab.interpreter import tune_interpreter
 
 __all__ = ["main", "program"]
 
@@ -20,4 +21,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> int:
     """`main`, in a process that does nothing else, and so may take over its signals."""
+    tune_interpreter()
     return as_the_process(main)

@@ -21,6 +21,9 @@ def tui(
     with setup.open(model) as session:
         if not (sys.stdin.isatty() or sys.stderr.isatty()):
             raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")
+        from rlx_studio.views.layout import prepare_layout
+
+        prepare_layout()
         from rlx_studio.tui import run_tui
 
         run_tui(session)

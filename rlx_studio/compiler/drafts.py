@@ -4,7 +4,7 @@ Most toggles only regroup the nodes of the same graph, so all of this is remembe
 """
 
 from collections import Counter
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -54,7 +54,18 @@ class Drafts:
         self._nodes = flow.graph.nodes
         self._places = [(node.scope, node.role) for node in self._nodes]
         self._parts_of_role = Counter(map(self._places.__getitem__, flow.launching))
-        self.launch, self.buffer = cache(self._launch), cache(self._buffer)
+        self._launches: dict[tuple[tuple[int, ...], bool], Draft] = {}
+        self._buffers: dict[Source, Buffer] = {}
+
+    def launch(self, members: tuple[int, ...], chained: bool) -> Draft:
+        if (members, chained) not in self._launches:
+            self._launches[members, chained] = self._launch(members, chained)
+        return self._launches[members, chained]
+
+    def buffer(self, source: Source) -> Buffer:
+        if source not in self._buffers:
+            self._buffers[source] = self._buffer(source)
+        return self._buffers[source]
 
     def table(self, node: int) -> int:
         """Every version of a table is the same buffer: that is what makes a write in place."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from rlx_studio.lab.bench import Bench
+from rlx_studio.lab.running import idle
 from rlx_studio.lab.worker_process import Replies, WorkerProcess
 
 T = TypeVar("T")
@@ -21,6 +22,9 @@ class Host(Protocol):
 
     def begin(self, job: Job[T]) -> None:
         """Start a job whose result nobody waits for, if it can run in the background."""
+
+    def interrupt(self) -> None:
+        """Drop the running job at its next yield."""
 
     def close(self) -> None: ...
 
@@ -48,8 +52,11 @@ class InProcess:
     def begin(self, job: Job[T]) -> None:
         pass
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
         self._newest = object()
+
+    def close(self) -> None:
+        self.interrupt()
 
 
 class Worker:
@@ -69,6 +76,10 @@ class Worker:
 
     def begin(self, job: Job[T]) -> None:
         self._request(job, ())
+
+    def interrupt(self) -> None:
+        if self._process:
+            self._process.request((idle, ()))
 
     def close(self) -> None:
         if self._process:

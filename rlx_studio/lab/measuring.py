@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +45,7 @@ class Trial:
 
     @cached_property
     def state(self) -> dict[str, Array]:
-        states = (node.op for node in self.hir.nodes if isinstance(node.op, State))
-        seeded = ((op, np.random.default_rng(zlib.crc32(op.name.encode()))) for op in states)
-        return {op.name: rng.standard_normal(op.type.shape, np.float32) for op, rng in seeded}
+        return _seeded(tuple(node.op for node in self.hir.nodes if isinstance(node.op, State)))
 
     def reference(self, graph: Graph, given: Arrays | None = None) -> dict[str, Array]:
         """The outputs of its graph, or of one made from that, in float64."""
@@ -66,6 +64,13 @@ class Trial:
             return step.seconds
 
         return fresh
+
+
+@lru_cache(1)
+def _seeded(states: tuple[State, ...]) -> dict[str, Array]:
+    """Every toggle wants the same values, and drawing them takes as long as its compile."""
+    seeded = ((op, np.random.default_rng(zlib.crc32(op.name.encode()))) for op in states)
+    return {op.name: rng.standard_normal(op.type.shape, np.float32) for op, rng in seeded}
 
 
 class Step(NamedTuple):

@@ -16,6 +16,11 @@ def describe(bench: Bench) -> Iterator[Adapter]:
     yield bench.adapter
 
 
+def idle(bench: Bench) -> Iterator[None]:
+    """Does nothing, but as the newest request it ends the job before it."""
+    yield None
+
+
 def run(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     yield load(bench.device, program, allocate_state(bench.device, [program])).run(inputs)
 

@@ -203,6 +203,10 @@ class Session:
         programs = compilation.program, baseline and baseline.program
         return self._host.stream(measuring.measure, trial, *programs, standard)
 
+    def interrupt(self) -> None:
+        """End a running `measurements` early, from any thread, to leave the machine to others."""
+        self._host.interrupt()
+
     def ablate(self, classes: Sequence[str] = ()) -> Study[ablation.Ablation]:
         """What each class with a site saves, gains and costs in error; or only these classes."""
         return Study(partial(ablation.ablate, self._rig(self.workload), self.profile, classes))

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import IO
 
 from rlx_studio.errors import DeviceError, StudioError, machine_fault
+from rlx_studio.lab.interpreter import tune_interpreter
 from rlx_studio.lab.lifeline import end_with
 
 Requests = SimpleQueue[tuple[int, bytes]]
@@ -71,6 +72,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(int(sys.argv[1]))
     _volunteer_for_the_oom_killer()
+    tune_interpreter()
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     serve(sys.stdin.buffer, channel)

@@ -1,9 +1,10 @@
 """From a profile to its compilation and measurement, in the background. No widgets here."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
@@ -18,7 +19,9 @@ from rlx_studio.tui.lanes import Lane
 _T = TypeVar("_T")
 
 _QUIET_S = 0.05
-"""A request waits this long before it takes the device, in case another follows at once."""
+"""A request is this old before it takes the device, in case another follows at once."""
+_COMPILES_KEPT = 8
+"""So that neither an undo nor a baseline compiles again."""
 
 
 class Compiled(NamedTuple):
@@ -58,6 +61,7 @@ class Loop:
         """Why the model's script, as last saved, could not be opened."""
         self._report = report
         self._step: Step | None = None
+        self._compile = lru_cache(_COMPILES_KEPT)(self._compile_afresh)
         self._compiling = Lane("compile")
         # A superseded measurement keeps its thread until the session ends it.
         self._measuring = Lane("measure", threads=4)
@@ -71,6 +75,7 @@ class Loop:
         """Cancel this to make way for a newer request."""
         self.compiled_is_stale = self.measurement_is_stale = True
         self.failure, self.analysis = "", None
+        quiet_until = time.monotonic() + _QUIET_S
         try:
             if self.adapter is None:
                 self._begin("opening the device")
@@ -79,7 +84,7 @@ class Loop:
             self.compiled = await self._compiling.run(partial(self._compile, profile))
             self.compiled_is_stale = False
             self._begin("waiting for the device" if self._device.locked() else "measuring")
-            await asyncio.sleep(_QUIET_S)
+            await asyncio.sleep(quiet_until - time.monotonic())
             before = await self._compiling.run(partial(self._compile_baseline, baseline))
             async with self._device:
                 await self._measure(self.compiled.compilation, before)
@@ -122,6 +127,7 @@ class Loop:
     def _reopen(self, step: Step | None) -> None:
         """An edited script may no longer take the chosen step, and then has its own."""
         self.session.reload()
+        self._compile.cache_clear()
         self._step = None
         with suppress(StudioError):
             if step:
@@ -135,7 +141,7 @@ class Loop:
             self.session.use_backend("numpy")
             return self.session.adapter
 
-    def _compile(self, profile: CompileProfile) -> Compiled:
+    def _compile_afresh(self, profile: CompileProfile) -> Compiled:
         try:
             compilation, failed_check = self.session.compile(profile), ""
         except CheckError as error:
@@ -146,16 +152,20 @@ class Loop:
     def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
         """A profile that does not compile has already said so, and is no baseline."""
         with suppress(StudioError):
-            return self.session.compile(profile, strict=False) if profile else None
+            return self._compile(profile).compilation if profile else None
         return None
 
     async def _measure(self, compilation: Compilation, baseline: Compilation | None) -> None:
         figures = await self._measuring.run(
             partial(self.session.measurements, compilation, baseline)
         )
-        while measurement := await self._measuring.run(lambda: next(figures, None)):
-            self.measurement, self.measurement_is_stale = measurement, False
-            self._begin("measuring" if measurement.provisional else "checking the outputs")
+        try:
+            while measurement := await self._measuring.run(lambda: next(figures, None)):
+                self.measurement, self.measurement_is_stale = measurement, False
+                self._begin("measuring" if measurement.provisional else "checking the outputs")
+        except asyncio.CancelledError:
+            self.session.interrupt()  # A software adapter would take the cores from the compile.
+            raise
 
 
 def explain(error: Exception) -> str:

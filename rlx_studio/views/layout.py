@@ -1,37 +1,83 @@
 """Running Graphviz. It holds the GIL while it works, so it gets a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
-from functools import lru_cache
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Literal
 
 from rlx_studio.errors import StudioError
 
 TIME_LIMIT_S = 60
 
-_SCRIPT = f"""
-import faulthandler, sys
-from rlx_studio.lab.lifeline import end_with
-end_with(int(sys.argv[2]))
-faulthandler.dump_traceback_later({2 * TIME_LIMIT_S}, exit=True)  # Where there is no lifeline.
-import pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
-"""
+_turn = threading.Lock()
+
+
+class _Server:
+    """Starting it takes longer than most layouts, so it serves until one fails."""
+
+    def __init__(self) -> None:
+        self._started = Future[subprocess.Popen[bytes]]()
+        self._last_words = Future[bytes]()
+        threading.Thread(target=self._live, name="layout", daemon=True).start()
+
+    @property
+    def ended(self) -> bool:
+        return self._last_words.done()
+
+    def ask(self, dot: str, format: str) -> str:
+        child, asked = self._started.result(), time.monotonic()
+        assert child.stdin and child.stdout
+        try:
+            with suppress(BrokenPipeError):
+                child.stdin.write(f"{json.dumps([dot, format, TIME_LIMIT_S])}\n".encode())
+                child.stdin.flush()
+            answer = child.stdout.readline()
+        except BaseException:
+            child.kill()  # Its answer would be taken for the next one's.
+            self._last_words.result()
+            raise
+        if answer.endswith(b"\n"):
+            return str(json.loads(answer))
+        said = self._last_words.result().decode(errors="replace").strip().rpartition("\n")[2]
+        if time.monotonic() - asked >= TIME_LIMIT_S:
+            raise StudioError(f"Graphviz did not lay out the graph in {TIME_LIMIT_S} s")
+        cause = said or f"exit status {child.wait()}"
+        raise StudioError(f"Graphviz could not lay out the graph: {cause}")
+
+    def _live(self) -> None:
+        """The process's lifeline is tied to this thread."""
+        command = [sys.executable, "-P", "-m", "rlx_studio.views.layout_server", str(os.getpid())]
+        pipe = subprocess.PIPE
+        try:
+            child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+        except OSError as error:
+            self._last_words.set_result(b"")
+            self._started.set_exception(error)
+            return
+        self._started.set_result(child)
+        assert child.stderr
+        last_words = child.stderr.read()
+        child.wait()
+        self._last_words.set_result(last_words)
+
+
+_server = cache(_Server)
+
+
+def prepare_layout() -> None:
+    """Have Graphviz start in the background, ahead of the first graph."""
+    _server()
 
 
 @lru_cache(maxsize=64)
 def lay_out(dot: str, format: Literal["svg", "plain"]) -> str:
-    command = [sys.executable, "-P", "-c", _SCRIPT, format, str(os.getpid())]
-    try:
-        done = subprocess.run(
-            command, input=dot.encode(), capture_output=True, timeout=TIME_LIMIT_S, check=False
-        )
-    except subprocess.TimeoutExpired:
-        raise StudioError(f"Graphviz did not lay out the graph in {TIME_LIMIT_S} s") from None
-    if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = last_words or f"exit status {done.returncode}"
-        raise StudioError(f"Graphviz could not lay out the graph: {cause}")
-    return done.stdout.decode()
+    with _turn:
+        if _server().ended:
+            _server.cache_clear()
+        return _server().ask(dot, format)

@@ -68,6 +68,16 @@ def test_the_newest_request_wins(isolate):
         assert not any(result.accuracy for result in older)
 
 
+@pytest.mark.parametrize("isolate", [True, False])
+def test_an_interrupted_measurement_ends_and_the_next_runs(isolate):
+    with Session(CASES / "llama", past=20, backend="numpy", isolate=isolate) as session:
+        figures = session.measurements(session.compile())
+        assert next(figures).provisional
+        session.interrupt()
+        assert not any(result.accuracy for result in figures)
+        assert next(session.measurements(session.compile())).provisional
+
+
 def test_the_public_fallbacks_give_the_same_logits(monkeypatch):
     monkeypatch.setattr(native, "lib", None)
     case = Case("llama")

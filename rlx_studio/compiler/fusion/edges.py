@@ -76,7 +76,6 @@ def unbroadcast(graph: Graph, node: Node) -> bool:
     return all(graph[operand].shape == node.shape for operand in node.inputs)
 
 
-@lru_cache(4096)
 def is_constant(graph: Graph, node: int) -> bool:
     """Whether it is made of weights and constants alone, folded or not."""
     return node in _constants(graph)
