@@ -10,6 +10,7 @@ from rlx_studio.ir.backend import LaunchTimes
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.ir.types import Array, DType
 from rlx_studio_wgpu.runtime import native
+from rlx_studio_wgpu.runtime.commands import finish
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.resources import padded, write
 from rlx_studio_wgpu.runtime.timer import Timer
@@ -94,7 +95,7 @@ class WgpuExecutable:
             compute_pass.end()
         if len(encoders) == len(batches):
             self._hand_on(encoders[-1])
-        return [encoder.finish() for encoder in encoders]
+        return [finish(encoder) for encoder in encoders]
 
     def _hand_on(self, encoder: Any) -> None:
         """The outputs go to the host, and the feedback to the next step."""

@@ -1,0 +1,114 @@
+"""Toggle classes in the TUI, rapidly and at random. It must end right, and its memory stay flat.
+
+python scripts/soak.py [MODEL] [--toggles 2000] [--seed 0]
+"""
+
+import argparse
+import asyncio
+import gc
+import os
+import random
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from rlx_studio import CompileProfile, Session
+from rlx_studio.lab.bench import Bench
+
+PAUSES_S = (0, 0, 0, 0.005, 0.02, 0.05, 0.1, 0.3)
+"""From a held key, to long enough for a compile and a part of a measurement."""
+CHECKPOINTS = 8
+MOST_GROWTH = 0.05
+"""Over the second half, when the caches have had the first in which to fill."""
+
+
+class Memory(NamedTuple):
+    screen_mb: float
+    worker_mb: float
+    buffers_mb: float
+    device_objects: float
+    """As wgpu-native counts them, less the pipelines, which are a bounded cache."""
+
+
+class Checkpoint(NamedTuple):
+    toggles: int
+    memory: Memory
+    wrong: str
+
+
+def census(bench: Bench) -> Iterator[tuple[float, float, float]]:
+    import wgpu
+
+    gc.collect()
+    held = wgpu.diagnostics.object_counts.get_dict()["total"]["resource_mem"]
+    native = wgpu.diagnostics.wgpu_native_counts.get_dict()
+    objects = sum(native[kind]["count"] for kind in ("Buffer", "BindGroup", "CommandBuffer"))
+    yield _resident_mb(), held / 2**20, objects
+
+
+def _resident_mb() -> float:
+    gc.collect()
+    return psutil.Process().memory_info().rss / 2**20
+
+
+async def soak(session: Session, toggles: int, seed: int, checkpoints: int) -> list[Checkpoint]:
+    from rlx_studio.tui.app import StudioApp
+    from rlx_studio.tui.messages import Edited
+
+    app, chance, found = StudioApp(session), random.Random(seed), list[Checkpoint]()
+    expected, classes = session.profile, sorted({x.class_id for x in session.compile().decisions})
+    async with app.run_test(size=(160, 45)) as pilot:
+        for done in range(1, toggles + 1):
+            toggle = partial(_toggled, chance.choice(classes))
+            expected = toggle(expected)
+            app.bench.post_message(Edited(toggle))
+            await asyncio.sleep(chance.choice(PAUSES_S))
+            if done % (toggles // checkpoints) == 0:
+                await pilot.pause(0.1)
+                while not all(worker.is_finished for worker in app.workers):
+                    await asyncio.sleep(0.1)
+                loop, memory = app.bench.loop, Memory(_resident_mb(), *session._call(census))
+                accuracy = loop.fresh_measurement and loop.fresh_measurement.accuracy
+                sources = session.sources(session.compile(expected))
+                wrong = loop.failure
+                if not (loop.compiled and loop.compiled.compilation.profile == expected):
+                    wrong = wrong or "the screen shows another profile"
+                elif loop.compiled.sources != sources:
+                    wrong = wrong or "the screen shows other kernels"
+                elif not (accuracy and accuracy.passed):
+                    wrong = wrong or f"the outputs are not the reference's: {accuracy}"
+                found.append(Checkpoint(done, memory, wrong))
+                print(f"{done:7}", *(f"{x:14.1f}" for x in memory), wrong or "right", flush=True)
+    return found
+
+
+def _toggled(class_id: str, profile: CompileProfile) -> CompileProfile:
+    return profile.with_class(class_id, not profile.is_on(class_id))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", nargs="?")
+    parser.add_argument("--toggles", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    print("toggles", *(f"{name:>14}" for name in Memory._fields))
+    with Session(options.model) as session:
+        found = asyncio.run(soak(session, options.toggles, options.seed, CHECKPOINTS))
+    middle, last = found[len(found) // 2 - 1].memory, found[-1].memory
+    growth = {name: b / a - 1 for name, a, b in zip(Memory._fields, middle, last, strict=True)}
+    print(" growth", *(f"{share:+14.1%}" for share in growth.values()))
+    return int(any(x.wrong for x in found) or max(growth.values()) > MOST_GROWTH)
+
+
+if __name__ == "__main__":
+    # The worker finds `census` by its module's name, which `__main__` is not.
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    import soak as importable
+
+    sys.exit(importable.main())
