@@ -10,7 +10,7 @@ from rlx_studio.ir.backend import Source
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Schedule, Target
-from rlx_studio_wgpu.templates import stage_templates, template_for
+from rlx_studio_wgpu.templates import branch_templates, stage_templates
 from rlx_studio_wgpu.templates.schedules import key_of, neighbours, schedule_of
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.shader import Shader
@@ -61,7 +61,7 @@ def _check_workgroup_memory(kernel: Kernel, target: Target, source: Source) -> N
 
 
 def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:
-    templates = [template_for(stage, target) for stage in kernel.branches]
+    templates = branch_templates(kernel, target)
     threads = min(max(template.threads for template in templates), target.workgroup_threads)
     shader = Shader(target, threads, bindings)
     total, branches = 0, []

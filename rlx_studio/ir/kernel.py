@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,6 +51,17 @@ class Result(Expression):
     """What the anchor worked out: its nth product or reduction."""
 
     number: int
+
+
+def loads(*values: Expression) -> Iterator[Load]:
+    """Those that feed these values, each once. The ones inside an address are left out."""
+    seen, pending = set[Expression](), list(values)
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            pending += part.arguments if isinstance(part, Call) else ()
+            if isinstance(part, Load):
+                yield part
 
 
 class Store(NamedTuple):

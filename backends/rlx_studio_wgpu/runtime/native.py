@@ -4,6 +4,7 @@ A decode step is a few hundred launches of a few microseconds each, so the Pytho
 these calls would cost more than the GPU's work.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ try:
     from wgpu.backends.wgpu_native._ffi import ffi, lib
 except ImportError:
     ffi = lib = None
+
+SPIN_SECONDS = 0.005
+"""How long a result is polled for. A thread that sleeps for it wakes about 0.1 ms late."""
 
 
 class Dispatch(NamedTuple):
@@ -51,6 +55,8 @@ class Readback:
         usage = wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ
         self.buffer = device.create_buffer(size=size, usage=usage)
         self._device = device
+        shares_the_cores = device.adapter.info["adapter_type"] == "CPU"
+        self._spin_seconds = 0 if shares_the_cores else SPIN_SECONDS
         if lib is not None:
             statuses = self._statuses = list[int]()
             signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
@@ -68,8 +74,9 @@ class Readback:
             return data
         handle, size = self.buffer._internal, self.buffer.size
         lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._request[0])
+        sleep_from = time.perf_counter() + self._spin_seconds
         while not self._statuses:
-            lib.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+            lib.wgpuDevicePoll(self._device._internal, time.perf_counter() >= sleep_from, ffi.NULL)
         if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
             raise wgpu.GPUError("the device was lost while a result was being read")
         data = bytearray(ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size))

@@ -1,9 +1,10 @@
 """What stays on the device from one program to the next: weights and pipelines."""
 
 import os
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import wgpu
@@ -16,11 +17,14 @@ SPARE_WEIGHT_BYTES = 2 << 30
 """Weights that the latest program does not use are kept up to this size, for the next toggle."""
 
 SPARE_PIPELINES = 1024
-UPLOAD_BYTES_IN_FLIGHT = 256 << 20
+UPLOAD_BYTES_IN_FLIGHT = 128 << 20
+CHUNK_BYTES = 8 << 20
 
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
 Stored = tuple[Weight, DType]
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def padded(size: int) -> int:
@@ -42,25 +46,31 @@ def upload(device: Any, values: Array, dtype: DType) -> Any:
     return buffer
 
 
-def upload_weight(device: Any, weight: Weight, dtype: DType) -> Any:
-    """A weight that is already in this format is never decoded on the host."""
-    if dtype is not weight.format or dtype not in FORMATS:
-        return upload(device, weight.load(), dtype)
-    buffer = allocate(device, Type(weight.shape, dtype).nbytes)
-    for offset, plane in FORMATS[dtype].planes(weight.encoded()):
-        _write_bytes(device, buffer, plane, offset)
-    return buffer
-
-
 def _write_bytes(device: Any, buffer: Any, array: Array, offset: int = 0) -> None:
     data = np.ravel(array).view(np.uint8)
     device.queue.write_buffer(buffer, offset, np.pad(data, (0, 2)) if data.size % 4 else data)
+
+
+def _chunks(weight: Weight, dtype: DType) -> Iterator[tuple[int, Array]]:
+    """A weight's bytes a little at a time, with their offsets, so that a mapped file is never
+    copied whole. One that is already in this format is not decoded on the host."""
+    if dtype is weight.format and dtype in FORMATS:
+        planes, element = FORMATS[dtype].planes(weight.encoded()), np.dtype(np.uint8)
+    else:
+        planes, element = iter([(0, np.atleast_1d(weight.load()))]), np.dtype(dtype.numpy)
+    for offset, plane in planes:
+        row_bytes = plane[:1].size * element.itemsize
+        rows = 2 * max(1, CHUNK_BYTES // (2 * row_bytes))  # Two rows always end on a word.
+        for row in range(0, len(plane), rows):
+            yield offset + row * row_bytes, np.ascontiguousarray(plane[row : row + rows], element)
 
 
 class Weights:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._buffers: dict[Stored, Any] = {}
+        self._writing = threading.Lock()
+        self._in_flight = 0
 
     def resident(self, wanted: Iterable[Stored]) -> dict[Stored, Any]:
         keys = dict.fromkeys(wanted)
@@ -68,18 +78,30 @@ class Weights:
         excess = sum(self._buffers[key].size for key in spare) - SPARE_WEIGHT_BYTES
         while excess > 0:
             excess -= self._buffers.pop(spare.pop(0)).size
-        in_flight = 0
-        for key in keys:
-            if key in self._buffers:
-                self._buffers[key] = self._buffers.pop(key)
-                continue
-            self._buffers[key] = upload_weight(self._device, *key)
-            in_flight += self._buffers[key].size
-            if in_flight > UPLOAD_BYTES_IN_FLIGHT:
-                self._device.queue.submit([])
-                self._device.queue.on_submitted_work_done_sync()
-                in_flight = 0
-        return {key: self._buffers[key] for key in keys}
+        missing = [key for key in keys if key not in self._buffers]
+        self._buffers.update(zip(missing, _on_threads(self._upload, missing), strict=True))
+        held = {key: self._buffers.pop(key) for key in keys}
+        self._buffers |= held
+        return held
+
+    def _upload(self, key: Stored) -> Any:
+        (weight, dtype), queue = key, self._device.queue
+        with self._writing:
+            buffer = allocate(self._device, Type(weight.shape, dtype).nbytes)
+        for offset, chunk in _chunks(weight, dtype):
+            with self._writing:
+                _write_bytes(self._device, buffer, chunk, offset)
+                self._in_flight += chunk.nbytes
+                if self._in_flight > UPLOAD_BYTES_IN_FLIGHT:
+                    queue.submit([])
+                    queue.on_submitted_work_done_sync()
+                    self._in_flight = 0
+        return buffer
+
+
+def _on_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return list(pool.map(work, items))
 
 
 class Recipe(NamedTuple):
@@ -104,8 +126,7 @@ class Pipelines:
         if len(self._built) > SPARE_PIPELINES:
             self._built = {key: self._built[key] for key in self._built.keys() & set(recipes)}
         missing = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._built]
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            self._built.update(zip(missing, pool.map(self._build, missing), strict=True))
+        self._built.update(zip(missing, _on_threads(self._build, missing), strict=True))
         return [self._built[recipe] for recipe in recipes]
 
     def _build(self, recipe: Recipe) -> Pipeline:

@@ -1,6 +1,7 @@
 """One template for each kind of anchor. A template's fields are its schedule."""
 
 from dataclasses import replace
+from typing import cast
 
 from rlx_studio.ir.kernel import (
     AttentionStage,
@@ -13,6 +14,7 @@ from rlx_studio.ir.kernel import (
     SortStage,
     Stage,
     TopKStage,
+    loads,
 )
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.templates.attention import Attention
@@ -30,27 +32,37 @@ from rlx_studio_wgpu.templates.top_k import TopK
 MOST_GEMV_ROWS = 4
 
 
-def template_for(stage: Stage | Chain, target: Target) -> Template:
-    if isinstance(stage, Chain):
-        spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.handover_bytes)
-        return Chained(stage.unit, tuple(template_for(each, spare) for each in stage.stages))
-    return rescheduled(_default(stage, target), target)
+def branch_templates(kernel: Kernel, target: Target) -> list[Template]:
+    def of(stage: Stage | Chain, target: Target) -> Template:
+        if isinstance(stage, Chain):
+            spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.handover_bytes)
+            return Chained(stage.unit, tuple(of(each, spare) for each in stage.stages))
+        return cast(Template, rescheduled(_default(stage, kernel, target), target))
+
+    return [of(branch, target) for branch in kernel.branches]
 
 
 def stage_templates(kernel: Kernel, target: Target) -> list[Template]:
     """The template of every stage, those in chains too."""
-    branches = (template_for(branch, target) for branch in kernel.branches)
+    branches = branch_templates(kernel, target)
     return [x for each in branches for x in (each.links if isinstance(each, Chained) else [each])]
 
 
-def _default(stage: Stage, target: Target) -> Template:
+def _reads_blocks(stage: MatMulStage, kernel: Kernel) -> bool:
+    bindings = kernel.bindings + kernel.handovers
+    return any(bindings[x.binding].type.dtype.block.values > 1 for x in loads(*stage.rights))
+
+
+def _default(stage: Stage, kernel: Kernel, target: Target) -> Template:
     match stage:
         case MapStage():
             return Map(stage)
         case RowStage():
             return Row.scheduled(stage, target)
+        case MatMulStage() if stage.m.extent <= MOST_GEMV_ROWS:
+            return Gemv.scheduled(stage, target, _reads_blocks(stage, kernel))
         case MatMulStage():
-            return (Gemv if stage.m.extent <= MOST_GEMV_ROWS else Gemm).scheduled(stage, target)
+            return Gemm.scheduled(stage, target)
         case AttentionStage():
             return Attention.scheduled(stage, target)
         case TopKStage():

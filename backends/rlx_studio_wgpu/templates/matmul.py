@@ -1,22 +1,31 @@
-"""The functions that both matmul templates call."""
+"""What both matmul templates need to know of a stage."""
 
-from typing import NamedTuple
-
-from rlx_studio.ir.kernel import MatMulStage
+from rlx_studio.ir.index import Index, Variable
+from rlx_studio.ir.kernel import Expression, MatMulStage, loads
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import Code
 
-
-class Operands(NamedTuple):
-    left: str
-    rights: list[str]
-    store: str
+_NEIGHBOURS = 32
+_SECTOR = 8
+"""The elements that a GPU fetches from memory at once."""
 
 
-def define_operands(shader: Shader, stage: MatMulStage) -> Operands:
-    batch, m, n, k = stage.batch, stage.m, stage.n, stage.k
-    left = shader.vector("left", stage.left, [batch, m, k])
-    rights = [shader.vector(f"right{i}", x, [batch, n, k]) for i, x in enumerate(stage.rights)]
-    products = [Code(f"product{i}") for i in range(len(rights) + stage.squares)]
-    store = shader.stores("store", stage.stores, [batch, m, n], products, vector=False)
-    return Operands(left, rights, store)
+def define_store(shader: Shader, stage: MatMulStage) -> str:
+    products = [Code(f"product{i}") for i in range(len(stage.rights) + stage.squares)]
+    place = [stage.batch, stage.m, stage.n]
+    return shader.stores("store", stage.stores, place, products, vector=False)
+
+
+def scatter(value: Expression, axis: Variable) -> float:
+    """The sectors of memory that are fetched for each element, if threads lie along this axis."""
+    steps = range(min(axis.extent, _NEIGHBOURS))
+    sectors = {
+        (load.binding, _offset(load.address, axis, step) // _SECTOR)
+        for load in loads(value)
+        for step in steps
+    }
+    return len(sectors) / len(steps)
+
+
+def _offset(address: Index, axis: Variable, step: int) -> int:
+    return address.substitute({x: Index(offset=step * (x == axis)) for x in address.atoms()}).offset

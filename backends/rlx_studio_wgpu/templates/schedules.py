@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.index import Variable
@@ -11,15 +11,16 @@ from rlx_studio.ir.target import Schedule, Target
 from rlx_studio_wgpu.templates.gemm import THREAD_COLUMNS, Gemm
 from rlx_studio_wgpu.wgsl.text import ROLLED
 
-T = TypeVar("T")
-
 _VALUES = {
     "threads": (8, 16, 32, 64, 128, 256),
     "lanes": (1, 2, 4, 8, 16, 32, 64, 128, 256),
     "unroll": (ROLLED, 1, 2, 4, 8, 16),
     "rows": (1, 2, 4, 8),
     "columns": (1, 2, 4, 8),
-    "depth": (0, 2, 4, 8, 16),
+    "depth": (0, 2, 4, 8, 16, 32),
+    "across": (1, 2, 4, 8, 16, 32, 64, 128, 256),
+    "slices": (1, 2, 4, 8, 16),
+    "run": (1, 2, 4, 8),
 }
 _STRIDES = (-1, 1, -2, 2)
 """How many places along its values a field moves to make a neighbour, nearest first."""
@@ -39,17 +40,21 @@ def schedule_of(template: Any) -> Schedule:
     return tuple((name, getattr(template, name)) for name in names)
 
 
-def rescheduled(template: T, target: Target) -> T:
-    """With the schedule that the target holds for it, if any. Refuses one that cannot be right."""
+def rescheduled(template: Any, target: Target) -> Any:
+    """With the schedule that the target holds for it, if any. Refuses one that cannot be right.
+
+    A field that it leaves out takes its plain default if it has one, else the template's choice.
+    """
     key = key_of(template)
     wanted, own = dict(dict(target.schedules).get(key, ())), dict(schedule_of(template))
     if not wanted:
         return template
     for name in wanted.keys() - own.keys():
         raise unknown(f"[studio.schedules.{key}] key", name, own)
+    wanted = {x.name: x.default for x in fields(template) if type(x.default) is int} | wanted
     if objection := _objection(template, own | wanted, target):
         raise StudioError(f"[studio.schedules.{key}]: {objection}")
-    return replace(template, **wanted)  # type: ignore[type-var]
+    return replace(template, **wanted)
 
 
 def neighbours(template: Any, target: Target) -> Iterator[Schedule]:

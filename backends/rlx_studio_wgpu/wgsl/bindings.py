@@ -30,16 +30,13 @@ class Bindings:
     def __len__(self) -> int:
         return sum(map(len, self._windows))
 
+    def __getitem__(self, slot: int) -> Binding:
+        return self._bindings[slot]
+
     def is_packed(self, slot: int) -> bool:
-        """Whether the buffer is read through a function that decodes four values at a time."""
+        """Whether the buffer is decoded as it is read, four values at a time."""
         _, held, written = self._bindings[slot]
         return held.dtype in FORMATS and not written
-
-    def decoder(self, slot: int, functions: dict[str, str]) -> str:
-        """Add that function to `functions`, with those that it calls, and return its name."""
-        name, held, _ = self._bindings[slot]
-        functions |= FORMATS[held.dtype].functions(f"read_{name}", name, held)
-        return f"read_{name}"
 
     def read(self, slot: int, index: str) -> str:
         name = self._bindings[slot].name

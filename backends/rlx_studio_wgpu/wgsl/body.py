@@ -4,6 +4,7 @@ An address is worked out for each of the four lanes. Four that are adjacent and 
 vector access, four that are equal become one scalar, and anything else is gathered.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
 
@@ -19,7 +20,9 @@ from rlx_studio.ir.kernel import (
     Store,
 )
 from rlx_studio.ir.types import DType
+from rlx_studio_wgpu.wgsl import formats
 from rlx_studio_wgpu.wgsl.bindings import Bindings
+from rlx_studio_wgpu.wgsl.formats import Decoded, Planes
 from rlx_studio_wgpu.wgsl.functions import call, literal
 from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div, type_name, when
 
@@ -34,14 +37,16 @@ class Body:
         helpers: dict[str, str],
         vectorised: Variable | None = None,
         results: Sequence[Code] = (),
+        run: int = 1,
     ) -> None:
-        """The function's parameter for `vectorised` counts whole vectors."""
+        """The function's parameter for `vectorised` counts runs of whole vectors."""
         self.lines: list[str] = []
         self._bindings = bindings
         self._helpers = helpers
         self._vectorised = vectorised
         self._results = results
         self._lanes = _ALL if vectorised else (0,)
+        self._spans = [tuple(vector * LANES + lane for lane in _ALL) for vector in range(run)]
         self._names: dict[str, str] = {}
         self._values: dict[tuple[Expression, Lanes], Code] = {}
 
@@ -50,6 +55,30 @@ class Body:
         if key not in self._values:
             self._values[key] = self._print(*key)
         return self._values[key]
+
+    def vector(self, expression: Expression, lanes: Lanes = _ALL, padding: str = "0f") -> Code:
+        """Four lanes, of which those past the end hold `padding`. Only a run of one has any."""
+        code, axis = self.value(expression, lanes).widened(), self._vectorised
+        if axis is None or axis.extent % LANES == 0:
+            return code
+        inside = f"{axis.name} * {LANES}u + vec4u(0, 1, 2, 3) < vec4u({axis.extent})"
+        return code._replace(text=f"select(vec4f({padding}), {code.text}, {inside})")
+
+    def run(self, expression: Expression) -> list[str]:
+        return [self.vector(expression, lanes).text for lanes in self._spans]
+
+    def dot(self, array: str, expression: Expression) -> str:
+        """`Σ array[i] * run[i]`, lane by lane. A block's scale is applied once, to its sum."""
+        blocks = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
+        for place, lanes in enumerate(self._spans):
+            levels, scale, minimum = self._factors(expression, lanes)
+            blocks[scale, minimum].append((f"{array}[{place}]", levels))
+        sums = []
+        for (scale, minimum), pairs in blocks.items():
+            mixed = self._let(" + ".join(f"{x} * {levels}" for x, levels in pairs))
+            taken = minimum and f"({' + '.join(x for x, _ in pairs)}) * {minimum}"
+            sums.append(Decoded(mixed, scale, taken).text)
+        return " + ".join(sums)
 
     def returning(self, value: Code) -> list[str]:
         declared = f"let {value.text} = "
@@ -118,8 +147,24 @@ class Body:
 
     def _vector(self, slot: int, index: Index) -> str:
         if self._bindings.is_packed(slot):
-            return f"{self._bindings.decoder(slot, self._helpers)}({self._index(index)})"
+            return self._decoded(slot, index).text
         return self._bindings.read(slot, self._index(index))
+
+    def _decoded(self, slot: int, index: Index) -> Decoded:
+        name, held, _ = self._bindings[slot]
+        stored = formats.FORMATS[held.dtype]
+        decoded = stored.decode(Planes(name, stored.offsets(held), self._let, self._index), index)
+        for helper, definition in formats.HELPERS.items():
+            if any(f"{helper}(" in line for line in (decoded.levels, *self.lines)):
+                self._helpers[helper] = f"fn {helper}{definition}"
+        return decoded
+
+    def _factors(self, value: Expression, lanes: Lanes) -> Decoded:
+        if isinstance(value, Load) and self._bindings.is_packed(value.binding):
+            addresses = [self._resolve(value.address, lane) for lane in lanes]
+            if whole := self._as_vector(value.binding, addresses):
+                return self._decoded(value.binding, whole)
+        return Decoded(self.vector(value, lanes).text)
 
     def _as_vector(self, slot: int, addresses: list[Index]) -> Index | None:
         whole, misaligned = addresses[0].split(LANES)
@@ -137,7 +182,8 @@ class Body:
         """The index in one lane, over this function's parameters and values."""
         values: dict[Atom, Index] = {}
         if axis := self._vectorised:
-            values[axis] = Index.variable(axis.name, ceil_div(axis.extent, LANES)) * LANES + lane
+            width = LANES * len(self._spans)
+            values[axis] = Index.variable(axis.name, ceil_div(axis.extent, width)) * width + lane
         for atom in index.atoms():
             if isinstance(atom, Lookup):
                 found = self.value(cast(Expression, atom.expression), (lane,))

@@ -2,32 +2,89 @@
 
 A block of 34 or 210 bytes would leave most blocks between words, so each field of a block goes
 into a plane of its own: that field of every block, end to end. The buffer grows no larger.
+
+A decoder gives the four values that start at `4 * at`. It works on symbolic indices and names its
+parts, so neighbours in one function share their loads and scales: drivers do not find that.
 """
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from rlx_studio.ir.index import Index
 from rlx_studio.ir.types import Array, DType, Type
 
-_HELPERS = {
+HELPERS = {
+    # Converting to floats is what bounds a gemv. NVIDIA has one unit for bytes and another for
+    # words, so each gets half; the third value stays where it is, and `_UNSHIFT` makes up for it.
     "low_bits": """(word: u32, mask: u32) -> vec4f {
-        return vec4f((vec4u(word) >> vec4u(0, 8, 16, 24)) & vec4u(mask));
+        let bytes = unpack4xU8(word & (mask * 0x01010101u));
+        return vec4f(f32(word & mask), f32(bytes.y), f32(word & (mask << 16u)), f32(bytes.w));
     }""",
     "signed_bytes": """(word: u32) -> vec4f {
         return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24, 16, 8, 0)) >> vec4u(24));
     }""",
+    # A block has eight groups of 32 values. Each has a 6-bit scale and a 6-bit minimum, and the
+    # last four groups keep the top two bits of theirs above those of the first four.
+    "scale_and_minimum": """(head: vec4u, group: u32) -> vec2f {
+        let bytes = head.yzw >> vec3u(group % 4u * 8u);
+        let nibbles = (bytes.zz >> vec2u(0, 4)) & vec2u(15);
+        let late = nibbles | ((bytes.xy >> vec2u(2)) & vec2u(48));
+        return unpack2x16float(head.x) * vec2f(select(bytes.xy & vec2u(63), late, group >= 4u));
+    }""",
 }
+_UNSHIFT = "vec4f(1, 1, 0x1p-16, 1)"
+
+
+class Decoded(NamedTuple):
+    """Four values, as `levels * scale - minimum`. Neighbours share the last two, if any."""
+
+    levels: str
+    scale: str = ""
+    minimum: str = ""
+
+    @property
+    def text(self) -> str:
+        scaled = f"{self.levels} * {self.scale}" if self.scale else self.levels
+        return f"{scaled} - {self.minimum}" if self.minimum else scaled
+
+
+class Planes(NamedTuple):
+    """One buffer's fields, as a function that is being printed reads them."""
+
+    buffer: str
+    offsets: dict[str, int]
+    let: Callable[[str], str]
+    number: Callable[[Index], str]
+
+    def element(self, index: Index) -> str:
+        return self.let(f"{self.buffer}[{self.number(index)}]")
+
+    def quad(self, field: str, index: Index) -> str:
+        """Four words at once."""
+        return self.element(index + self.offsets[field] // 16)
+
+    def word(self, field: str, index: Index) -> str:
+        quad, within = index.divmod(4)
+        if not within.terms:
+            return f"{self.quad(field, quad)}.{'xyzw'[within.offset]}"
+        place = self.number(quad + self.offsets[field] // 16)
+        return self.let(f"{self.buffer}[{place}][{self.number(within)}]")
+
+    def bits(self, field: str, index: Index, shift: Index) -> str:
+        return self.let(f"{self.word(field, index)} >> ({self.number(shift)})")
+
+    def half(self, field: str, index: Index) -> str:
+        word, which = index.divmod(2)
+        return self.let(f"unpack2x16float({self.word(field, word)})[{self.number(which)}]")
 
 
 class Format(NamedTuple):
     fields: dict[str, int]
     """The bytes of each field, in the order in which a block holds them."""
-    decode: str
-    """Returns the four values that start at `4 * at`. It indexes each field's plane by name."""
-    element: str = "u32"
+    decode: Callable[[Planes, Index], Decoded]
+    element: str = "vec4u"
 
     def planes(self, encoded: Array) -> Iterator[tuple[int, Array]]:
         """Each plane of these blocks, with its byte offset in the buffer."""
@@ -36,73 +93,79 @@ class Format(NamedTuple):
         columns = np.split(blocks, np.cumsum(list(self.fields.values()))[:-1], axis=1)
         return zip(map(offsets.__getitem__, self.fields), columns, strict=True)
 
-    def functions(self, name: str, buffer: str, held: Type) -> dict[str, str]:
-        """The function that reads one buffer, after the helpers that it calls."""
-        body = self.decode
-        for field, offset in self._offsets(held.size // held.dtype.block.values).items():
-            start = f"{offset // 4}u + " if offset else ""
-            body = re.sub(rf"\b{field}\[", f"{buffer}[{start}", body)
-        helpers = {x: f"fn {x}{text}" for x, text in _HELPERS.items() if f"{x}(" in body}
-        return helpers | {name: f"fn {name}(at: u32) -> vec4f {{\n{body}\n}}"}
+    def offsets(self, held: Type) -> dict[str, int]:
+        return self._offsets(held.size // held.dtype.block.values)
 
     def _offsets(self, blocks: int) -> dict[str, int]:
-        """The widest fields come first, so only the last plane can end within a word."""
+        """The widest fields come first, so only the last plane can end within four words."""
         offsets, end = {}, 0
         for field, nbytes in sorted(self.fields.items(), key=lambda item: -item[1]):
             offsets[field], end = end, end + nbytes * blocks
         return offsets
 
 
-# A block has eight groups of 32 values. Each has a 6-bit scale and a 6-bit minimum, and the last
-# four groups keep the top two bits of theirs above those of the first four.
-_K_GROUP = """let group = at / 8u % 8u;
-    let first = at / 64u * 4u;
-    let shift = group % 4u * 8u;
-    let early = vec2u(head[first + 1u], head[first + 2u]) >> vec2u(shift);
-    let nibbles = (vec2u(head[first + 3u] >> shift) >> vec2u(0, 4)) & vec2u(15);
-    let late = nibbles | ((early >> vec2u(2)) & vec2u(48));
-    let steps = unpack2x16float(head[first]) * vec2f(select(early & vec2u(63), late, group >= 4u));
-    let low = (quants[at / 16u * 8u + at % 8u] >> (group % 2u * 4u)) & 0x0f0f0f0fu;"""
+def _f16(planes: Planes, at: Index) -> Decoded:
+    words = planes.element(at)
+    return Decoded(f"vec4f(unpack2x16float({words}.x), unpack2x16float({words}.y))")
+
+
+def _bf16(planes: Planes, at: Index) -> Decoded:
+    spread = f"{planes.element(at)}.xxyy << vec4u(16, 0, 16, 0)"
+    return Decoded(f"bitcast<vec4f>(({spread}) & vec4u(0xffff0000))")
+
+
+def _q8_0(planes: Planes, at: Index) -> Decoded:
+    return Decoded(f"signed_bytes({planes.word('quants', at)})", planes.half("scale", at // 8))
+
+
+def _unsigned(planes: Planes, word: str, bits: int, scale: str, minimum: str) -> Decoded:
+    levels = f"low_bits({word}, {(1 << bits) - 1}u)"
+    return Decoded(levels, planes.let(f"{scale} * {_UNSHIFT}"), planes.let(minimum))
+
+
+def _q4_0(planes: Planes, at: Index) -> Decoded:
+    nibbles = planes.bits("quants", at // 8 * 4 + at % 4, at // 4 % 2 * 4)
+    scale = planes.half("scale", at // 8)
+    return _unsigned(planes, nibbles, 4, scale, f"{scale} * 8.0")
+
+
+def _k_nibbles(planes: Planes, at: Index) -> str:
+    return planes.bits("quants", at // 16 * 8 + at % 8, at // 8 % 2 * 4)
+
+
+def _k_steps(planes: Planes, at: Index) -> tuple[str, str]:
+    head, group = planes.quad("head", at // 64), planes.number(at // 8 % 8)
+    steps = planes.let(f"scale_and_minimum({head}, {group})")
+    return f"{steps}.x", f"{steps}.y"
+
+
+def _q4_k(planes: Planes, at: Index) -> Decoded:
+    return _unsigned(planes, _k_nibbles(planes, at), 4, *_k_steps(planes, at))
+
+
+def _q5_k(planes: Planes, at: Index) -> Decoded:
+    high = planes.bits("top_bits", at // 64 * 8 + at % 8, at // 8 % 8)
+    joined = f"({_k_nibbles(planes, at)} & 0x0f0f0f0fu) | (({high} & 0x01010101u) << 4u)"
+    return _unsigned(planes, joined, 5, *_k_steps(planes, at))
+
+
+def _q6_k(planes: Planes, at: Index) -> Decoded:
+    low = planes.bits("quants", at // 32 * 16 + at % 16, at // 16 % 2 * 4)
+    high = planes.bits("top_bits", at // 32 * 8 + at % 8, at // 8 % 4 * 2)
+    byte = planes.bits("group_scales", at // 16, at // 4 % 4 * 8)
+    scale = planes.let(
+        f"{planes.half('scale', at // 64)} * f32(bitcast<i32>({byte} << 24u) >> 24u)"
+    )
+    joined = f"({low} & 0x0f0f0f0fu) | (({high} & 0x03030303u) << 4u)"
+    return _unsigned(planes, joined, 6, scale, f"{scale} * 32.0")
+
 
 FORMATS = {
-    DType.F16: Format(
-        {"halves": 2},
-        """let words = halves[at];
-        return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));""",
-        element="vec2u",
-    ),
-    DType.BF16: Format(
-        {"halves": 2},
-        "return bitcast<vec4f>((halves[at].xxyy << vec4u(16, 0, 16, 0)) & vec4u(0xffff0000));",
-        element="vec2u",
-    ),
-    DType.Q8_0: Format(
-        {"scale": 2, "quants": 32},
-        "return unpack2x16float(scale[at / 16u])[at / 8u % 2u] * signed_bytes(quants[at]);",
-    ),
-    DType.Q4_0: Format(
-        {"scale": 2, "quants": 16},
-        """let levels = low_bits(quants[at / 8u * 4u + at % 4u] >> (at & 4u), 15u);
-        return unpack2x16float(scale[at / 16u])[at / 8u % 2u] * (levels - 8.0);""",
-    ),
-    DType.Q4_K: Format(
-        {"head": 16, "quants": 128},
-        f"""{_K_GROUP}
-        return steps.x * low_bits(low, 15u) - steps.y;""",
-    ),
-    DType.Q5_K: Format(
-        {"head": 16, "top_bits": 32, "quants": 128},
-        f"""{_K_GROUP}
-        let high = (top_bits[at / 64u * 8u + at % 8u] >> group) & 0x01010101u;
-        return steps.x * low_bits(low | (high << 4u), 31u) - steps.y;""",
-    ),
-    DType.Q6_K: Format(
-        {"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2},
-        """let quarter = at / 8u % 4u;
-        let low = (quants[at / 32u * 16u + at % 16u] >> (quarter / 2u * 4u)) & 0x0f0f0f0fu;
-        let high = (top_bits[at / 32u * 8u + at % 8u] >> (quarter * 2u)) & 0x03030303u;
-        let group_scale = bitcast<i32>(group_scales[at / 16u] << (24u - at / 4u % 4u * 8u)) >> 24u;
-        let size = unpack2x16float(scale[at / 128u])[at / 64u % 2u] * f32(group_scale);
-        return size * (low_bits(low | (high << 4u), 63u) - 32.0);""",
-    ),
+    DType.F16: Format({"halves": 2}, _f16, element="vec2u"),
+    DType.BF16: Format({"halves": 2}, _bf16, element="vec2u"),
+    DType.Q8_0: Format({"scale": 2, "quants": 32}, _q8_0),
+    DType.Q4_0: Format({"scale": 2, "quants": 16}, _q4_0),
+    DType.Q4_K: Format({"head": 16, "quants": 128}, _q4_k),
+    DType.Q5_K: Format({"head": 16, "top_bits": 32, "quants": 128}, _q5_k),
+    DType.Q6_K: Format({"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2}, _q6_k),
 }

@@ -8,7 +8,7 @@ from rlx_studio.ir.kernel import Expression, Store
 from rlx_studio.ir.target import Target
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.body import Body
-from rlx_studio_wgpu.wgsl.text import LANES, Code
+from rlx_studio_wgpu.wgsl.text import Code
 
 
 class Shader:
@@ -26,7 +26,10 @@ class Shader:
 
     def shared(self, name: str, element: str, count: int) -> None:
         """Ask for workgroup memory. A workgroup runs one branch, so branches reuse each other's."""
-        self._shared[name] = element, max(count, self._shared.get(name, ("", 0))[1])
+        self._shared[name] = element, max(count, self.size_of(name))
+
+    def size_of(self, name: str) -> int:
+        return self._shared.get(name, ("", 0))[1]
 
     def scalar(
         self,
@@ -50,13 +53,24 @@ class Shader:
     ) -> str:
         """Define a function that gives four values along the last variable, which then counts
         vectors. Lanes past its end hold `padding`."""
-        axis = variables[-1]
-        body = Body(self._bindings, self.functions, axis, results)
-        code = body.value(value).widened()
-        if axis.extent % LANES:
-            inside = f"{axis.name} * {LANES}u + vec4u(0, 1, 2, 3) < vec4u({axis.extent})"
-            code = code._replace(text=f"select(vec4f({padding}), {code.text}, {inside})")
+        body = Body(self._bindings, self.functions, variables[-1], results)
+        code = body.vector(value, padding=padding)
         return self._define(name, variables, results, body, code)
+
+    def run(self, name: str, value: Expression, variables: Sequence[Variable], run: int) -> str:
+        """Define a function that gives an array of `run` adjacent vectors along the last variable,
+        which then counts runs."""
+        body = Body(self._bindings, self.functions, variables[-1], run=run)
+        return self._array(name, _parameters(variables), body, body.run(value))
+
+    def dots(
+        self, name: str, values: Sequence[Expression], variables: Sequence[Variable], run: int
+    ) -> str:
+        """Define a function that takes such an array last, and gives an array of its products with
+        each value's run, not yet summed over the lanes."""
+        body = Body(self._bindings, self.functions, variables[-1], run=run)
+        parameters = [*_parameters(variables), f"x: array<vec4f, {run}>"]
+        return self._array(name, parameters, body, [body.dot("x", value) for value in values])
 
     def stores(
         self,
@@ -93,11 +107,20 @@ class Shader:
         body: Body,
         returned: Code | None,
     ) -> str:
-        name += self.suffix
-        parameters = [f"{x.name}: u32" for x in variables] + [
-            f"{x.text}: {x.type}" for x in results
-        ]
-        head = f"fn {name}({', '.join(parameters)}){f' -> {returned.type}' if returned else ''} {{"
         lines = body.returning(returned) if returned else body.lines
+        arrow = f" -> {returned.type}" if returned else ""
+        return self._function(name, _parameters(variables, results), arrow, lines)
+
+    def _array(self, name: str, parameters: list[str], body: Body, vectors: list[str]) -> str:
+        lines = [*body.lines, f"return array({', '.join(vectors)});"]
+        return self._function(name, parameters, f" -> array<vec4f, {len(vectors)}>", lines)
+
+    def _function(self, name: str, parameters: list[str], arrow: str, lines: list[str]) -> str:
+        name += self.suffix
+        head = f"fn {name}({', '.join(parameters)}){arrow} {{"
         self.functions[name] = "\n".join([head, *lines, "}"])
         return name
+
+
+def _parameters(variables: Sequence[Variable], results: Sequence[Code] = ()) -> list[str]:
+    return [f"{x.name}: u32" for x in variables] + [f"{x.text}: {x.type}" for x in results]

@@ -11,6 +11,8 @@ from rlx_studio.ir.types import DType
 LANES = 4
 """Every template works on vectors of this many elements along its innermost axis."""
 
+VECTOR_BYTES = 4 * LANES
+
 ROLLED = 0
 """An unroll factor that hides the loop's length behind `id.z`, which is always 0. Lavapipe would
 otherwise unroll a short loop itself, and take seconds to compile the result."""
