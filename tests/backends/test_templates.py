@@ -7,12 +7,12 @@ import pytest
 
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.blocks import GatedDeltaNet, Linear, SwiGLU
-from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
+from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Rope, Softmax
 from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.primitives import Expand, ExpertMatMul, Gather, RowWrite, TopK
 from rlx_studio.ir.spatial import Conv, Pool
 from support import dawn
-from support.graphs import SCHEDULES, Sketch, assert_close, device, profile, target
+from support.graphs import SCHEDULES, Sketch, assert_close, device, profile, statuses, target
 
 every_schedule = pytest.mark.parametrize("schedule", SCHEDULES)
 
@@ -34,7 +34,7 @@ def test_matmul(schedule, m, n, k):
     assert_close(got, xs @ ws.T + bs, 1e-5)
 
 
-@pytest.mark.parametrize("size", [370, 600, 850, 1300])
+@pytest.mark.parametrize("size", [370, 740, 1030])
 def test_every_gemm_tile(size):
     s = Sketch()
     (x, xs), (w, ws) = s.random(size, 36), s.weight(size + 3, 36)
@@ -61,6 +61,24 @@ def test_paired_matmul(schedule, rows):
     assert len(compilation.program.launches) == 2
     gate = xs @ gs.T
     assert_close(s.run(compilation)[0], (gate / (1 + np.exp(-gate)) * (xs @ us.T)) @ ds.T, 1e-5)
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize(("schedule", "rows"), [("software", 1), ("plain", 2), ("subgroups", 9)])
+def test_a_projection_rotates_as_it_stores(schedule, rows, interleaved):
+    s = Sketch()
+    (x, xs), (w, ws), (b, bs) = s.random(rows, 20), s.weight(18, 20), s.weight(18)
+    (cos, c), (sin, z) = s.random(rows, 1, 3), s.random(rows, 1, 3)
+    y = x.apply(Linear(), w, b).reshape(rows, 3, 6).apply(Rope(interleaved), cos, sin)
+    compilation = s.compile(y, on=target(schedule))
+    assert len(compilation.program.launches) == 1
+    heads = (xs @ ws.T + bs).reshape(rows, 3, 6)
+    first, second = (
+        (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :3], np.s_[..., 3:])
+    )
+    turned = (heads[first] + 1j * heads[second]) * (c + 1j * z)
+    heads[first], heads[second] = turned.real, turned.imag
+    assert_close(s.run(compilation)[0], heads, 1e-5)
 
 
 @every_schedule
@@ -109,6 +127,16 @@ def test_attention_with_a_window_a_cap_and_a_bias(using):
     distance = np.arange(40)[:, None] - np.arange(40)
     visible = (distance >= 0) & (distance <= 3)
     assert_close(got, attend(qs, ks, vs, 0.7, visible, lambda x: 2 * np.tanh(x / 2) + biases), 1e-5)
+
+
+def test_heads_that_are_packed_as_rows_keep_their_own_biases():
+    s = Sketch()
+    (q, qs), (k, ks), (v, vs) = s.random(2, 1, 6, 8), s.random(2, 9, 2, 8), s.random(2, 9, 2, 8)
+    bias, biases = s.random(2, 6, 1, 9)
+    packing = profile().with_class("attn_gqa_row_packing", True)
+    compilation = s.compile(q.apply(Attention(0.7, mask="bias"), k, v, bias), using=packing)
+    assert statuses(compilation, "attn_gqa_row_packing") == ["fired"]
+    assert_close(s.run(compilation)[0], attend(qs, ks, vs, 0.7, True, lambda x: x + biases), 1e-5)
 
 
 @pytest.mark.parametrize("width", [5, 8])

@@ -110,6 +110,7 @@ WHERE = {
     "gelu_approx": (GEMMA, BOTH),
     "mul_add": ("dinov2", ("image",), ("gemm_scale",)),
     "rope": (ALL, BOTH),
+    "mat_mul_rope": (f"{PLAIN} gemma2", BOTH),
 }
 ONLY_ON_OTHER_GRAPHS = {
     *("norm_scale", "attn_residual_norm", "recompute_fanout", "mixed_batch_attention"),

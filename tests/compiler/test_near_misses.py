@@ -36,13 +36,6 @@ def test_hadamard_needs_a_power_of_two():
     assert declined_for("hadamard_rotation", s, y) == "a head's width, 12, is not a power of two"
 
 
-def test_heads_with_their_own_bias_are_not_packed():
-    s = Sketch()
-    q, k, v = one_query(s, 6)
-    y = q.apply(Attention(0.3, mask="bias"), k, v, s.random(1, 4, 1, 6)[0])
-    assert declined_for("attn_gqa_row_packing", s, y) == "its bias has a row for each head"
-
-
 def test_sparse_attention_needs_whole_blocks():
     s = Sketch()
     q, k, v = one_query(s, 70)

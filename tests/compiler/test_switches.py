@@ -62,17 +62,27 @@ def test_a_class_is_a_real_switch_on_a_whole_model(class_id, policy):
     assert code(on) != code(off)
 
 
-def test_a_decode_layer_is_eight_launches():
+def test_a_decode_layer_is_seven_launches():
     launches = compiled(profile()).program.launches
     assert [x.name for x in launches if x.scope.startswith("layer1")] == [
         "mlp_residual+input_norm",
-        "q_proj|k_proj|v_proj+v_cache",
-        "q_rope|k_rope+k_cache",
+        "q_proj|k_proj|v_proj+q_rope+k_rope+k_cache+v_cache",
         "attention",
         "o_proj",
         "attn_residual+post_norm",
         "gate_proj|up_proj+act+glu",
         "down_proj",
+    ]
+
+
+def test_norms_inside_their_readers_leave_five_launches_a_layer():
+    launches = compiled(profile().with_class("gemv_norm_epilogue", True)).program.launches
+    assert [x.name for x in launches if x.scope.startswith("layer1")] == [
+        "q_proj|k_proj|v_proj+q_rope+k_rope+k_cache+v_cache",
+        "attention",
+        "o_proj+attn_residual",
+        "gate_proj|up_proj+act+glu",
+        "down_proj+mlp_residual",
     ]
 
 
@@ -156,7 +166,7 @@ def test_precision_halves_the_bytes(key, value, kind):
 
 def test_only_a_verbose_compile_keeps_a_log():
     assert compiled(profile()).log == ()
-    assert any("34 launches" in line for line in compiled(profile(passes__verbose=True)).log)
+    assert any("30 launches" in line for line in compiled(profile(passes__verbose=True)).log)
 
 
 def test_mixed_precision_keeps_the_spans_of_a_split_attention_in_f32():

@@ -38,6 +38,7 @@ def cached_attention(s: Sketch, x: Value, capacity: int = 256, **options: Any) -
     "rope_qk_one_launch",
     "row_write",
     "qkv_head_epilogue",
+    "mat_mul_rope",
     "attn_gqa_row_packing",
     "kv_cache_quant",
     "hadamard_rotation",

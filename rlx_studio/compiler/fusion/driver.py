@@ -95,6 +95,7 @@ class _Driver:
             if (
                 refusal
                 and refusal.status is Status.OFF
+                and site.rule.reserves
                 and not self.settings.lack(site.rule.class_id)
             ):
                 merger.reserve(site.rule.class_id, site.match.nodes)
@@ -147,7 +148,7 @@ def _judge_replacements(
 ) -> Iterator[Verdict]:
     owners: dict[int, str] = {}
     for site, refused in zip(sites, refusals, strict=True):
-        nodes = site.match.nodes
+        nodes = site.match.nodes if site.match.replacement else site.match.nodes[-1:]
         if refused:
             yield refused
         elif owner := next((owners[node] for node in nodes if node in owners), None):

@@ -59,6 +59,8 @@ class Rule:
     find: Finder
     chains: bool = False
     """Its merges may become several stages that hand results on within a workgroup."""
+    reserves: bool = True
+    """Where its class is off, no other may merge the same nodes: that would be the same kernel."""
     leftovers_only: bool = False
     """Keep away from kernels that another class has given more than pointwise work."""
     most_nodes: int | None = None
@@ -70,6 +72,7 @@ class Rule:
 
 class _Options(TypedDict, total=False):
     chains: bool
+    reserves: bool
     leftovers_only: bool
     most_nodes: int
     otherwise: Respelling

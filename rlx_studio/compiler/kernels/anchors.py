@@ -57,7 +57,8 @@ def _call(function: str, *arguments: Expression) -> Call:
 class StageFormer:
     """One stage: these anchors, and these outputs, each with the slot that it is stored in.
 
-    `given` says how the nodes that the stage does not compute are loaded.
+    `given` says how the nodes that the stage does not compute are loaded. With `apart`, whoever
+    owns one output of a matmul also owns the one that many columns on, and may mix the two.
     """
 
     def __init__(
@@ -66,8 +67,10 @@ class StageFormer:
         given: Mapping[int, Given],
         anchors: list[Node],
         outputs: list[tuple[Node, int]],
+        apart: int = 0,
     ) -> None:
         self.graph = graph
+        self.apart = apart
         self.given = dict(given)
         self.anchors = anchors
         self.outputs = outputs
@@ -115,23 +118,36 @@ class StageFormer:
         one_matrix = math.prod(right[:-2]) == 1
         batch = Variable("batch", 1 if one_matrix else math.prod(batches))
         m = Variable("m", math.prod(batches) * rows // batch.extent)
-        n, k = Variable("n", columns), Variable("k", left[-1])
+        n, k = Variable("n", columns // (2 if self.apart else 1)), Variable("k", left[-1])
         left_index = broadcast_index(flat(batch, m, k), (*batches, *left[-2:]), left)
-        right_index = broadcast_index(flat(batch, n, k), (*batches, *right[-2:]), right)
         activation = self.reader.at(first.inputs[0], left_index)
-        rights = [self.reader.at(anchor.inputs[1], right_index) for anchor in self.anchors]
-        for number, anchor in enumerate(self.anchors):
-            product: Expression = Result(DType.F32, number)
-            if isinstance(anchor.op, NormedMatMul):
-                rights[number] = _call(
-                    "mul", rights[number], self.reader.at(anchor.inputs[2], flat(k))
-                )
-                mean = _call("div", Result(DType.F32, len(rights)), Number(DType.F32, k.extent))
-                scale = _call("rsqrt", _call("add", mean, Number(DType.F32, anchor.op.eps)))
-                product = _call("mul", product, scale)
-            self._own(anchor, product, batch, m, n)
-        stores, normed = self._stores(self.outputs, batch, m, n), isinstance(first.op, NormedMatMul)
-        return MatMulStage(batch, m, n, k, activation, tuple(rights), stores, squares=normed)
+        owned, rights = self._columns(n), list[Expression]()
+        elements = [flat(batch, m) * columns + column for column in owned]
+        squares = Result(DType.F32, len(self.anchors) * len(owned))
+        for anchor in self.anchors:
+            products = list[Expression]()
+            for column in owned:
+                index = (flat(batch) * columns + column) * k.extent + flat(k)
+                index = broadcast_index(index, (*batches, *right[-2:]), right)
+                products.append(Result(DType.F32, len(rights)))
+                rights.append(self.reader.at(anchor.inputs[1], index))
+                if isinstance(anchor.op, NormedMatMul):
+                    rights[-1] = _call("mul", rights[-1], self.reader.at(anchor.inputs[2], flat(k)))
+                    mean = _call("div", squares, Number(DType.F32, k.extent))
+                    scale = _call("rsqrt", _call("add", mean, Number(DType.F32, anchor.op.eps)))
+                    products[-1] = _call("mul", products[-1], scale)
+            self._own_each(anchor, dict(zip(elements, products, strict=True)))
+        stores = [x for at in elements for x in self._stores_at(self.outputs, at, first.type.size)]
+        normed = isinstance(first.op, NormedMatMul)
+        return MatMulStage(batch, m, n, k, activation, tuple(rights), tuple(stores), squares=normed)
+
+    def _columns(self, n: Variable) -> list[Index]:
+        """The columns of a matmul's result that `n` stands for."""
+        if not self.apart:
+            return [flat(n)]
+        block, within = flat(n).divmod(self.apart)
+        first = block * 2 * self.apart + within
+        return [first, first + self.apart]
 
     def _experts(self) -> MatMulStage:
         """A matmul for each id, whose weights are looked up: of one row, or of a whole tile."""
@@ -263,13 +279,15 @@ class StageFormer:
         return _call("sub", last, Number(DType.I32, attention.window)), last
 
     def _own(self, anchor: Node, value: Expression, *coordinates: Variable) -> None:
-        """From now on the anchor can be read, but only at the element that the thread holds."""
-        owned = flat(*coordinates)
+        self._own_each(anchor, {flat(*coordinates): value})
+
+    def _own_each(self, anchor: Node, held: Mapping[Index, Expression]) -> None:
+        """From now on the anchor can be read, but only at the elements that the thread holds."""
 
         def result(index: Index) -> Expression:
-            if index != owned:
+            if index not in held:
                 raise FormingError(f"it reads parts of {anchor.op.label} that others compute")
-            return value
+            return held[index]
 
         self.given[anchor.id] = result
 
@@ -296,11 +314,16 @@ class StageFormer:
         return self.graph[output.inputs[1]] if isinstance(output.op, RowWrite) else output
 
     def _stores(self, outputs: list[tuple[Node, int]], *domain: Variable) -> tuple[Store, ...]:
+        return self._stores_at(outputs, flat(*domain), math.prod(x.extent for x in domain))
+
+    def _stores_at(
+        self, outputs: list[tuple[Node, int]], owned: Index, size: int
+    ) -> tuple[Store, ...]:
         stores, self._traced = [], {}
         for output, slot in outputs:
             values = self._written(output)
-            address = index = self._held(values, flat(*domain)) or flat(*domain)
-            if values.type.size != math.prod(variable.extent for variable in domain):
+            address = index = self._held(values, owned) or owned
+            if values.type.size != size:
                 raise FormingError("it would store tensors of different sizes")
             if isinstance(output.op, RowWrite):
                 steps, starts = strides(output.shape), output.shape[1] - values.shape[1] + 1

@@ -104,7 +104,8 @@ def _to_pack(flow: Dataflow, outside: list[int], bindings: int) -> list[int]:
     if bindings <= limit:
         return []
     graph, needed = flow.graph, bindings - limit + 1
-    weights = [x for x in outside if isinstance(graph[x].op, Param) and flow.format(x) is DType.F32]
+    params = (x for x in outside if isinstance(graph[x].op, Param))
+    weights = [x for x in params if flow.format(x) is DType.F32 or len(graph[x].shape) == 1]
     chosen = sorted(weights, key=lambda weight: graph[weight].type.size)[:needed]
     nbytes = sum(graph[weight].type.nbytes for weight in chosen)
     if len(chosen) < needed or nbytes > flow.storage.target.binding_bytes:

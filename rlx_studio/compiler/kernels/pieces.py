@@ -3,12 +3,12 @@ rows. It stays fused: every piece has the whole kernel's loads and stores."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.restriction import Span, restricted
 from rlx_studio.ir.index import Index
-from rlx_studio.ir.kernel import Call, Expression, Kernel, Load, MatMulStage, Stage
+from rlx_studio.ir.kernel import Kernel, MatMulStage, Stage, loads
 from rlx_studio.ir.types import Type
 
 _ROW_MULTIPLE = 64
@@ -30,29 +30,27 @@ def row_spans(rows: int, nbytes: int, limit: int) -> list[range]:
 @lru_cache(1024)
 def pieces_within(kernel: Kernel, limit: int) -> list[Piece]:
     cuts = {
-        number: (stage, slots)
+        number: _cut(kernel, stage, slots, limit)
         for number, stage in enumerate(kernel.branches)
         if isinstance(stage, MatMulStage) and (slots := set(_oversized(kernel, stage, limit)))
     }
     if not cuts:
         return [Piece(kernel, {})]
-    spans = {
-        number: row_spans(stage.n.extent, max(kernel.bindings[x].type.nbytes for x in slots), limit)
-        for number, (stage, slots) in cuts.items()
-    }
     pieces = []
-    for turn in range(max(map(len, spans.values()))):
+    for turn in range(max(map(len, cuts.values()))):
         branches = [
             x for number, x in enumerate(kernel.branches) if number not in cuts and not turn
         ]
-        bindings, rows = list(kernel.bindings), {}
-        for number, (stage, slots) in cuts.items():
-            span = spans[number][min(turn, len(spans[number]) - 1)]
-            if turn < len(spans[number]):
-                branches.append(_over(stage, slots, span))
-            for slot in slots:
-                held = Type((len(span), stage.k.extent), bindings[slot].type.dtype)
-                bindings[slot], rows[slot] = bindings[slot]._replace(type=held), span
+        bindings, rows = list(kernel.bindings), dict[int, range]()
+        for parts in cuts.values():
+            stage, spans = parts[min(turn, len(parts) - 1)]
+            branches += [stage] * (turn < len(parts))
+            rows |= spans
+        for slot, span in rows.items():
+            held = bindings[slot].type
+            bindings[slot] = bindings[slot]._replace(
+                type=Type((len(span), held.shape[1]), held.dtype)
+            )
         pieces.append(
             Piece(replace(kernel, bindings=tuple(bindings), branches=tuple(branches)), rows)
         )
@@ -60,23 +58,33 @@ def pieces_within(kernel: Kernel, limit: int) -> list[Piece]:
 
 
 def _oversized(kernel: Kernel, stage: MatMulStage, limit: int) -> Iterator[int]:
-    """The stage's `[n, k]` weights that are too large."""
-    plainly = Index.of(stage.n) * stage.k.extent + Index.of(stage.k)
-
-    def loads(value: Expression) -> Iterator[Load]:
-        for part in value.arguments if isinstance(value, Call) else [value]:
-            if isinstance(part, Load) and part.address == plainly:
-                yield part
-
-    for load in (load for right in stage.rights for load in loads(right)):
+    """The stage's weights that are too large, and that have one row, or a pair, for each `n`."""
+    n, k = stage.n, stage.k
+    for load in loads(*stage.rights):
         name, held, _ = kernel.bindings[load.binding]
-        whole = held.shape == (stage.n.extent, stage.k.extent)
-        if name.startswith("w") and whole and held.nbytes > limit:
+        row, along = load.address.divmod(k.extent)
+        by_rows = along == Index.of(k) and set(row.atoms()) == {n}
+        whole = held.shape in ((n.extent, k.extent), (2 * n.extent, k.extent))
+        if name.startswith("w") and by_rows and whole and held.nbytes > limit:
             yield load.binding
 
 
-def _over(stage: MatMulStage, slots: set[int], rows: range) -> Stage:
-    def readdress(slot: int, index: Index) -> Index:
-        return index + -rows.start * stage.k.extent if slot in slots else index
+def _cut(
+    kernel: Kernel, stage: MatMulStage, slots: set[int], limit: int
+) -> list[tuple[Stage, dict[int, range]]]:
+    """The stage over each span of `n`, with the rows that it then reads of each of these weights.
+    A pair's rows lie apart, so a span of pairs gets half the limit, and reaches into the rest."""
+    largest = max((kernel.bindings[slot].type for slot in slots), key=lambda held: held.nbytes)
+    (height, width), parts = largest.shape, []
+    for span in row_spans(stage.n.extent, largest.nbytes, limit * stage.n.extent // height):
+        part = restricted(stage, {stage.n: Span(Index(offset=span.start), len(span))})
+        assert isinstance(part, MatMulStage)
+        read = [x.address for x in loads(*part.rights) if x.binding in slots]
+        first, last = min(x.offset for x in read) // width, max(x.highest for x in read) // width
+        rows = dict.fromkeys(slots, range(first, min(last + 1, height)))
+        parts.append((restricted(part, {}, partial(_from_row, rows, width)), rows))
+    return parts
 
-    return restricted(stage, {stage.n: Span(Index(offset=rows.start), len(rows))}, readdress)
+
+def _from_row(rows: dict[int, range], width: int, slot: int, index: Index) -> Index:
+    return index + -rows[slot].start * width if slot in rows else index

@@ -14,7 +14,9 @@ class Span(NamedTuple):
 
 
 def restricted(
-    stage: Stage, spans: Mapping[Variable, Span], readdress: Callable[[int, Index], Index]
+    stage: Stage,
+    spans: Mapping[Variable, Span],
+    readdress: Callable[[int, Index], Index] = lambda _, index: index,
 ) -> Stage:
     """Each of these variables now counts through its span. `readdress` has the last word on where
     a load or store in a slot goes."""

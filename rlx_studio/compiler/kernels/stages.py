@@ -6,9 +6,11 @@ from functools import partial
 from rlx_studio.compiler.kernels.anchors import FORMERS, StageFormer
 from rlx_studio.compiler.kernels.chains import form_chain
 from rlx_studio.compiler.kernels.expressions import FormingError, Given
+from rlx_studio.ir.composites import Rope
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.kernel import Binding, Chain, Kernel, Load, Stage
 from rlx_studio.ir.leaves import Input
+from rlx_studio.ir.primitives import MatMul
 from rlx_studio.ir.rewrite import lower
 
 
@@ -23,6 +25,7 @@ def form_kernel(body: Graph, bindings: tuple[Binding, ...], handover_bytes: int)
     }
     stored = list(zip(graph.outputs, graph.output_names, strict=True))
     parts = list(_connected_parts(graph))
+    apart = 0 if handover_bytes else _rotated_apart(body)
     branches, handovers = list[Stage | Chain](), list[Binding]()
     for part in parts:
         anchors = [node for node in part if type(node.op) in FORMERS]
@@ -30,6 +33,9 @@ def form_kernel(body: Graph, bindings: tuple[Binding, ...], handover_bytes: int)
         try:
             branches.append(StageFormer(graph, given, anchors, outputs).stage())
         except FormingError:
+            if apart and _can_pair(anchors, apart):
+                branches.append(StageFormer(graph, given, anchors, outputs, apart).stage())
+                continue
             if not handover_bytes:
                 raise
             first_slot, room = len(bindings) + len(handovers), handover_bytes // len(parts)
@@ -37,6 +43,17 @@ def form_kernel(body: Graph, bindings: tuple[Binding, ...], handover_bytes: int)
             branches.append(chain)
             handovers += arrays
     return Kernel(body, bindings, tuple(branches), tuple(handovers))
+
+
+def _rotated_apart(body: Graph) -> int:
+    """How far apart the two elements lie that a rotation in the body mixes, if it has one."""
+    rotations = ((x.op, x.shape[-1]) for x in body.nodes if isinstance(x.op, Rope))
+    return next((1 if op.interleaved else width // 2 for op, width in rotations), 0)
+
+
+def _can_pair(anchors: list[Node], apart: int) -> bool:
+    whole_pairs = (isinstance(x.op, MatMul) and x.shape[-1] % (2 * apart) == 0 for x in anchors)
+    return bool(anchors) and all(whole_pairs)
 
 
 def _connected_parts(graph: Graph) -> Iterator[list[Node]]:

@@ -104,6 +104,7 @@ RULES = (
     norm.dual_norm,
     layout.row_write,
     rotation.qkv_head_epilogue,
+    rotation.mat_mul_rope,
     cache.cross_layer_launch,
     *quantising.STORES,
     launch.sampling,

@@ -84,7 +84,9 @@ def _links(graph: Graph, node: Node) -> list[Node]:
     return [x for x in dict.fromkeys(same) if isinstance(x.op, Pointwise)]
 
 
-def _pair(class_id: str, first: str, second: str, squared: bool = False) -> Rule:
+def _pair(
+    class_id: str, first: str, second: str, squared: bool = False, leftovers_only: bool = True
+) -> Rule:
     def find(graph: Graph, node: Node) -> Match | None:
         if applies(node, second) and (not squared or len(set(node.inputs)) == 1):
             for earlier in _links(graph, node):
@@ -92,11 +94,11 @@ def _pair(class_id: str, first: str, second: str, squared: bool = False) -> Rule
                     return together([earlier, node])
         return None
 
-    return Rule(class_id, Move.MERGE, (Pointwise,), find, leftovers_only=True)
+    return Rule(class_id, Move.MERGE, (Pointwise,), find, leftovers_only=leftovers_only)
 
 
 relu_sqr = _pair("relu_sqr", "relu", "mul", squared=True)
-add_relu = _pair("add_relu", "add", "relu")
+add_relu = _pair("add_relu", "add", "relu", leftovers_only=False)
 mul_add = _pair("mul_add", "mul", "add")
 
 

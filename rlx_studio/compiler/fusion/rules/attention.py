@@ -56,13 +56,14 @@ def attn_gqa_row_packing(graph: Graph, attention: Node) -> Match | None:
     (_, queries, heads, _), kv_heads = attention.shape, graph[attention.inputs[1]].shape[2]
     if queries > 1 or heads == kv_heads:
         return None
-    objection = "its bias has a row for each head" * (attention.op.mask == "bias")
-    return together([attention], into=_packed, objection=objection)
+    return together([attention], into=_packed)
 
 
 def _packed(attention: Value) -> Value:
     q, k, *rest = attention.operands
     rows = q.reshape(q.shape[0], k.shape[2], -1, q.shape[3]).transpose(0, 2, 1, 3)
+    if core(attention).mask == "bias":
+        rest[-1] = rest[-1].reshape(q.shape[0], k.shape[2], -1, k.shape[1])
     mixed = rows.apply(replace(core(attention), lockstep=True), k, *rest)
     return mixed.transpose(0, 2, 1, 3).reshape(*attention.shape)
 

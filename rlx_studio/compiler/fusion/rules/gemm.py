@@ -85,7 +85,8 @@ def conv_batch_norm_relu(graph: Graph, relu: Node) -> Match | None:
 def mat_mul_residual(graph: Graph, add: Node) -> Match | None:
     if not applies(add, "add") or not unbroadcast(graph, add) or biased_matmul(graph, add):
         return None
-    linears = [linear for term in operands(graph, add) if (linear := projection(graph, term))]
+    terms = (projection(graph, x) or _normalised_conv(graph, x) for x in operands(graph, add))
+    linears = list(filter(None, terms))
     if not linears or any(is_constant(graph, operand) for operand in add.inputs):
         return None
     latest = max(linears, key=lambda linear: (read_once(graph, linear[-1]), linear[0].id))

@@ -9,6 +9,7 @@ from rlx_studio.compiler.fusion.edges import (
     projection,
     readers,
     rows,
+    sole_projection,
     source,
     viewed,
 )
@@ -103,11 +104,17 @@ def horizontal_norm_rope_insert(graph: Graph, v_write: Node) -> Match | None:
     )
 
 
-@rule("qkv_head_epilogue", Move.MERGE, Rope, chains=True)
+@rule("qkv_head_epilogue", Move.MERGE, Rope, chains=True, reserves=False)
 def qkv_head_epilogue(graph: Graph, turn: Node) -> Match | None:
     heads = _head_norm(graph, turn) + _rotation(graph, turn)
     linear = projection(graph, viewed(graph, heads[0].inputs[0]))
     return together(linear + heads) if linear and rows(linear[0]) == 1 else None
+
+
+@rule("mat_mul_rope", Move.MERGE, Rope)
+def mat_mul_rope(graph: Graph, turn: Node) -> Match | None:
+    linear = sole_projection(graph, source(graph, turn.inputs[0]))
+    return together([*linear, turn]) if linear else None
 
 
 @rule("qk_norm_rope_gate_split", Move.INLINE, Narrow)
