@@ -50,7 +50,7 @@ _VALUES: tuple[object, ...] = (
 _TOML_VALUES = ("0", "-1", "1e999", "nan", "9" * 5000, "true", "''", "[]", "{}", "[{}]", "07:32:00")
 _HEADER_BYTES = 4096
 _MOST_VALUES_TO_RUN = 10**7
-_MOST_SECONDS = 10
+_MOST_SECONDS, _MOST_MEMORY = 30, 4 << 30
 
 Mutation = Callable[[bytes, random.Random], bytes]
 
@@ -223,7 +223,7 @@ def fuzz(file: Path, seeds: range) -> Iterator[Outcome]:
 
 def fault_in(outcome: Outcome) -> str | None:
     error = outcome.error
-    if error and not isinstance(error, StudioError):
+    if error and not isinstance(error, StudioError | MemoryError):
         place = traceback.extract_tb(error.__traceback__)[-1]
         return (
             f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error!s:.200}"
@@ -255,6 +255,10 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--keep", type=Path, help="a folder for the files that fail")
     options = parser.parse_args()
+    if sys.platform == "linux":  # A file may ask for more memory than there is, and is told so.
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
     seeds = range(options.first, options.first + options.rounds)
     with tempfile.TemporaryDirectory() as scratch:
         others = sorted(x for name in ("config.json", "*.onnx") for x in CASES.glob(f"*/{name}"))

@@ -39,7 +39,7 @@ def conform(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
 def require_names(
     given: Collection[str], required: Collection[str], optional: Collection[str] = ()
 ) -> None:
-    known = [*required, *optional]
+    known = dict.fromkeys([*required, *optional])
     for name in given:
         if name not in known:
             raise unknown("input", name, known)
@@ -84,11 +84,14 @@ def _inputs(graph: Graph) -> dict[str, Node]:
 
 def _last_operand_of(graph: Graph, node: Node) -> Iterator[Node]:
     """The nodes whose last operand holds this node's values, if only viewed or converted."""
-    for reader in (graph[x] for x in graph.readers[node.id]):
-        if isinstance(reader.op, View) or reader.op in _CONVERSIONS:
-            yield from _last_operand_of(graph, reader)
-        elif reader.inputs[-1] == node.id:
-            yield reader
+    pending = {node.id}
+    while pending:
+        source = pending.pop()
+        for reader in (graph[x] for x in graph.readers[source]):
+            if isinstance(reader.op, View) or reader.op in _CONVERSIONS:
+                pending.add(reader.id)
+            elif reader.inputs[-1] == source:
+                yield reader
 
 
 def _table_rows(graph: Graph, node: Node) -> int | None:

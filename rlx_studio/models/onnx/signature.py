@@ -40,8 +40,8 @@ class Port(NamedTuple):
             raise unsupported("an input that is not a tensor of known rank")
         tensor = info.type.tensor_type
         dtype = numpy_type(tensor.elem_type)
-        readers = {node.op_type for node in graph.node if info.name in node.input}
-        is_widened = dtype.name in _WIDENED and readers <= {"Cast", "Shape"}
+        readers = (node.op_type for node in graph.node if info.name in node.input)
+        is_widened = dtype.name in _WIDENED and set(readers) <= {"Cast", "Shape"}
         axes = tuple(
             x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param
             for x in tensor.shape.dim

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 import onnx
 
@@ -9,8 +11,8 @@ from rlx_studio.models.onnx.definitions import BY_DEFINITION, op_name, runs_on_h
 from rlx_studio.models.onnx.ops import OPS
 from rlx_studio.models.onnx.tensors import is_weight
 
-_WEIGHTS = ""
-"""Stands among the names of inputs, for a dependence on any weight."""
+_WEIGHTS = 1
+"""What a tensor depends on is a set of bits: this one for any weight, and one for each input."""
 
 _MADE_FROM_SHAPES = ("ConstantOfShape", "Range")
 
@@ -23,13 +25,14 @@ class Survey:
 
     def __init__(self, graph: onnx.GraphProto, inputs: Iterable[str]) -> None:
         self.unsupported = Counter[str]()
-        self.shaping = set[str]()
-        """The inputs whose values decide a shape, so that a graph holds for those values alone."""
-        self._sources = {name: frozenset([name]) for name in inputs}
+        bits = {name: _WEIGHTS << place for place, name in enumerate(inputs, start=1)}
+        self._sources, self._shaping = dict(bits), 0
         self._visit(graph)
+        self.shaping = {name for name, bit in bits.items() if bit & self._shaping}
+        """The inputs whose values decide a shape, so that a graph holds for those values alone."""
 
-    def _visit(self, graph: onnx.GraphProto) -> frozenset[str]:
-        self._sources |= {x.name: frozenset([_WEIGHTS]) for x in graph.initializer if is_weight(x)}
+    def _visit(self, graph: onnx.GraphProto) -> int:
+        self._sources |= {x.name: _WEIGHTS for x in graph.initializer if is_weight(x)}
         for node in graph.node:
             name = op_name(node)
             sources = self._of(node.input[: _OPERANDS_READ.get(name)])
@@ -39,7 +42,7 @@ class Survey:
             inner = [self._visit(x.g) for x in node.attribute if x.type == x.GRAPH]
             if name == "If":
                 self._must_know(sources)
-                sources = sources.union(*inner)
+                sources = reduce(or_, inner, sources)
             elif name not in OPS and name not in BY_DEFINITION:
                 if inner or not runs_on_host(node) or (sources and name not in _MADE_FROM_SHAPES):
                     self.unsupported[name] += 1
@@ -48,9 +51,9 @@ class Survey:
             self._sources |= dict.fromkeys(filter(None, node.output), sources)
         return self._of(output.name for output in graph.output)
 
-    def _of(self, names: Iterable[str]) -> frozenset[str]:
-        return frozenset[str]().union(*(self._sources.get(name, ()) for name in names))
+    def _of(self, names: Iterable[str]) -> int:
+        return reduce(or_, (self._sources.get(name, 0) for name in names), 0)
 
-    def _must_know(self, sources: frozenset[str]) -> None:
-        if _WEIGHTS not in sources:
-            self.shaping |= sources
+    def _must_know(self, sources: int) -> None:
+        if not sources & _WEIGHTS:
+            self._shaping |= sources
