@@ -1,6 +1,7 @@
 """Which nodes share a launch, and whether more of them legally can."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
@@ -47,9 +48,8 @@ class Groups:
     def add(self, group: Group) -> None:
         first, last = group.members[0], group.members[-1]
         self._of.update(dict.fromkeys(group.members, group))
-        for node in range(first, last):
-            if self._spanned_until[node] < last:
-                self._spanned_until[node] = last
+        stop = bisect_left(self._spanned_until, last, first, last)  # The list never falls.
+        self._spanned_until[first:stop] = [last] * (stop - first)
 
     def detour(self, members: tuple[int, ...]) -> int | None:
         """A node outside `members` that would have to run both after and before them."""

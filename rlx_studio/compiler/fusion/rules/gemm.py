@@ -1,5 +1,7 @@
 """Matmuls and convolutions, with what their loads and stores can do on the way."""
 
+from collections.abc import Iterator
+
 from rlx_studio.compiler.fusion.edges import (
     also_read,
     applies,
@@ -132,23 +134,25 @@ def merged_gate_up(graph: Graph, product: Node) -> Match | None:
     return together([gate[0], up[0]])
 
 
-def sibling_projections(graph: Graph, matmul: Node) -> list[Node]:
+def sibling_projections(graph: Graph, matmul: Node) -> Iterator[Node]:
     """The matmuls of this one's activation by weights, other than a gate and its up."""
-    return [
+    return (
         node
         for node in map(graph.__getitem__, graph.readers[matmul.inputs[0]])
         if isinstance(node.op, MatMul)
         and node.inputs[0] == matmul.inputs[0]
         and is_constant(graph, node.inputs[1])
         and not _is_gate_or_up(graph, node)
-    ]
+    )
 
 
 @rule("merged_qkv", Move.MERGE, MatMul)
 def merged_qkv(graph: Graph, first: Node) -> Match | None:
-    siblings = sibling_projections(graph, first)
+    if next(sibling_projections(graph, first), None) is not first:
+        return None
+    siblings = list(sibling_projections(graph, first))
     several = len({node.origin for node in siblings}) > 1  # not the pieces of one split matmul
-    return together(siblings) if several and siblings[0] is first else None
+    return together(siblings) if several else None
 
 
 def _is_gate_or_up(graph: Graph, matmul: Node) -> bool:
