@@ -167,6 +167,7 @@ def _nested_last(folder: Path) -> Path:
 GROWTH = {
     "ONNX, one pointwise chain": onnx_chain,
     "ONNX, residual blocks with no scopes": onnx_blocks,
+    "ONNX, matmuls of one activation": onnx_fan,
     "RLX graph, matmuls with one weight": rlx_graph,
     "LLaMA config, many layers": llama_config,
 }

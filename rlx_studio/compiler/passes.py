@@ -26,6 +26,9 @@ from rlx_studio.ir.weights import Weight
 GRAPHS_KEPT = 16
 """How many results each stage remembers, so that a toggle redoes only what it changes."""
 
+_MOST_STEPS = 64
+"""Of a folded weight. Hashing and loading one recurse, so what is longer runs on the device."""
+
 
 @lru_cache(GRAPHS_KEPT)
 def eliminate_dead_code(graph: Graph) -> Graph:
@@ -53,6 +56,8 @@ class Folded(Weight):
 
     op: Primitive
     operands: tuple[Weight | float, ...]
+    steps: int
+    """How many ops loading it takes."""
 
     def load(self) -> Array:
         values = (x.load() if isinstance(x, Weight) else x for x in self.operands)
@@ -88,7 +93,8 @@ def _fold(node: Node, operands: list[Op]) -> Op | None:
     known = (x for x in operands if isinstance(x, Param | Constant))
     values = tuple(x.weight if isinstance(x, Param) else x.value for x in known)
     name = f"{op.label}({', '.join(weight.name for weight in weights)})"
-    return Param(Folded(name, node.shape, op, values))
+    steps = 1 + sum(x.steps for x in weights if isinstance(x, Folded))
+    return Param(Folded(name, node.shape, op, values, steps)) if steps <= _MOST_STEPS else None
 
 
 @lru_cache(GRAPHS_KEPT)

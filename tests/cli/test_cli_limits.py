@@ -11,7 +11,6 @@ import onnx
 import pytest
 
 from rlx_studio import Session, limits
-from support.graphs import assert_close
 from support.oracle import CASES
 
 LLAMA = json.loads((CASES / "llama" / "config.json").read_text())
@@ -24,7 +23,8 @@ def config(**changes):
 
 def onnx_file(body, *functions):
     own = "".join(f'<domain: "own", {OPSETS}> {function}' for function in functions)
-    text = f"<ir_version: 9, {OPSETS}> g (float[4] x) => (float y) {{ {body} }} {own}"
+    stored = "<float one = {1}, float[9] weight = {2, 2, 2, 2, 2, 2, 2, 2, 2}>"
+    text = f"<ir_version: 9, {OPSETS}> g (float[9] x) => (float y) {stored} {{ {body} }} {own}"
     return "model.onnx", onnx.parser.parse_model(text).SerializeToString()
 
 
@@ -47,7 +47,7 @@ PAST = {
     "a constant": (
         limits.HOST_VALUES,
         onnx_file(
-            "s = Constant<value_ints = [1073741824, 4]>() c = ConstantOfShape(s) y = Add(x, c)"
+            "s = Constant<value_ints = [1073741824, 9]>() c = ConstantOfShape(s) y = Add(x, c)"
         ),
     ),
     "GGUF tensors": (limits.TENSORS, gguf(10**9, 0)),
@@ -89,16 +89,16 @@ def test_brackets_count_only_outside_strings_and_up_to_the_limit(cli):
     assert cli("inspect", "config.json", "--stage=plan", "--backend=numpy").status == 0
 
 
-@pytest.mark.parametrize("step", ["Add({}, one)", "Transpose({})"])
-def test_a_graph_may_be_deeper_than_pythons_stack(tmp_path, step):
-    steps = " ".join(f"x{i + 1} = {step.format(f'x{i}')}" for i in range(1200))
-    name, content = onnx_file(
-        f"one = Constant<value_float = 1.0>() x0 = Identity(x) {steps} y = Neg(x1200)"
-    )
+@pytest.mark.parametrize(
+    ("start", "step", "expected"),
+    [("x", "Add({}, one)", 4 + 1000), ("x", "Transpose({})", 4), ("weight", "Neg({})", 2)],
+)
+def test_a_graph_may_be_deeper_than_pythons_stack(tmp_path, start, step, expected):
+    steps = " ".join(f"x{i + 1} = {step.format(f'x{i}')}" for i in range(1000))
+    name, content = onnx_file(f"x0 = Identity({start}) {steps} y = Mul(x1000, x)")
     (tmp_path / name).write_bytes(content)
-    x = np.arange(4.0)
-    y = Session(tmp_path / name, backend="numpy", isolate=False).run({"x": x})["y"]
-    assert_close(y, -(x + 1200 * ("Add" in step)))
+    y = Session(tmp_path / name, backend="numpy", isolate=False).run({"x": np.full(9, 4)})["y"]
+    assert y.tolist() == [4 * expected] * 9
 
 
 def test_the_page_states_every_limit():
