@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from rlx_studio.compiler.fusion.decision import Status, Verdict
+from rlx_studio.compiler.fusion.decision import Remedy, Status, Verdict
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -53,17 +53,18 @@ class Settings:
 
     def _refusal(self, class_id: str, site: str | None, needs: tuple[str, ...]) -> Verdict | None:
         if setting := self._overriding_setting(class_id):
-            return Verdict(Status.OFF, f"turned off by {setting}")
+            key = setting.partition(" = ")[0]
+            return Verdict(Status.OFF, f"turned off by {setting}", Remedy(reset=key))
         if not self.profile.is_on(class_id, self.phase, site):
-            return Verdict(Status.OFF, "switched off")
+            return Verdict(Status.OFF, "switched off", Remedy(on=(class_id,)))
         return self.lack(class_id, needs)
 
     def lack(self, class_id: str, needs: tuple[str, ...] = ()) -> Verdict | None:
         """The first prerequisite that is not met."""
         for needed in _class(class_id).needs + needs:
             if refused := self.refusal(needed):
-                inherited = refused.status is Status.BLOCKED
-                return refused if inherited else Verdict(Status.BLOCKED, f"needs {needed}")
+                blocked = Verdict(Status.BLOCKED, f"needs {needed}", refused.remedy)
+                return refused if refused.status is Status.BLOCKED else blocked
         return None
 
     def _overriding_setting(self, class_id: str) -> str | None:

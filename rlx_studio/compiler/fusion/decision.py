@@ -14,20 +14,32 @@ class Status(StrEnum):
     SUPERSEDED = "superseded"
 
 
+class Remedy(NamedTuple):
+    """The change of profile that takes a reason away. The site may then meet another."""
+
+    on: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+    reset: str = ""
+    """A key to put back to its default."""
+
+
 class Verdict(NamedTuple):
     status: Status
     reason: str = ""
+    remedy: Remedy | None = None
 
 
 FIRED = Verdict(Status.FIRED)
 
 
 def taken_by(*classes: str) -> Verdict:
-    return Verdict(Status.SUPERSEDED, f"taken by {', '.join(dict.fromkeys(classes))}")
+    rivals = tuple(dict.fromkeys(classes))
+    return Verdict(Status.SUPERSEDED, f"taken by {', '.join(rivals)}", Remedy(off=rivals))
 
 
 def reserved_for(class_id: str) -> Verdict:
-    return Verdict(Status.SUPERSEDED, f"this merge belongs to {class_id}, which is not on")
+    reason = f"this merge belongs to {class_id}, which is not on"
+    return Verdict(Status.SUPERSEDED, reason, Remedy(on=(class_id,)))
 
 
 class Decision(NamedTuple):
@@ -41,6 +53,7 @@ class Decision(NamedTuple):
     """The titles of the nodes that the site covers."""
     origin: tuple[int, ...]
     """The HIR nodes that those came from."""
+    remedy: Remedy | None = None
 
     @property
     def site(self) -> str:

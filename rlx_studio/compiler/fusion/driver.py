@@ -133,9 +133,11 @@ class _Driver:
         return _fired(sites, verdicts)
 
     def _record(self, site: Site, verdict: Verdict) -> None:
-        class_id, (status, reason) = site.rule.class_id, verdict
+        class_id, (status, reason, remedy) = site.rule.class_id, verdict
         self.decisions.append(
-            Decision(class_id, status, site.scope, site.role, reason, site.members, site.origin)
+            Decision(
+                class_id, status, site.scope, site.role, reason, site.members, site.origin, remedy
+            )
         )
 
 
