@@ -56,7 +56,7 @@ def sweep_plot(sweep: Sweep) -> RenderableType:
         if not any(row.change or row.failure for row in points.values()):
             idle.append(name)
             continue
-        spans = {value: _shares(row.change) for value, row in points.items() if row.change}
+        spans = {value: shares_of_step(row.change) for value, row in points.items() if row.change}
         reach = max((abs(share) for span in spans.values() for share in span), default=0) or 1
         for value, row in points.items():
             span = spans.get(value)
@@ -72,7 +72,7 @@ def sweep_plot(sweep: Sweep) -> RenderableType:
     )
 
 
-def _shares(change: Change) -> tuple[float, float, float]:
+def shares_of_step(change: Change) -> tuple[float, float, float]:
     scale = -1 / change.baseline_ms
     return change.high_ms * scale, change.delta_ms * scale, change.low_ms * scale
 
