@@ -1,5 +1,6 @@
 """The app: a workbench for the model, and over it at times one for an exemplar."""
 
+import gc
 from collections.abc import Iterable
 from functools import partial
 
@@ -18,12 +19,15 @@ from rlx_studio.tui.messages import ExemplarWanted
 from rlx_studio.tui.theme import DARK, LIGHT
 from rlx_studio.tui.workbench import Workbench
 
+_OBJECTS_PER_COLLECTION = 200_000
+"""Painting makes many small objects, and a full collection on a large model stalls a key."""
+
 
 class StudioApp(App[None]):
     TITLE = "RLX Studio"
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Dialog *, CommandInput"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide"), (180, "-vast")]  # noqa: RUF012
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -31,6 +35,7 @@ class StudioApp(App[None]):
             self.register_theme(palette.theme)
         self.ansi_theme_dark, self.ansi_theme_light = DARK.ansi, LIGHT.ansi
         self.theme = DARK.name
+        self._usual_thresholds = gc.get_threshold()
         self.model = Workbench(session)
         self.exemplar: Workbench | None = None
 
@@ -39,9 +44,11 @@ class StudioApp(App[None]):
         return self.exemplar or self.model
 
     def on_mount(self) -> None:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         self.push_screen(self.model)
 
     def on_unmount(self) -> None:
+        gc.set_threshold(*self._usual_thresholds)
         for bench in {self.bench, self.model}:
             bench.session.close()
 
@@ -52,6 +59,10 @@ class StudioApp(App[None]):
             if (self if target else screen).check_action(action, ()):
                 run = partial(screen.run_action, command.action)
                 yield SystemCommand(command.tooltip, command.key, run)
+        for pane in self.bench.panes if screen is self.bench else ():
+            for tab, title in enumerate(pane.tabs):
+                go = partial(self.bench.body.open, pane.number, tab)
+                yield SystemCommand(f"go to {title}", str(pane.number), go)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         ready = {"back": self.exemplar, "open_model": self.model.loop.adapter}
@@ -86,13 +97,18 @@ class StudioApp(App[None]):
     @work
     async def action_open_model(self) -> None:
         adapter, old = self.model.loop.adapter, self.model
-        if not (adapter and await self._may_leave("Open a model", "Leave them?")):
+        session = await self.push_screen_wait(model_form(old.session, adapter)) if adapter else None
+        if session is None:
             return
-        if session := await self.push_screen_wait(model_form(adapter)):
+        same = session.source is old.session.source
+        if same or await self._may_leave("Open a model", "Leave them?"):
             await self.action_back()
-            self.model = Workbench(session)
+            old.edits.forget_times()
+            self.model = Workbench(session, old.edits if same else None)
             await self.switch_screen(self.model)
             old.session.close()
+        else:
+            session.close()
 
     async def action_quit(self) -> None:
         self._quit()

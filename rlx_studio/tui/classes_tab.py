@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from rich.console import Group
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
@@ -13,36 +12,36 @@ from textual.containers import Vertical
 from textual.widgets import Input, OptionList
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import CLASSES, FusionClass, letters
-from rlx_studio.tui.dialogs import Details
-from rlx_studio.tui.messages import ExemplarWanted, Flipped
+from rlx_studio.tui.messages import ExemplarWanted, Flipped, Remedied
 from rlx_studio.tui.note import Note
-from rlx_studio.tui.rows import Row, Rows, fixed, stretch
+from rlx_studio.tui.rows import STRETCH, Column, Row, Rows
 from rlx_studio.tui.search import Search
+from rlx_studio.tui.site_list import APPLY, SitesDialog, proposal
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.classes import describe_class, exceptions, gain_in_brief
-from rlx_studio.views.decisions import caveats, decision_table
+from rlx_studio.views.decisions import CURIOUS_FIRST, Sites, caveats, fold_decisions
 from rlx_studio.views.text import line
 from rlx_studio.views.tuning.ablation import gain_of
 
 _NO_SITE = "no site here"
-_COLUMNS = stretch(), fixed(2), fixed(7)
+_COLUMNS = STRETCH, Column(2), Column(7)
 _CAVEAT_MARKS = {"substitute": "†", "lossy": "≈"}
+_SWITCH_WIDTH = len("▸ [x]")
 _LEGEND = """\
 2/3 sites fired, of all
-+4% of the step gained (a)
-=   no measurable gain
-†   a substitute
-≈   lossy
++4% of the step gained; = none
+†   a substitute    ≈ lossy
 *   switched by site or phase"""
 
 
 class ClassesTab(Vertical):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "switch", "toggle"),
+        APPLY,
         Binding("p", "switch_in_phase", show=False),
         Binding("x", "exemplar", "exemplar"),
         Binding("escape", "end_search", "clear search"),
@@ -59,6 +58,8 @@ class ClassesTab(Vertical):
         self._ablation: Ablation | None = None
         self._gains: dict[str, ClassGain] = {}
         self._gains_are_stale = False
+        self._hindered: Sites | None = None
+        """Of the class under the cursor, a site that something other than its switch held back."""
         self._folded = {(_NO_SITE,), *((_NO_SITE, entry.group) for entry in CLASSES)}
 
     def compose(self) -> ComposeResult:
@@ -86,14 +87,18 @@ class ClassesTab(Vertical):
             return
         self._ablation, self._gains_are_stale = ablation, stale
         self._gains = {row.class_id: row for row in ablation.classes} if ablation else {}
-        self.list.columns = _COLUMNS + (fixed(7),) * bool(ablation)
+        self.list.columns = _COLUMNS + (Column(7),) * bool(ablation)
         self._fill()
 
     def go_to(self, entry: FusionClass) -> None:
         self.list.highlighted = [row.key for row in self.list.rows].index(entry)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        ready = {"end_search": self.search.display, "exemplar": self.entry}
+        ready = {
+            "end_search": self.search.display,
+            "exemplar": self.entry,
+            "apply": self._hindered and self._hindered.remedy,
+        }
         return bool(ready.get(action, True))
 
     def action_end_search(self) -> None:
@@ -115,6 +120,10 @@ class ClassesTab(Vertical):
         if self.entry:
             self.post_message(Flipped(self.entry.id, this_phase_only=True))
 
+    def action_apply(self) -> None:
+        if self._hindered:
+            self.post_message(Remedied(self._hindered))
+
     def action_exemplar(self) -> None:
         if self.entry:
             self.post_message(ExemplarWanted(self.entry.id))
@@ -126,9 +135,14 @@ class ClassesTab(Vertical):
     @on(OptionList.OptionSelected)
     def _open(self) -> None:
         if entry := self.entry:
-            details = Group(self._describe(entry), "", decision_table(self._sites[entry.id]))
-            self.app.push_screen(Details(entry.group, details))
+            dialog = SitesDialog(entry.group, self._describe(entry), self._sites[entry.id])
+            dialog.open_for(self)
         else:
+            self.action_switch()
+
+    @on(Rows.Clicked)
+    def _click_the_switch(self, event: Rows.Clicked) -> None:
+        if event.x < _SWITCH_WIDTH or not self.entry:
             self.action_switch()
 
     @on(Input.Changed)
@@ -186,8 +200,7 @@ class ClassesTab(Vertical):
         origin = frozenset(node for site in sites for node in site.origin)
         gain = gain_in_brief(self._gains.get(entry.id))
         gain.stylize("dim strike" if self._gains_are_stale else "")
-        cells = (name, marks, tally, gain)[: len(self.list.columns)]
-        return Row(entry, cells, Subject.of_class(entry.id, origin, fired > 0))
+        return Row(entry, (name, marks, tally, gain), Subject.of_class(entry.id, origin, fired > 0))
 
     def _gain(self, entry: FusionClass) -> Text | None:
         whose = ", with another profile" * self._gains_are_stale
@@ -202,5 +215,13 @@ class ClassesTab(Vertical):
 
     @on(OptionList.OptionHighlighted)
     def _explain(self) -> None:
-        self.note.show(self._describe(self.entry) if self.entry else Text(_LEGEND, "dim"))
+        sites = self._sites[self.entry.id] if self.entry else ()
+        hindered = (x for x in sites if x.remedy != Remedy(on=(x.class_id,)) and x.reason)
+        first = sorted(hindered, key=lambda x: CURIOUS_FIRST.index(x.status))[:1]
+        self._hindered = next(iter(fold_decisions(first)), None)
+        note = self._describe(self.entry) if self.entry else Text(_LEGEND, "dim")
+        if self._hindered:
+            title, *rest = note.split()
+            note = Text("\n").join((title, proposal(self._hindered), *rest))
+        self.note.show(note)
         self.refresh_bindings()

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -13,6 +13,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup, VerticalScroll
 from textual.screen import ModalScreen
+from textual.suggester import SuggestFromList
 from textual.widget import Widget
 from textual.widgets import Input, Label, OptionList, Static
 
@@ -77,13 +78,22 @@ class Form(Dialog[_T]):
     ]
 
     def __init__(
-        self, title: str, entries: Mapping[str, str], note: Text | str, read: Callable[..., _T]
+        self,
+        title: str,
+        entries: Mapping[str, str],
+        note: Text | str,
+        read: Callable[..., _T],
+        **suggestions: Iterable[str],
     ) -> None:
         self.failure = Static(classes="failure")
-        self._inputs = [Input(value, compact=True) for value in entries.values()]
+        self._inputs = [
+            Input(value, compact=True, suggester=SuggestFromList(suggestions.get(name, ())))
+            for name, value in entries.items()
+        ]
         rows = map(HorizontalGroup, map(Label, map(line, entries)), self._inputs)
         explanation = Static(Text.assemble(note))
-        super().__init__(title, "enter accept · esc cancel", *rows, self.failure, explanation)
+        keys = "→ complete · " * bool(suggestions) + "enter accept · esc cancel"
+        super().__init__(title, keys, *rows, self.failure, explanation)
         self._read = read
 
     @on(Input.Submitted)

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeVar
 
+from rich.text import Text
+
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.backend import Adapter, backend_names
+from rlx_studio.lab.catalog import ModelSource, samples
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.studies.tuning.tuner import Tuning
+from rlx_studio.profile.switches import PHASES
 from rlx_studio.tui.dialogs import Form
 from rlx_studio.tui.loop import Step
 
@@ -38,30 +43,45 @@ def step_form(session: Session) -> Form[Step]:
     now = session.workload
     entries = {"phase": now.phase, "batch": str(now.batch), "seq": "", "past": ""}
     note = f"Now {now}. The phase is prefill or decode. An empty entry takes the model's default."
-    return Form("The step", entries, note, read)
+    return Form("The step", entries, note, read, phase=PHASES)
 
 
-def model_form(current: Adapter) -> Form[Session]:
+def model_form(old: Session, current: Adapter) -> Form[Session]:
+    """With no model named, it answers with the old one at its step, on the other adapter."""
+
     def read(model: str, adapter: str) -> Session:
-        if not model:
-            raise StudioError("name a model")
+        if not (model or adapter):
+            raise StudioError("name a model or an adapter")
+        source, random_weights = (model, False) if model else (old.source, old.model.random_weights)
         with ExitStack() as unless_opened:
-            session = unless_opened.enter_context(open_beside(current, model, adapter))
+            opened = open_beside(current, source, adapter, random_weights)
+            session = unless_opened.enter_context(opened)
             _ = session.adapter
             unless_opened.pop_all()
+        if not model:
+            session.workload = old.workload
         return session
 
-    note = (
-        "A sample's name, a path or a hub id. The adapter is its number or a part of its name,"
-        f" as `rlx-studio doctor` lists them; if empty, {current}."
+    names = [sample.name for sample in samples()]
+    note = Text.assemble(
+        "The model is a path, a hub id or a sample; if empty, this one, with your edits. The"
+        " adapter is numpy, or a number or a part of a name from `rlx-studio doctor`; if empty,"
+        f" {current}.\n\n",
+        ("  ".join(names), "dim"),
     )
-    return Form("Open a model", {"model": "", "adapter": ""}, note, read)
+    return Form("Open a model", {"model": "", "adapter": ""}, note, read, model=names)
 
 
-def open_beside(current: Adapter, model: str, adapter: str = "") -> Session:
-    """On the same backend, and unless another is named, on the same adapter."""
-    same = None if current.backend == "numpy" else str(current)
-    return Session(model, backend=current.backend, adapter=adapter or same)
+def open_beside(
+    current: Adapter, model: ModelSource, adapter: str = "", random_weights: bool = False
+) -> Session:
+    """On the same adapter, unless another is named, or a backend."""
+    opened = partial(Session, model, random_weights=random_weights)
+    if adapter in backend_names():
+        return opened(backend=adapter)
+    if current.backend == "numpy":
+        return opened(adapter=adapter) if adapter else opened(backend="numpy")
+    return opened(backend=current.backend, adapter=adapter or str(current))
 
 
 def _number(kind: Callable[[str], _N], name: str, typed: str) -> _N | None:

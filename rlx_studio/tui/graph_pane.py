@@ -14,17 +14,18 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.graph import join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
-from rlx_studio.tui.dialogs import Details
 from rlx_studio.tui.graph_view import GraphView
 from rlx_studio.tui.lanes import Lane
 from rlx_studio.tui.loop import explain
 from rlx_studio.tui.note import Note
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.search import Search
+from rlx_studio.tui.site_list import SitesDialog
 from rlx_studio.tui.theme import STALE_OPACITY
 from rlx_studio.views.annotation import annotate
-from rlx_studio.views.boxes import Box, Kind, Picture
-from rlx_studio.views.details import box_details
+from rlx_studio.views.boxes import Box, Picture
+from rlx_studio.views.browsing import Atlas
+from rlx_studio.views.details import box_details, sites_of
 from rlx_studio.views.drawing import draw
 from rlx_studio.views.narrowing import neighbourhood, with_closed
 from rlx_studio.views.picture import STAGES, Stage, graph_picture, stage_picture
@@ -55,6 +56,8 @@ class GraphPane(Pane):
         self._measurement: Measurement | None = None
         self._shut: frozenset[str] = frozenset()
         self._centre: Box | None = None
+        self._window = range(0)
+        self._matches: list[int] = []
         self._lane = Lane("layout")
 
     @property
@@ -84,10 +87,14 @@ class GraphPane(Pane):
         }
         return bool(ready.get(action, True))
 
+    @on(GraphView.Opened)
     def action_details(self) -> None:
-        if box := self.view.cursor:
-            details = box_details(box, self._compilation)
-            self.app.push_screen(Details(join_scope(box.scope, box.name), details))
+        if (box := self.view.cursor) and self.view.atlas:
+            # A launch's box means nothing in any compilation but its own.
+            compilation = self._drawn or self._compilation
+            facts = box_details(box, self.view.atlas.picture, compilation)
+            sites = sites_of(box, compilation) if compilation else []
+            SitesDialog(join_scope(box.scope, box.name), facts, sites).open_for(self)
 
     def action_fold(self) -> None:
         if box := self.view.cursor:
@@ -103,21 +110,24 @@ class GraphPane(Pane):
             self.redraw()
 
     def action_next_match(self, direction: int) -> None:
-        boxes = self.view.boxes[::direction]
-        after = boxes.index(self.view.cursor) + 1 if self.view.cursor else 0
-        if matches := self._matching(boxes[after:] + boxes[:after]):
-            self.view.select(matches[0])
+        atlas, cursor = self.view.atlas, self.view.cursor
+        if atlas and cursor and self._matches:
+            here = atlas.places[cursor.id]
+            nearest = min(
+                self._matches, key=lambda x: ((x - here) * direction - 1) % len(atlas.boxes)
+            )
+            self.view.select(atlas.boxes[nearest])
 
     @on(Input.Changed)
     def _find(self) -> None:
         self.refresh_bindings()
-        if matches := self._matching(self.view.boxes):
-            self.view.select(matches[0])
+        self._match()
+        if self.view.atlas and self._matches:
+            self.view.select(self.view.atlas.boxes[self._matches[0]])
         self._describe()
 
-    def _matching(self, boxes: list[Box]) -> list[Box]:
-        wanted = self.search.value.strip()
-        return [box for box in boxes if wanted and box.mentions(wanted)]
+    def _match(self) -> None:
+        self._matches = self.view.atlas.matching(self.search.value) if self.view.atlas else []
 
     def _draw(self, closed: frozenset[str], centre: Box | None) -> None:
         self.view.styles.opacity = STALE_OPACITY
@@ -129,46 +139,72 @@ class GraphPane(Pane):
             self.workers.cancel_group(self, "layout")
             self.note.show(Text("not compiled yet", "dim"))
 
-    @work(exclusive=True, group="layout")
+    # Without a description, Textual would make one of the arguments' reprs: a whole compilation.
+    @work(exclusive=True, group="layout", description="layout")
     async def _lay_out(
         self, whole: Callable[[], Picture], closed: frozenset[str], centre: Box | None
     ) -> None:
-        def narrowed() -> Picture:
+        def narrowed() -> Atlas:
             picture = with_closed(whole(), closed)
-            return neighbourhood(picture, centre) if centre else picture
+            return Atlas(neighbourhood(picture, centre) if centre else picture)
 
         source = self._compilation if self.stage == "fusion" else None
         try:
-            drawing = await self._lane.run(lambda: draw(narrowed()))
+            atlas = await self._lane.run(narrowed)
+            window = atlas.around(self.view.start_in(atlas))
+            drawing = await self._lane.run(lambda: draw(atlas.part(window)))
         except Exception as error:
             self.note.show(Text(explain(error), "red"))
             if closed:
                 self.notify(explain(error), markup=False)
                 self._draw(frozenset(), None)
         else:
-            self._shut, self._centre = closed, centre
-            self._drawn = source
-            self.view.show(drawing)
+            self.workers.cancel_group(self, "window")
+            self._shut, self._centre, self._drawn, self._window = closed, centre, source, window
+            self.view.show(atlas, drawing)
+            self._match()
             self._annotate()
             self.view.styles.opacity = 1
+
+    @on(GraphView.Moved)
+    def _keep_up(self) -> None:
+        atlas, cursor = self.view.atlas, self.view.cursor
+        if atlas and cursor and atlas.is_near_the_edge(cursor, self._window):
+            self._window = atlas.around(cursor)
+            self._slide(atlas, self._window)
+        self._describe()
+
+    @work(exclusive=True, group="window")
+    async def _slide(self, atlas: Atlas, window: range) -> None:
+        try:
+            self.view.show(atlas, await self._lane.run(lambda: draw(atlas.part(window))))
+        except Exception as error:
+            self.note.show(Text(explain(error), "red"))
+        self._annotate()
 
     def _annotate(self) -> None:
         drawing, current = self.view.drawing, self._compilation
         if drawing and current and self._drawn in (None, current):
-            self.view.annotations = annotate(
-                drawing.picture, current, self._measurement, self._previous
-            )
-            self.view.refresh()
+            picture = drawing.picture
+            self.view.annotate(annotate(picture, current, self._measurement, self._previous))
 
-    @on(GraphView.Moved)
     def _describe(self) -> None:
         self.refresh_bindings()
-        found = counted(len(self._matching(self.view.boxes)), "match", "matches")
-        states = [found] * bool(self.search.value) + ["neighbours only"] * bool(self._centre)
-        self.border_subtitle = " · ".join(states)
-        if box := self.view.cursor:
-            place = box.scope if box.kind is Kind.SCOPE else join_scope(box.scope, box.name)
-            op = " ".join(filter(None, (box.op, box.attributes)))
-            reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared, *box.holds))
-            facts = f"{reads} → {box.result}" if reads else box.result
-            self.note.show(Text.assemble((place, "bold"), "  ", op, "\n", (facts, "dim")))
+        atlas, box = self.view.atlas, self.view.cursor
+        if not (atlas and box):
+            return
+        states = {
+            counted(len(self._matches), "match", "matches"): self.search.value,
+            "neighbours only": self._centre,
+            f"box {atlas.places[box.id] + 1:,} of {len(atlas.boxes):,}": len(atlas.boxes)
+            > len(self._window),
+        }
+        self.say(" · ".join(state for state, holds in states.items() if holds))
+        op = " ".join(filter(None, (box.op, box.attributes)))
+        title = Text.assemble(
+            (box.name, "bold"), "  ", (box.scope, "cyan"), "  " * bool(box.scope), op
+        )
+        title.truncate(max(self.note.size.width, len(box.name)), overflow="ellipsis")
+        reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared, *box.holds))
+        facts = f"{box.result} ← {reads}" if reads else box.result
+        self.note.show(Text.assemble(title, "\n", (facts, "dim")))

@@ -1,9 +1,12 @@
 """A drawing that scrolls, with a cursor on one of its boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain
 from typing import ClassVar
 
+from rich.cells import cell_len
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
@@ -15,6 +18,7 @@ from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.annotation import Annotation
 from rlx_studio.views.boxes import Box, Kind
+from rlx_studio.views.browsing import Atlas
 from rlx_studio.views.canvas import Ink, Stroke
 from rlx_studio.views.drawing import Drawing
 
@@ -22,6 +26,9 @@ _HEAVY = str.maketrans("╭╮╰╯─│┬", "┏┓┗┛━┃┯")
 _DOUBLE = str.maketrans("╭╮╰╯─│┬", "╔╗╚╝═║╤")
 _PAGE = 6
 _HOT_SHARE = 0.15
+_HOTTEST_TINT = 0.3
+_NOTHING = Annotation()
+_INSIDE = Ink.FILL, Ink.NAME, Ink.FACT, Ink.CLASS
 
 
 class GraphView(ScrollView, can_focus=True):
@@ -42,35 +49,57 @@ class GraphView(ScrollView, can_focus=True):
     ]
     COMPONENT_CLASSES: ClassVar[set[str]] = {
         f"graph--{part}"
-        for part in ("cursor", "linked", "mark", "hot", *(ink.name.lower() for ink in Ink))
+        for part in ("cursor", "linked", "mark", "new", "hot", *(ink.name.lower() for ink in Ink))
     }
 
     class Moved(Message):
         pass
 
+    class Opened(Message):
+        pass
+
     def __init__(self) -> None:
         super().__init__()
+        self.atlas: Atlas | None = None
         self.drawing: Drawing | None = None
+        """Of a window on the atlas. The cursor is outside it until the next is laid out."""
         self.cursor: Box | None = None
         self.linked: set[int] = set()
         self.annotations: dict[int, Annotation] = {}
         self._regions: dict[int, Region] = {}
         self._ranks: list[list[Box]] = []
+        self._hottest = 0.0
+        self._ground = Style()
         self._selection: Subject | None = None
 
-    def show(self, drawing: Drawing) -> None:
-        """The cursor goes to the selection, or else to what it was on in the last drawing."""
+    def start_in(self, atlas: Atlas) -> Box:
+        """Where the cursor belongs in another picture: on the selection, or where it is now."""
         was_on = self.cursor and Subject.of_box(self.cursor)
-        self.drawing = drawing
+        first = min(atlas.boxes, key=lambda box: box.kind is not Kind.INPUT)
+        return _closest(atlas.boxes, self._selection) or _closest(atlas.boxes, was_on) or first
+
+    def show(self, atlas: Atlas, drawing: Drawing) -> None:
+        """In another window on the same atlas, the cursor keeps its place on the screen."""
+        cursor = self.cursor if atlas is self.atlas and self.cursor else self.start_in(atlas)
+        before = self._regions.get(cursor.id) if atlas is self.atlas else None
+        self.atlas, self.drawing = atlas, drawing
         self.virtual_size = Size(drawing.width, len(drawing.rows))
         self._regions = {box: Region(*rect) for box, rect in drawing.rects.items()}
         ranks: dict[int, list[Box]] = {}
-        for box in sorted(drawing.picture.boxes, key=lambda b: self._regions[b.id].offset[::-1]):
-            ranks.setdefault(self._regions[box.id].y, []).append(box)
+        for box, region in sorted(self._regions.items(), key=lambda item: item[1].offset[::-1]):
+            ranks.setdefault(region.y, []).append(atlas[box])
         self._ranks = list(ranks.values())
+        if before and (after := self._regions.get(cursor.id)):
+            y = self.scroll_offset.y + after.y - before.y
+            self.scroll_to(y=y, animate=False, immediate=True, force=True)
         self._mark()
-        start = min(self.boxes, key=lambda box: box.kind is not Kind.INPUT)
-        self._place(self._closest(self._selection) or self._closest(was_on) or start)
+        self._place(cursor)
+        self.call_after_refresh(self._reveal_cursor)
+
+    def annotate(self, annotations: dict[int, Annotation]) -> None:
+        self.annotations = annotations
+        self._hottest = max((note.share or 0 for note in annotations.values()), default=0)
+        self.refresh()
 
     def link(self, selection: Subject) -> None:
         self._selection = selection
@@ -78,62 +107,96 @@ class GraphView(ScrollView, can_focus=True):
         stays = self.has_focus or (
             self.cursor and Subject.of_box(self.cursor).closeness(selection) > 1
         )
-        if not stays and (box := self._closest(selection)):
+        if self.atlas and not stays and (box := _closest(self.atlas.boxes, selection)):
             self._place(box)
 
+    def select(self, box: Box) -> None:
+        self._selection = Subject.of_box(box)
+        self._mark()
+        self._place(box)
+        self.post_message(Selected(self._selection))
+
     def action_rank(self, by: int) -> None:
-        if self.cursor:
-            rank = min(max(self._rank_of(self.cursor) + by, 0), len(self._ranks) - 1)
-            x = self._regions[self.cursor.id].center[0]
-            self.select(
-                min(self._ranks[rank], key=lambda b: abs(self._regions[b.id].center[0] - x))
-            )
+        if here := self._cursor_region:
+            rank = self._ranks[min(max(self._cursor_rank + by, 0), len(self._ranks) - 1)]
+            x = here.center[0]
+            self.select(min(rank, key=lambda box: abs(self._regions[box.id].center[0] - x)))
 
     def action_sideways(self, by: int) -> None:
-        if self.cursor:
-            rank = self._ranks[self._rank_of(self.cursor)]
+        if self.cursor and self._cursor_region:
+            rank = self._ranks[self._cursor_rank]
             self.select(rank[min(max(rank.index(self.cursor) + by, 0), len(rank) - 1)])
 
     def action_follow(self, direction: int) -> None:
         """Along an edge, to the nearest box that reads this one, or that this one reads."""
-        if here := self.cursor:
+        if self.atlas and (here := self.cursor):
             joined = (lambda x: x.reads(here)) if direction > 0 else here.reads
-            onward = filter(joined, self.boxes[::direction])
+            onward = filter(joined, chain(self.boxes[::direction], self.atlas.boxes[::direction]))
             self.select(next(onward, here))
 
-    def action_end(self, rank: int) -> None:
-        if self.cursor:
-            self.select(self._ranks[rank][0])
+    def action_end(self, place: int) -> None:
+        if self.atlas:
+            self.select(self.atlas.boxes[place])
 
     def on_click(self, event: events.Click) -> None:
+        """A wire leads to the box that it comes from; from that box, it leads on."""
         x, y = event.get_content_offset_capture(self) + self.scroll_offset
-        for box in self.boxes:
-            if self._regions[box.id].contains(x - self._indent, y):
-                self.select(box)
+        ends = accumulate(cell_len(stroke.text) for stroke in self._strokes(y))
+        stroke = next((s for s, end in zip(self._strokes(y), ends, strict=True) if x < end), None)
+        if not (self.atlas and stroke) or stroke.box is None:
+            return
+        box = self.atlas[stroke.box]
+        if stroke.ink not in (Ink.WIRE, Ink.ARROW) and event.chain > 1:
+            self.post_message(self.Opened())
+        elif stroke.ink in (Ink.WIRE, Ink.ARROW) and box is self.cursor:
+            below = (b for b in self.boxes if b.reads(box) and self._regions[b.id].y >= y)
+            column = x - self._indent
+            self.select(
+                min(below, key=lambda b: abs(self._regions[b.id].center[0] - column), default=box)
+            )
+        else:
+            self.select(box)
 
     def on_resize(self) -> None:
         self._reveal_cursor()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._ground = self.rich_style
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         x, top = self.scroll_offset
-        rows = self.drawing.rows if self.drawing else []
-        strokes = [Stroke(" " * self._indent, Ink.BLANK)]
-        strokes += rows[top + y] if top + y < len(rows) else []
-        strip = Strip(part for stroke in strokes for part in self._annotated(stroke))
-        return strip.crop_extend(x, x + self.size.width, self.rich_style)
+        strip = Strip(part for stroke in self._strokes(top + y) for part in self._annotated(stroke))
+        return strip.crop_extend(x, x + self.size.width, self._ground)
 
     @property
     def boxes(self) -> list[Box]:
+        """Those that are drawn, in reading order."""
         return [box for rank in self._ranks for box in rank]
+
+    @property
+    def _cursor_region(self) -> Region | None:
+        return self._regions.get(self.cursor.id) if self.cursor else None
+
+    @property
+    def _cursor_rank(self) -> int:
+        return next(index for index, rank in enumerate(self._ranks) if self.cursor in rank)
 
     @property
     def _indent(self) -> int:
         return max(0, self.scrollable_content_region.width - self.virtual_size.width) // 2
 
+    def _strokes(self, y: int) -> list[Stroke]:
+        rows = self.drawing.rows if self.drawing else []
+        return [Stroke(" " * self._indent, Ink.BLANK), *(rows[y] if 0 <= y < len(rows) else ())]
+
+    def _note(self, stroke: Stroke) -> Annotation:
+        return self.annotations.get(-1 if stroke.box is None else stroke.box, _NOTHING)
+
     def _annotated(self, stroke: Stroke) -> Iterator[Segment]:
         """A box's lower edge has its mark on the left, and its share of the time on the right."""
-        text, note = stroke.text, None if stroke.box is None else self.annotations.get(stroke.box)
-        if not (note and stroke.ink is Ink.BORDER and text[0] + text[-1] == "╰╯"):
+        text, note = stroke.text, self._note(stroke)
+        if not (stroke.ink is Ink.BORDER and text[0] + text[-1] == "╰╯"):
             yield self._segment(stroke)
             return
         share = "" if note.share is None else f"{note.share:.0%}"
@@ -149,6 +212,7 @@ class GraphView(ScrollView, can_focus=True):
 
     def _segment(self, stroke: Stroke) -> Segment:
         text, part = stroke.text, stroke.ink.name.lower()
+        note = self._note(stroke)
         under_cursor = self.has_focus and self.cursor and stroke.box == self.cursor.id
         if under_cursor and stroke.ink is Ink.BORDER:
             text, part = text.translate(_HEAVY), "cursor"
@@ -156,32 +220,39 @@ class GraphView(ScrollView, can_focus=True):
             part = "cursor"
         elif stroke.ink is Ink.BORDER and stroke.box in self.linked:
             text, part = text.translate(_DOUBLE), "linked"
-        return Segment(text, self.get_component_rich_style(f"graph--{part}"))
-
-    def _rank_of(self, box: Box) -> int:
-        return next(index for index, rank in enumerate(self._ranks) if box in rank)
-
-    def _closest(self, subject: Subject | None) -> Box | None:
-        touching = (box for box in self.boxes if Subject.of_box(box).touches(subject))
-        return max(touching, key=lambda box: Subject.of_box(box).closeness(subject), default=None)
+        elif stroke.ink is Ink.BORDER and note.new:
+            part = "new"
+        style = self.get_component_rich_style(f"graph--{part}")
+        if note.share and stroke.ink in _INSIDE:
+            heat = self.get_component_styles("graph--hot").color
+            tint = self.background_colors[1].blend(heat, _HOTTEST_TINT * note.share / self._hottest)
+            style += Style(bgcolor=tint.rich_color)
+        return Segment(text, style)
 
     def _mark(self) -> None:
-        self.linked = {box.id for box in self.boxes if Subject.of_box(box).touches(self._selection)}
-        self.refresh()
-
-    def select(self, box: Box) -> None:
-        self._place(box)
-        self.post_message(Selected(Subject.of_box(box)))
+        before, self.linked = self.linked, {x.id for x in _touching(self.boxes, self._selection)}
+        if before != self.linked:
+            self.refresh()
 
     def _place(self, box: Box) -> None:
         self.cursor = box
+        self._reveal_cursor()
         self.refresh()
-        self.call_after_refresh(self._reveal_cursor)
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:
-        if self.cursor:
-            box, window = self._regions[self.cursor.id], self.scrollable_content_region
+        if box := self._cursor_region:
+            window = self.scrollable_content_region
             above, beside = window.height // 6, max(0, window.width - box.width) // 2
             region = box.grow((above, beside, above, beside))
             self.scroll_to_region(region, animate=False, immediate=True)
+
+
+def _touching(boxes: Iterable[Box], subject: Subject | None) -> Iterator[Box]:
+    near = (box for box in boxes if subject and not box.origin.isdisjoint(subject.origin))
+    return (box for box in near if Subject.of_box(box).touches(subject))
+
+
+def _closest(boxes: Iterable[Box], subject: Subject | None) -> Box | None:
+    touching = _touching(boxes, subject)
+    return max(touching, key=lambda box: Subject.of_box(box).closeness(subject), default=None)

@@ -14,15 +14,17 @@ _DOT = line("").append(" · ", "dim")
 
 
 class Header(Widget):
-    """Two lines, each with a left and a right part; or, given four lines, a line for each part."""
+    """Two lines, each with a left and a right part; or three, where a change hides the device."""
 
     def __init__(self) -> None:
         super().__init__()
         self._parts = [Text()] * 4
+        self._caveats: list[Text] = []
 
     def render(self) -> RenderableType:
-        if self.size.height >= len(self._parts):
-            return Group(*self._parts)
+        if self.size.height > 2:
+            facts, device, figures, change = self._parts
+            return Group(facts, figures, _DOT.join((*self._caveats, change)) if change else device)
         pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
         return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
 
@@ -33,9 +35,9 @@ class Header(Widget):
         if model.random_weights:
             facts.append(line("random weights", "yellow"))
 
-        device = [line(str(loop.adapter))] if loop.adapter else []
-        if loop.adapter and loop.adapter.target.software:
-            device.insert(0, line("CPU times", "yellow"))
+        software = loop.adapter and loop.adapter.target.software
+        self._caveats = [line("CPU times", "yellow")] if software else []
+        device = [*self._caveats, line(str(loop.adapter))] if loop.adapter else []
 
         figures = _figures(loop.measurement) if loop.measurement else []
         for figure in figures if loop.measurement_is_stale else ():

@@ -19,6 +19,7 @@ _SECTIONS = {
     "Classes": {
         "space, p": "toggle a class; toggle it in this phase only",
         "enter": "all about it, with each site",
+        "A": "apply the change that the reason under the list proposes",
         "x": "open its exemplar, a small graph on which it fires",
     },
     "Profile": {"space, ← →": "step a field", "enter": "choose or type a value, or a preset"},
@@ -30,13 +31,21 @@ _SECTIONS = {
         "n N": "next or previous match",
     },
     "Kernels": {"o": "slowest first, or as they run", "g": "group by class, scope or template"},
-    "Fusion dump": {"space": "toggle the class at this site only"},
+    "Fusion dump": {
+        "A": "apply the change that this site's reason proposes",
+        "space": "toggle the class at this site only",
+        "f": "only the declined, the blocked, … or all again",
+    },
+    "Mouse": {
+        "click": "select; flip a switch; follow a wire; go to a tab",
+        "double click": "as enter",
+    },
     "Marks": {
         "▸  ╔═╗": "belongs to the selection",
         "┏━┓": "the graph's cursor",
         "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
         "† ≈": "a substitute; lossy",
-        "new  ✗  12%": "on a box: made by the last edit; declined; its share of the time",
+        "new  ✗  12%": "on a box: changed by the last edit; declined; its share of the time",
         "×30": "the same in 30 layers",
         "*": "changed from its source or default; switched by site or phase",
     },

@@ -1,12 +1,11 @@
 """The configurations that were tried, to go back to."""
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.dialogs import Choose
 from rlx_studio.tui.edits import Configuration, Edits
-from rlx_studio.tui.rows import aligned, fixed, stretch
 from rlx_studio.views.switches import changes
 from rlx_studio.views.text import line, plain
 from rlx_studio.views.timing import milliseconds
@@ -23,4 +22,6 @@ def _row(tried: Configuration, step_ms: float | None) -> Table:
     edited = plain(", ".join(changes(tried.original, tried.profile)))
     time = line("not timed", "dim") if step_ms is None else line(milliseconds(step_ms))
     title = Text.assemble((plain(tried.name), "bold"), " ", edited)
-    return aligned((stretch(wrap=True), fixed(11)), (title, time))
+    row = Table.grid(Column(ratio=1), Column(width=11, justify="right"), expand=True)
+    row.add_row(title, time)
+    return row

@@ -1,6 +1,7 @@
 """The launches by name, class, scope or template, with their measured times."""
 
 from collections import Counter
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -8,13 +9,13 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import OptionList, Static
+from textual.widgets import OptionList
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.tui.loop import Compiled
 from rlx_studio.tui.note import Note
-from rlx_studio.tui.rows import Row, Rows, aligned, fixed, stretch
+from rlx_studio.tui.rows import STRETCH, Cells, Column, Row, Rows, aligned
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.decisions import class_title
 from rlx_studio.views.kernels import (
@@ -27,12 +28,11 @@ from rlx_studio.views.kernels import (
     why_slow,
 )
 from rlx_studio.views.layers import in_any_layer
-from rlx_studio.views.text import line
+from rlx_studio.views.text import counted, line
 from rlx_studio.views.timing import kernel_total
 
 _ROOMY = 56
-"""From this width on, the shares have bars."""
-_BAR_WIDTH = 5
+"""Below this width, the rates are left to the note."""
 _GROUPINGS = ("kernel", "class", "scope", "template")
 
 
@@ -44,7 +44,7 @@ class KernelsTab(Vertical):
 
     def __init__(self) -> None:
         super().__init__()
-        self.heading = Static(classes="heading")
+        self.heading = Note(classes="heading")
         self.list = Rows()
         self.note = Note()
         self.kernels: list[KernelRow] = []
@@ -71,7 +71,15 @@ class KernelsTab(Vertical):
         self._explain()
 
     def on_resize(self) -> None:
-        self._fill()
+        columns = STRETCH, Column(6), Column(8), Column(self._bar_width + 6), Column(7)
+        self.list.columns = columns[: None if self.size.width >= _ROOMY else -1]
+        titles = [self._grouping, *HEADINGS[1:]]
+        titles[3] = "▾" * self._slowest_first + titles[3]
+        self.heading.show(aligned(self.list.columns, list(map(line, titles)), self.size.width - 1))
+
+    @property
+    def _bar_width(self) -> int:
+        return max(3, self.size.width // 3 - 15)
 
     def action_order(self) -> None:
         self._slowest_first = not self._slowest_first
@@ -101,7 +109,11 @@ class KernelsTab(Vertical):
         measured, index = self._measurement, self.list.highlighted
         total = kernel_total(measured) if measured else Text("not measured yet", "dim")
         remark = "a launch counts under each class" if self._grouping == "class" else TRAFFIC_NOTE
-        lines = [Text.assemble("sum ", total), Text(remark, "dim")]
+        launches = len(self._compiled.compilation.program.launches) if self._compiled else 0
+        lines = [
+            Text.assemble(counted(launches, "launch", "launches"), ": ", total),
+            Text(remark, "dim"),
+        ]
         if self._analysis and index is not None and self._grouping == "kernel":
             lines.insert(0, why_slow(self.kernels[index], self._analysis))
         self.note.show(Text("\n").join(lines))
@@ -120,11 +132,7 @@ class KernelsTab(Vertical):
         return grouped_rows(program, self._measurement, compiled.past, labels)
 
     def _fill(self) -> None:
-        bar_width = _BAR_WIDTH if self.size.width >= _ROOMY else 1
-        self.list.columns = stretch(), fixed(5), fixed(8), fixed(bar_width + 5), fixed(6)
-        titles = [self._grouping, *HEADINGS[1:]]
-        titles[3] = "▾" * self._slowest_first + titles[3]
-        self.heading.update(aligned(self.list.columns, list(map(line, titles))))
+        self.on_resize()
         if self._compiled is None:
             return
         program = self._compiled.compilation.program
@@ -132,9 +140,15 @@ class KernelsTab(Vertical):
         rows, namesakes = [], Counter[str]()
         for kernel in self.kernels:
             namesakes[kernel.name] += 1
-            cells = kernel_cells(kernel, bar_width, largest)
-            for figure in cells[2:] if self.stale else ():
-                figure.stylize("dim")
-            key = kernel.name, namesakes[kernel.name]
-            rows.append(Row(key, cells, Subject.of_kernel(kernel, program)))
+            key, cells = (
+                (kernel.name, namesakes[kernel.name]),
+                partial(self._cells, kernel, largest),
+            )
+            rows.append(Row(key, cells, Subject.of_launches(kernel.launches, program)))
         self.list.fill(rows)
+
+    def _cells(self, kernel: KernelRow, largest_share: float) -> Cells:
+        cells = kernel_cells(kernel, self._bar_width, largest_share)
+        for figure in cells[2:] if self.stale else ():
+            figure.stylize("dim")
+        return cells

@@ -26,6 +26,7 @@ COMMANDS = (
     _key("m", "app.open_model", "open another model, or use another adapter"),
     _key("s", "svg", "save the graph's current stage as an SVG"),
     _key("R", "report", "save a report as one HTML page"),
+    _key("z", "zoom", "give this pane the whole screen, or give it back", "zoom"),
     _key("d", "app.toggle_theme", "switch between the dark and the light theme"),
     _key("?", "app.help", "show the keys and the marks", "help"),
     _key("q", "app.quit", "quit", "quit"),

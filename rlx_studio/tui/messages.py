@@ -7,6 +7,7 @@ from textual.message import Message
 
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.subject import Subject
+from rlx_studio.views.decisions import Sites
 
 
 @dataclass
@@ -28,6 +29,13 @@ class Flipped(Message):
     class_id: str
     sites: tuple[str, ...] = ()
     this_phase_only: bool = False
+
+
+@dataclass
+class Remedied(Message):
+    """Asks for the change that these sites' reason proposes."""
+
+    sites: Sites
 
 
 @dataclass

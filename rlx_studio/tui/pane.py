@@ -1,5 +1,6 @@
 """A framed part of the screen, whose title lists its tabs."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -25,6 +26,7 @@ class Pane(Vertical):
         self.number = number
         self.tabs = tabs
         self.tab = 0
+        self._state, self._signposts = "", ""
 
     def on_mount(self) -> None:
         self.switch_to(self.tab)
@@ -44,6 +46,20 @@ class Pane(Vertical):
         )
         self.border_title = Content.from_markup(f"{self.number} {''.join(titles)}")
         self.post_message(self.Switched())
+
+    def say(self, state: str) -> None:
+        self._state = state
+        self._subtitle()
+
+    def point_to(self, hidden: Iterable["Pane"]) -> None:
+        self._signposts = "  ".join(
+            f"[@click=screen.visit({x.number})][b]{x.number}[/] {x.id}[/]" for x in hidden
+        )
+        self._subtitle()
+
+    def _subtitle(self) -> None:
+        parts = Content(self._state), Content.from_markup(self._signposts)
+        self.border_subtitle = Content(" · ").join(filter(None, parts))
 
     def enter(self) -> None:
         candidates = self.shown.walk_children(Widget, with_self=True)

@@ -16,11 +16,12 @@ from rlx_studio.tui.dialogs import Choose, Dialog, Form
 from rlx_studio.tui.edits import Configuration
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.note import Note
-from rlx_studio.tui.rows import Row, Rows, fixed, stretch
+from rlx_studio.tui.rows import STRETCH, Column, Row, Rows
 from rlx_studio.views.text import line
 
 _PRESET = "preset"
 _FRACTION_STEP = 0.05
+_CONTROL = Column(13)
 
 
 class ProfileTab(Vertical):
@@ -32,7 +33,7 @@ class ProfileTab(Vertical):
 
     def __init__(self, configuration: Configuration) -> None:
         super().__init__()
-        self.list = Rows(stretch(), fixed(13))
+        self.list = Rows(STRETCH, _CONTROL)
         self.note = Note()
         self._configuration = configuration
 
@@ -53,6 +54,11 @@ class ProfileTab(Vertical):
             self.post_message(Edited(lambda profile: _stepped(profile, field, by)))
         else:
             self._choose()
+
+    @on(Rows.Clicked)
+    def _click_the_control(self, event: Rows.Clicked) -> None:
+        if event.x >= self.list.size.width - _CONTROL.width:
+            self.action_step(1)
 
     @on(OptionList.OptionSelected)
     @work

@@ -1,55 +1,83 @@
 """A list whose rows take part in the selection."""
 
-from collections.abc import Hashable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from itertools import accumulate
+from typing import ClassVar, Literal, NamedTuple
 
-from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
-from rich.table import Column, Table
 from rich.text import Text
-from textual import on
+from textual import events, on
 from textual.binding import Binding, BindingType
+from textual.css.styles import RulesMap
+from textual.message import Message
+from textual.strip import Strip
+from textual.style import Style
+from textual.visual import RenderOptions, RichVisual, Visual
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
 from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 
-_FILLS_REMEMBERED = 8
+Cells = Sequence[Text]
 
 
 class Row(NamedTuple):
     key: Hashable
     """What keeps the cursor on it when the list is filled again. None makes it a heading."""
-    cells: Sequence[Text | str]
+    cells: Cells | Callable[[], Cells]
+    """A function is called only if the row comes into sight."""
     subject: Subject | None = None
+    below: Text | None = None
+    """A second line."""
 
 
-def stretch(wrap: bool = False) -> Column:
-    return Column(ratio=1, no_wrap=not wrap, overflow="fold" if wrap else "ellipsis")
+class Column(NamedTuple):
+    width: int = 0
+    """0 takes what the others leave."""
+    align: Literal["left", "right"] = "right"
 
 
-def fixed(width: int) -> Column:
-    return Column(width=width, justify="right", no_wrap=True)
+STRETCH = Column(0, "left")
 
 
-def aligned(columns: Sequence[Column], cells: Sequence[RenderableType], mark: str = "") -> Table:
-    grid = Table.grid(Column(width=1), *(column.copy() for column in columns), expand=True)
-    grid.add_row(Text(mark, "bold yellow"), *cells)
-    return grid
+def aligned(columns: Sequence[Column], cells: Cells, width: int) -> Text:
+    """One line, after a blank for the selection's mark. Cells beyond the columns are dropped."""
+    pairs = list(zip(columns, cells, strict=False))
+    rest = max(1, width - 1 - sum(column.width for column, _ in pairs))
+    text = Text(" ", no_wrap=True, overflow="crop")
+    for column, cell in pairs:
+        fitted = cell.copy()
+        fitted.truncate(column.width or rest, overflow="ellipsis")
+        fitted.align(column.align, column.width or rest)
+        text.append_text(fitted)
+    return text
 
 
-class _Remembered:
-    """Renders once for each width: an OptionList renders every row again when one changes."""
+class _Prompt(Visual):
+    """Knows its height without being drawn, so a long list costs only what is in sight."""
 
-    def __init__(self, renderable: RenderableType) -> None:
-        self._renderable = renderable
-        self._segments: dict[int, list[Segment]] = {}
+    def __init__(self, owner: "Rows", row: Row) -> None:
+        self._owner, self._row = owner, row
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> list[Segment]:
-        if options.max_width not in self._segments:
-            self._segments[options.max_width] = list(console.render(self._renderable, options))
-        return self._segments[options.max_width]
+    def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
+        return container_width
+
+    def get_height(self, rules: RulesMap, width: int) -> int:
+        return _height(self._row)
+
+    def render_strips(
+        self, width: int, height: int | None, style: Style, options: RenderOptions
+    ) -> list[Strip]:
+        cells, below = self._row.cells, self._row.below
+        text = aligned(self._owner.columns, cells() if callable(cells) else cells, width)
+        if below:
+            text.append("\n").append_text(aligned([Column(2), STRETCH], [Text(), below], width))
+        return RichVisual(self._owner, text).render_strips(width, height, style, options)
+
+
+def _height(row: Row) -> int:
+    return 2 if row.below else 1
 
 
 class Rows(OptionList):
@@ -59,6 +87,14 @@ class Rows(OptionList):
         Binding("j", "cursor_down", show=False),
         Binding("k", "cursor_up", show=False),
     ]
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"rows--mark"}
+
+    class Clicked(Message):
+        """A single click, which has moved the cursor. A double one is as `enter`."""
+
+        def __init__(self, x: int) -> None:
+            super().__init__()
+            self.x = x
 
     def __init__(self, *columns: Column, follows: bool = True) -> None:
         """If it `follows`, its cursor goes to what another pane selects."""
@@ -67,7 +103,7 @@ class Rows(OptionList):
         self.rows: Sequence[Row] = ()
         self.linked: set[int] = set()
         self._follows = follows
-        self._prompts: dict[str, _Remembered] = {}
+        self._row_at_line: dict[int, int] = {}
         self._selection: Subject | None = None
 
     @property
@@ -78,43 +114,55 @@ class Rows(OptionList):
         keys, scroll = [row.key for row in rows], self.scroll_y
         cursor = keys.index(self.row.key) if self.row and self.row.key in keys else None
         self.rows = rows
-        if len(self._prompts) > _FILLS_REMEMBERED * len(rows):
-            self._prompts.clear()
+        self._row_at_line = {y: i for i, y in enumerate(accumulate(map(_height, rows), initial=0))}
         self.linked = self._linked_now()
-        self.set_options(Option(self._prompt(i), disabled=k is None) for i, k in enumerate(keys))
+        self.set_options(Option(_Prompt(self, row), disabled=row.key is None) for row in rows)
         self.scroll_y = scroll
         if cursor is None:
-            self.action_first()
             self._follow()
+            if self.highlighted is None:
+                self.action_first()
         else:
             self.highlighted = cursor
 
     def link(self, selection: Subject | None) -> None:
         self._selection = selection
         before, self.linked = self.linked, self._linked_now()
-        for index in before ^ self.linked:
-            self.replace_option_prompt_at_index(index, self._prompt(index))
-        self._follow()
+        if before != self.linked:
+            self.refresh()
+        if not self.has_focus:
+            self._follow()
 
     def _linked_now(self) -> set[int]:
+        if (selection := self._selection) is None:
+            return set()
+        apart = selection.origin.isdisjoint
         subjects = enumerate(row.subject for row in self.rows)
-        return {i for i, subject in subjects if subject and subject.touches(self._selection)}
+        return {i for i, x in subjects if x and not apart(x.origin) and x.touches(selection)}
 
     def _follow(self) -> None:
         def closeness(index: int) -> int:
             subject = self.rows[index].subject
             return subject.closeness(self._selection) if subject else 0
 
-        if self._follows and self.linked and not self.has_focus:
+        if self._follows and self.linked:
             self.highlighted = max(sorted(self.linked), key=closeness)
 
-    def _prompt(self, index: int) -> RenderableType:
-        mark = "▸" * (index in self.linked)
-        cells = self.rows[index].cells
-        looks = repr((mark, cells, [column.width for column in self.columns]))
-        if looks not in self._prompts:
-            self._prompts[looks] = _Remembered(aligned(self.columns, cells, mark))
-        return self._prompts[looks]
+    def render_line(self, y: int) -> Strip:
+        strip = super().render_line(y)
+        if self._row_at_line.get(self.scroll_offset.y + y) not in self.linked:
+            return strip
+        colour = self.get_component_rich_style("rows--mark", partial=True)
+        mark = Strip([Segment("▸", colour)]).apply_style(next(iter(strip)).style or colour)
+        return Strip.join([mark, strip.crop(1)])
+
+    def on_click(self, event: events.Click) -> None:
+        index = event.style.meta.get("option")
+        if event.chain == 1 and index is not None and self.rows[index].key is not None:
+            event.prevent_default()
+            self.highlighted = index
+            self.announce()
+            self.post_message(self.Clicked(event.x))
 
     def on_show(self) -> None:
         self.scroll_to_highlight()

@@ -32,8 +32,9 @@ class SourceTab(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         x, top = self.scroll_offset
         text = _highlighted(self.lines[top + y]) if top + y < len(self.lines) else Text()
-        strip = Strip(text.render(self.app.console)).apply_style(self.rich_style)
-        return strip.crop_extend(x, x + self.size.width, self.rich_style)
+        ground = self.rich_style
+        strip = Strip(text.render(self.app.console)).apply_style(ground)
+        return strip.crop_extend(x, x + self.size.width, ground)
 
 
 @lru_cache(maxsize=2048)

@@ -1,10 +1,11 @@
 """The one selection that links the panes."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from rlx_studio.ir.program import Program
 from rlx_studio.views.boxes import Box, Kind
-from rlx_studio.views.kernels import KernelRow
+from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import distinct
 
 
@@ -23,9 +24,13 @@ class Subject(NamedTuple):
         return cls("class", (class_id,), origin, (class_id,) if fired else ())
 
     @classmethod
-    def of_kernel(cls, row: KernelRow, program: Program) -> "Subject":
-        names = distinct(program.launches[index].name for index in row.launches)
-        return cls("kernel", names, row.origin, row.classes)
+    def of_launches(cls, indices: Iterable[int], program: Program) -> "Subject":
+        launches = [program.launches[index] for index in indices]
+        origin = frozenset(node for launch in launches for node in launch.origin)
+        classes = distinct(class_id for launch in launches for class_id in launch.classes)
+        return cls(
+            "kernel", distinct(in_any_layer(launch.name) for launch in launches), origin, classes
+        )
 
     @classmethod
     def of_box(cls, box: Box) -> "Subject":

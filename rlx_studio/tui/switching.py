@@ -1,9 +1,12 @@
-"""What flipping a switch does to a profile."""
+"""What flipping a switch, or following a reason's proposal, does to a profile."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
+from rlx_studio.views.decisions import Sites
 from rlx_studio.views.text import distinct
 
 
@@ -38,6 +41,23 @@ class Flip(NamedTuple):
         if both.is_on(name, self.phase, site) == on and not self.this_phase_only:
             return both
         return profile.with_class(name, on, phase=self.phase, site=site)
+
+
+def remedied(
+    sites: Sites, decisions: Iterable[Decision], phase: str, profile: CompileProfile
+) -> CompileProfile:
+    """A class is switched as a whole, and at any site here that has a switch of its own."""
+    assert sites.remedy
+    on, off, reset = sites.remedy
+    if reset:
+        profile = profile.with_setting(reset, CompileProfile().get(reset))
+    near = [x for x in decisions if not sites.origin.isdisjoint(x.origin)]
+    for class_id in (*on, *off):
+        for where in ((), *((x.site,) for x in near if x.class_id == class_id)):
+            flip = Flip(class_id, phase, where)
+            if flip.turns_on(profile) == (class_id in on):
+                profile = flip.applied(profile, with_needs=True)
+    return profile
 
 
 def _all_needs(class_id: str) -> tuple[str, ...]:

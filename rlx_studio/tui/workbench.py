@@ -1,12 +1,12 @@
 """One open model: its panes, whose edits go to the loop and whose contents come from it."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import ClassVar
 
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import OptionList
 
@@ -14,6 +14,7 @@ from rlx_studio.lab.session import Session
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.tui.banner import Banner
+from rlx_studio.tui.body import Body
 from rlx_studio.tui.classes_tab import ClassesTab
 from rlx_studio.tui.dialogs import Confirm, Details, SaveAs
 from rlx_studio.tui.dumps_pane import DumpsPane
@@ -26,12 +27,12 @@ from rlx_studio.tui.kernels_tab import KernelsTab
 from rlx_studio.tui.key_bar import KeyBar
 from rlx_studio.tui.keys import COMMANDS
 from rlx_studio.tui.loop import Compiled, Loop, Step
-from rlx_studio.tui.messages import Edited, Flipped, Selected
+from rlx_studio.tui.messages import Edited, Flipped, Remedied, Selected
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.profile_tab import ProfileTab
 from rlx_studio.tui.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.studies import Studies
-from rlx_studio.tui.switching import Flip
+from rlx_studio.tui.switching import Flip, remedied
 from rlx_studio.tui.theme import STALE_OPACITY
 from rlx_studio.tui.watching import Watch
 from rlx_studio.views.decisions import class_title
@@ -70,12 +71,10 @@ class Workbench(Screen[None]):
             Pane(3, {"Kernels": self.kernels}, id="kernels"),
             self.dumps,
         )
+        self.body = Body(self.panes)
 
     def compose(self) -> ComposeResult:
-        results = Vertical(*self.panes[2:], id="results")
-        yield from (self.header, self.banner)
-        yield Horizontal(*self.panes[:2], results, id="body", classes="front-2")
-        yield KeyBar()
+        yield from (self.header, self.banner, self.body, KeyBar())
 
     def on_mount(self) -> None:
         if script := getattr(self.session.model, "watched", None):
@@ -143,9 +142,9 @@ class Workbench(Screen[None]):
 
     @on(Selected)
     def _link(self, event: Selected) -> None:
-        views = self.switches.list, self.graph.view, self.kernels.list, self.dumps.fusion.list
-        for view in views:
-            view.link(event.subject)
+        self.graph.view.link(event.subject)
+        for tab in (self.switches, self.kernels, self.dumps.fusion, self.dumps.memory):
+            tab.list.link(event.subject)
 
     @on(Edited)
     def _edit(self, event: Edited) -> None:
@@ -168,6 +167,16 @@ class Workbench(Screen[None]):
         else:
             answered(False)
 
+    @on(Remedied)
+    def _remedy(self, event: Remedied) -> None:
+        decisions = self._shown.compilation.decisions if self._shown else ()
+        edit = partial(remedied, event.sites, decisions, self.session.workload.phase)
+        if edit(self.edits.profile) == self.edits.profile:
+            self.notify(
+                "The profile says so already. That class's own row says what holds it back."
+            )
+        self._edit(Edited(edit))
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         running = self.studies.running
         if action in ("ablate", "tune", "verify"):
@@ -181,20 +190,16 @@ class Workbench(Screen[None]):
         return bool(ready.get(action, True)) or None
 
     def action_visit(self, number: int) -> None:
-        pane = self.panes[number - 1]
-        self.action_open_tab(number, pane.tab + pane.has_focus_within)
+        self.body.visit(number)
 
     def action_next_pane(self, by: int) -> None:
-        here = next(index for index, pane in enumerate(self.panes) if pane.has_focus_within)
-        self.action_visit((here + by) % len(self.panes) + 1)
+        self.body.step(by)
 
     def action_open_tab(self, number: int, tab: int) -> None:
-        pane = self.panes[number - 1]
-        if number > 1:
-            self.query_one("#body").set_classes(f"front-{number}")
-        if tab != pane.tab:
-            pane.switch_to(tab)
-        pane.enter()
+        self.body.open(number, tab)
+
+    def action_zoom(self) -> None:
+        self.body.toggle_zoom()
 
     def action_search(self) -> None:
         if self.graph.has_focus_within:

@@ -3,6 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
+from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.profile.registry import letters
 from rlx_studio.views.layers import listed
 from rlx_studio.views.text import times
@@ -46,14 +47,26 @@ class Box(NamedTuple):
     """What it is called in some of the layers that were folded into it."""
     launches: tuple[int, ...] = ()
     """Where it is in the program, in every layer."""
+    parts: frozenset[str] = frozenset()
+    """Where it is less than its HIR nodes: a MIR node's role, or the titles in a launch."""
+    copies: int = 1
+    """How many like launches of one layer it stands for."""
 
     def reads(self, other: "Box") -> bool:
         return any(edge.source == other.id for edge in self.inputs)
 
-    def mentions(self, text: str) -> bool:
-        """In its name, its scope, its ops, its classes or its shape."""
+    def takes_part_in(self, decision: Decision) -> bool:
+        if self.origin.isdisjoint(decision.origin):
+            return False
+        roles = (title.rpartition(":")[0] for title in decision.members)
+        named = not self.parts or not self.parts.isdisjoint((*decision.members, *roles))
+        return named or decision.class_id in self.classes
+
+    @property
+    def words(self) -> str:
+        """What a search looks in: its name, its scope, its ops, its classes and its shape."""
         facts = f"{self.scope}/{self.name}", self.op, self.members, self.result
-        return any(letters(text) in letters(x) for x in (*facts, *self.other_names, *self.classes))
+        return letters("\n".join((*facts, *self.other_names, *self.classes)))
 
     @property
     def work(self) -> str:
@@ -65,7 +78,8 @@ class Box(NamedTuple):
     def remarks(self) -> list[str]:
         """What its lack of an edge, or of a twin, would otherwise hide."""
         remarks = [f"or {name}" for name in self.other_names] + [f"← {x}" for x in self.shared]
-        return remarks + ["→ layers"] * self.feeds_layers
+        parts = [f"in {self.copies} launches"] * (self.copies > 1)
+        return parts + remarks + ["→ layers"] * self.feeds_layers
 
 
 class Run(NamedTuple):

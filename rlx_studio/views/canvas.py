@@ -19,6 +19,7 @@ class Ink(Enum):
     WIRE = auto()
     ARROW = auto()
     BORDER = auto()
+    FILL = auto()
     NAME = auto()
     FACT = auto()
     CLASS = auto()

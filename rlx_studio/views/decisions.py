@@ -1,5 +1,6 @@
 """Fusion's decisions, with those that repeat from layer to layer folded into one."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,8 +8,10 @@ from typing import NamedTuple
 from rich.table import Column, Table
 from rich.text import Text
 
-from rlx_studio.compiler.fusion.decision import Decision, Status
-from rlx_studio.profile.registry import FusionClass, find_class
+from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import spell
+from rlx_studio.profile.registry import CLASSES, FusionClass, find_class
 from rlx_studio.views.layers import in_any_layer, spanning
 from rlx_studio.views.text import plain, tallied, times
 
@@ -19,6 +22,8 @@ MARKS = {
     Status.BLOCKED: ("!", "yellow"),
     Status.SUPERSEDED: ("→", "blue"),
 }
+CURIOUS_FIRST = Status.DECLINED, Status.BLOCKED, Status.SUPERSEDED, Status.OFF, Status.FIRED
+_NAMES = {entry.id: entry.name for entry in CLASSES}
 
 
 class Sites(NamedTuple):
@@ -33,6 +38,7 @@ class Sites(NamedTuple):
     origin: frozenset[int]
     keys: tuple[str, ...]
     """The site in each layer, as a profile names it."""
+    remedy: Remedy | None
 
 
 def fold_decisions(decisions: Iterable[Decision]) -> list[Sites]:
@@ -56,6 +62,7 @@ def _fold(group: list[Decision]) -> Sites:
         len(group),
         frozenset(node for decision in group for node in decision.origin),
         tuple(decision.site for decision in group),
+        first.remedy,
     )
 
 
@@ -74,15 +81,31 @@ def status_mark(status: Status) -> Text:
 
 
 def describe_sites(sites: Sites) -> Text:
-    """The class and the place; then what was merged, or why it was not."""
+    return Text("\n").join((place_of(sites), outcome_of(sites)))
+
+
+def place_of(sites: Sites) -> Text:
     text = Text.assemble((class_title(sites.class_id), "bold"), "  ", plain(sites.site))
-    if sites.repeats > 1:
-        text.append(f" {times(sites.repeats)}", "cyan")
-    text.append("\n")
+    return text.append(f" {times(sites.repeats)}", "cyan") if sites.repeats > 1 else text
+
+
+def outcome_of(sites: Sites) -> Text:
+    """What was merged, or why it was not. Classes are called as their switches are."""
     if sites.status is Status.FIRED:
-        return text.append(plain(_list_members(sites.members)), "dim")
-    text.append(sites.status.value, MARKS[sites.status][1])
-    return text.append(f": {plain(sites.reason)}" if sites.reason else "")
+        return Text(plain(_list_members(sites.members)), "dim")
+    reason, (_, style) = plain(sites.reason), MARKS[sites.status]
+    if sites.status is Status.OFF:
+        return Text(reason, style)
+    if sites.status is not Status.DECLINED:
+        reason = re.sub(r"\w+", lambda word: _NAMES.get(word[0], word[0]), reason)
+    return Text.assemble((sites.status.value, style), f": {reason}" if reason else "")
+
+
+def remedy_in_words(remedy: Remedy) -> str:
+    if remedy.reset:
+        return f"sets {remedy.reset} = {spell(CompileProfile().get(remedy.reset))}"
+    classes = " and ".join(map(class_title, remedy.on or remedy.off))
+    return f"switches {classes} {'on' if remedy.on else 'off'}"
 
 
 def _list_members(titles: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from rlx_studio.views.annotation import Annotation
 from rlx_studio.views.boxes import Box, Kind, Picture
 from rlx_studio.views.decisions import class_title
 from rlx_studio.views.layers import layer_of
-from rlx_studio.views.text import distinct, wrapped_name
+from rlx_studio.views.text import distinct, plain, wrapped_name
 
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _INK, _MUTED, _LINE, _CLASS_INK = "#1f2933", "#52606d", "#9aa5b1", "#0b6b45"
@@ -115,8 +115,9 @@ def _add_box(dot: graphviz.Digraph, box: Box, notes: Mapping[int, Annotation]) -
     rows += [_span(part, 10, _MUTED) for fact in facts for part in textwrap.wrap(fact, _WRAP)]
     classes = textwrap.wrap(", ".join(map(class_title, box.classes)), _WRAP)
     rows += [f"<B>{_span(part, 10, _CLASS_INK)}</B>" for part in classes]
-    if alerts := ["new"] * note.new + ["✗ a merge was declined"] * note.declined:
-        rows.append(_span(", ".join(alerts), 10, _ALERT))
+    alerts = ["new"] * note.new + [f"✗ {class_title(x.class_id)} declined" for x in note.declined]
+    rows += [_span(alert, 10, _ALERT) for alert in alerts]
+    reasons = (f"✗ {plain(decision.reason)}" for decision in note.declined)
     if note.share is not None:
         rows.append(f"<B>{_span(f'{note.share:.1%}', 12.5, _INK)}</B>")
         heat = note.share / (max(x.share or 0 for x in notes.values()) or 1)
@@ -128,7 +129,7 @@ def _add_box(dot: graphviz.Digraph, box: Box, notes: Mapping[int, Annotation]) -
         fillcolor=fill,
         color=_ALERT if note.new else outline,
         penwidth="2.5" if note.new else "1",
-        tooltip=_tooltip(*about, *box.holds, f"→ {box.result}"),
+        tooltip=_tooltip(*about, *box.holds, f"→ {box.result}", *reasons),
     )
 
 

@@ -115,6 +115,7 @@ class _Draughtsman:
         for row, outline in enumerate([f"╭{'─' * inner}╮", *sides, f"╰{'─' * inner}╯"], start=y):
             self.canvas.write(x, row, outline, Ink.BORDER, box.id)
         for row, (text, ink) in enumerate(label, start=y + 1):
+            self.canvas.write(x + 1, row, " " * inner, Ink.FILL, box.id)
             self.canvas.write(x + 1 + (inner - cell_len(text)) // 2, row, text, ink, box.id)
 
     def _net(self, net: Net, rank: int, top: int, tracks: int, bottom: int) -> None:

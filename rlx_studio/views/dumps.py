@@ -45,7 +45,7 @@ def memory_dump(compilation: Compilation) -> RenderableType:
         f"\nThe temporaries share {counted(len(program.slots), 'allocation')}; "
         f"apart they would take {size(unshared)}."
     )
-    return Group(kinds, Text(sharing), lifetimes(program), _slot_table(program))
+    return Group(kinds, Text(sharing), lifetimes(program), "", _slot_table(program))
 
 
 def _slot_table(program: Program) -> Table:

@@ -1,4 +1,4 @@
-"""Making a deep model's picture small: equal layers are drawn once."""
+"""Making a picture small: equal layers are drawn once, and so are the parts of a split op."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +36,33 @@ def fold(boxes: Sequence[Box], merge_layers: bool = True) -> Picture:
     return Picture(tuple(kept), runs)
 
 
+def gather_parts(launches: Sequence[Box]) -> Sequence[Box]:
+    """One box for the like launches of an op, such as those over a weight that is cut up.
+
+    Launches are alike only at one depth, so that no path leaves a box and comes back to it.
+    """
+    places: dict[int, tuple[int, object]] = {}
+    alike: dict[tuple[int, object], list[Box]] = defaultdict(list)
+    for box in launches:
+        kind = (box.scope, box.name, box.members, box.classes, box.origin) if box.launches else box
+        above = (places[edge.source] for edge in box.inputs)
+        places[box.id] = max((depth + (x != kind) for depth, x in above), default=0), kind
+        alike[places[box.id]].append(box)
+    if len(alike) == len(launches):
+        return launches
+
+    def gathered(twins: list[Box]) -> Box:
+        first = twins[0]
+        edges = (x._replace(source=alike[places[x.source]][0].id) for y in twins for x in y.inputs)
+        return first._replace(
+            inputs=tuple(edge for edge in dict.fromkeys(edges) if edge.source != first.id),
+            launches=tuple(index for twin in twins for index in twin.launches),
+            copies=len(twins),
+        )
+
+    return [gathered(alike[place]) for place in sorted(alike, key=lambda place: place[0])]
+
+
 def _alike(structures: Mapping[int, object]) -> Iterator[list[int]]:
     """Equal layers in a row, joined by their like wherever a sequence of such rows repeats."""
     rows = [
@@ -68,7 +95,8 @@ def _merge(twins: Sequence[Box]) -> Box:
     origin = frozenset(node for twin in twins for node in twin.origin)
     launches = tuple(index for twin in twins for index in twin.launches)
     first = twins[0]._replace(name=name, other_names=tuple(other_names))
-    return first._replace(origin=origin, launches=launches)
+    parts = frozenset(part for twin in twins for part in twin.parts)
+    return first._replace(origin=origin, launches=launches, parts=parts)
 
 
 def _structure(layer: list[Box]) -> list[Box]:
@@ -81,6 +109,7 @@ def _structure(layer: list[Box]) -> list[Box]:
             scope=in_any_layer(box.scope),
             origin=frozenset(),
             launches=(),
+            parts=frozenset(),
             inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),
         )
         for box in layer

@@ -19,7 +19,7 @@ def only_scope(picture: Picture, scope: str) -> Picture:
     inside = {box for box, path in paths.items() if is_within(path, scope.strip("/"))}
     if not inside:
         raise unknown("scope", scope, distinct(box.scope for box in picture.boxes if box.scope))
-    return _only(picture, inside)
+    return only(picture, inside)
 
 
 def neighbourhood(picture: Picture, centre: Box, edges: int = 2) -> Picture:
@@ -27,7 +27,7 @@ def neighbourhood(picture: Picture, centre: Box, edges: int = 2) -> Picture:
     links = [{edge.source, box.id} for box in picture.boxes for edge in box.inputs]
     for _ in range(edges):
         near = near.union(*(link for link in links if link & near))
-    return _only(picture, near)
+    return only(picture, near)
 
 
 def with_closed(picture: Picture, scopes: Iterable[str]) -> Picture:
@@ -38,7 +38,7 @@ def with_closed(picture: Picture, scopes: Iterable[str]) -> Picture:
     return picture
 
 
-def _only(picture: Picture, kept: Collection[int]) -> Picture:
+def only(picture: Picture, kept: Collection[int]) -> Picture:
     """What a box reads from outside is named in it, in place of an edge."""
     names = {box.id: box.name for box in picture.boxes}
 

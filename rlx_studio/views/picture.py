@@ -8,15 +8,18 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
-from rlx_studio.ir.primitives import View
+from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.views.boxes import Box, Edge, Kind, Picture
-from rlx_studio.views.folding import fold
+from rlx_studio.views.folding import fold, gather_parts
 from rlx_studio.views.text import distinct, plain, tallied
 
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+_OF_THE_WHOLE_STEP = ("cuda_graphs",)
+"""Classes whose one site is on some launch, which they do not shape."""
 
 
 def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> Picture:
@@ -24,18 +27,18 @@ def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> 
         case "hir":
             return graph_picture(compilation.hir, folded)
         case "mir":
-            return graph_picture(compilation.mir, folded)
+            return graph_picture(compilation.mir, folded, lowered=True)
         case "fusion":
             return launch_picture(compilation, folded)
     raise unknown("stage", stage, STAGES)
 
 
-def graph_picture(graph: Graph, folded: bool = True) -> Picture:
-    """A box for each input and op. Other leaves are listed in the boxes that read them."""
+def graph_picture(graph: Graph, folded: bool = True, lowered: bool = False) -> Picture:
+    """A box for each input and op. Weights and other leaves are listed in their readers."""
     names = dict(zip(graph.outputs, graph.output_names, strict=False))
     boxes: dict[int, Box] = {}
     for node in graph.nodes:
-        if _is_folded(node) and node.id not in names:
+        if _is_held(graph, node) and node.id not in names:
             continue
         operands = [graph[operand] for operand in dict.fromkeys(node.inputs)]
         boxes[node.id] = Box(
@@ -48,8 +51,9 @@ def graph_picture(graph: Graph, folded: bool = True) -> Picture:
             op=node.op.label,
             result=str(node.type),
             attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
-            holds=_held(operands),
+            holds=_held(graph, operands),
             classes=node.classes,
+            parts=frozenset([node.role] if lowered else ()),
         )
     results = [
         (name, Edge(node, str(graph[node].type)))
@@ -88,13 +92,15 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
         for output in program.outputs
         if output.buffer in written and output.name not in _state_names(graph)
     ]
-    return fold(_with_outputs(boxes, results), folded)
+    boxes = _with_outputs(boxes, results)
+    return fold(gather_parts(boxes) if folded else boxes, folded)
 
 
 def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], result: str) -> Box:
     """A launch that spans two layers goes in the first, so that every layer has one."""
     members = [graph[node] for node in sorted(launch.nodes)]
     work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
+    operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
     return Box(
         id,
         Kind.LAUNCH,
@@ -103,9 +109,10 @@ def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], 
         frozenset(launch.origin),
         reads,
         result=result,
-        holds=_held(graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs)),
+        holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
         members=tallied(node.op.label for node in work),
-        classes=launch.classes,
+        classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+        parts=frozenset(node.title for node in members),
     )
 
 
@@ -129,7 +136,9 @@ def _state_names(graph: Graph) -> set[str]:
     return {node.op.name for node in graph.nodes if isinstance(node.op, State)}
 
 
-def _is_folded(node: Node) -> bool:
+def _is_held(graph: Graph, node: Node) -> bool:
+    if isinstance(node.op, Transpose):
+        return isinstance(graph[node.inputs[0]].op, Param)
     return isinstance(node.op, Leaf) and not isinstance(node.op, Input)
 
 
@@ -137,12 +146,12 @@ def _kind(node: Node) -> Kind:
     return Kind.VIEW if isinstance(node.op, View) else Kind.OP
 
 
-def _held(operands: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(_describe_leaf(node) for node in operands if _is_folded(node))
+def _held(graph: Graph, operands: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(_describe_leaf(node) for node in operands if _is_held(graph, node))
 
 
 def _describe_leaf(node: Node) -> str:
     if isinstance(node.op, Constant):
         return f"{node.op.value:g}"
-    label = "weight" if isinstance(node.op, Param) else node.op.label
+    label = "weight" if isinstance(node.op, Param | Transpose) else node.op.label
     return f"{label} {node.type}" if node.shape else label

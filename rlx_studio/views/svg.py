@@ -7,6 +7,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views.annotation import annotate, launches_not_in
+from rlx_studio.views.decisions import status_counts
 from rlx_studio.views.dot import picture_dot
 from rlx_studio.views.layout import lay_out
 from rlx_studio.views.narrowing import only_scope
@@ -43,7 +44,8 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
     if isinstance(source, Compilation):
         picture = stage_picture(source, stage, folded)
         annotations = annotate(picture, source, measurement, baseline)
-        caption = _heat_caption(measurement) + _difference_caption(source, baseline)
+        caption = [f"Sites: {status_counts(source.decisions)}"] * (stage == "fusion")
+        caption += _heat_caption(measurement) + _difference_caption(source, baseline)
     elif stage == "hir":
         picture, annotations, caption = graph_picture(source, folded), {}, []
     else:

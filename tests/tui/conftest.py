@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import time
 from contextlib import asynccontextmanager
 from functools import partial
@@ -51,6 +50,13 @@ class User:
         self.app.focused.value = name
         await self.press("enter", "escape")
 
+    async def click(self, text, right=0, times=1):
+        """On the first place where the screen shows this."""
+        rows = enumerate(self.screen.splitlines())
+        x, y = next((row.index(text), y) for y, row in rows if text in row)
+        await self.pilot.click(offset=(x + right, y), times=times)
+        await self.settle()
+
     async def fill(self, key, *values):
         """Open a form, and accept it with these first entries."""
         await self.press(key)
@@ -73,15 +79,6 @@ class User:
     @property
     def profile(self):
         return self.bench.edits.profile
-
-
-@pytest.fixture(autouse=True)
-def rare_collections():
-    """Rendering makes so many small objects that the collector takes a quarter of the time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    yield
-    gc.set_threshold(*usual)
 
 
 @pytest.fixture

@@ -1,3 +1,8 @@
+from collections import Counter
+
+from rlx_studio import ModelFlow, Shape
+
+
 def names(user):
     return [box.name for box in user.bench.graph.view.boxes]
 
@@ -20,11 +25,39 @@ async def test_the_graph_is_searched_followed_and_narrowed(studio):
         await user.press("]", "enter")
         assert "runs in  attn_residual+post_norm" in user.screen
         assert "✓ AddNorm  layer0-1/post_norm" in user.screen
+        assert "post_norm: in one launch, by AddNorm" in user.screen
+        assert "+ self_attn: apart; " in user.screen
         await user.press("escape", "[", "space")
         await user.settle()
         assert names(user) == whole
         await user.press("slash", *"n/o_")
         assert view.cursor.name == "o_proj" and "1 match " in user.screen
+
+
+async def test_a_long_graph_is_drawn_around_the_cursor_and_searched_whole(studio, monkeypatch):
+    def chain(emit, x):
+        for index in range(60):
+            x = x.map("tanh", name=f"step{index}")
+        return x
+
+    monkeypatch.setattr("rlx_studio.views.browsing.WINDOW", 12)
+    flow = ModelFlow("long").input("x", Shape.batch_seq(1, 1, 4)).custom(chain).hidden_states()
+    async with studio(flow) as user:
+        view = user.bench.graph.view
+        assert names(user) == ["x", *(f"step{index}" for index in range(11))]
+        await user.press("2", "slash", *"p41", "enter")
+        await user.settle()
+        assert "┃ step41 ┃" in user.screen and "box 43 of 62" in user.screen
+        await user.press(*"]" * 8)
+        await user.settle()
+        assert "┃ step49 ┃" in user.screen and len(view.boxes) == 12
+        await user.press("home")
+        await user.settle()
+        assert view.cursor.name == names(user)[0] == "x"
+        await user.press("3", "home", "end")
+        await user.settle()
+        assert view.cursor.name in user.bench.kernels.list.row.key[0].split("+")
+        assert view.cursor in view.boxes and "x" not in names(user)
 
 
 async def test_kernels_are_sorted_and_grouped(studio):
@@ -40,6 +73,9 @@ async def test_kernels_are_sorted_and_grouped(studio):
         assert sum(len(row.launches) for row in tab.kernels) == len(
             user.compilation.program.launches
         )
+        await user.press("g")
+        templates = Counter(source.template for source in user.bench.loop.compiled.sources)
+        assert {row.name: len(row.launches) for row in tab.kernels} == templates
 
 
 async def test_the_palette_offers_what_applies_and_runs_it(studio):

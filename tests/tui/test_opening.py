@@ -76,9 +76,19 @@ async def test_the_step_and_the_model_change_without_leaving(studio):
         }
         assert user.bench.loop.measurement.accuracy.passed
 
+        await user.find_class("AddNorm")
+        await user.press("space")
+        edited, first = user.profile, user.bench.session
+        await user.fill("m", "", "numpy")
+        await user.until(lambda: user.bench.session is not first)
+        await user.settle()
+        assert user.compilation.profile == edited and "batch 2, 5 tokens" in user.screen
+
         await user.fill("m", "./missing")
         await user.until(lambda: "missing" in str(user.app.screen.failure.content))
         await user.press("escape")
         await user.fill("m", "exemplar:AddRelu")
+        await user.until(lambda: "unexported changes" in user.screen)
+        await user.press("y")
         await user.settle()
         assert "add_relu" in user.compilation.program.launches[0].classes

@@ -1,6 +1,8 @@
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS
 
+GLU = "gate_proj|up_proj+act+glu"
+
 
 def linked_kernels(bench):
     return {bench.kernels.kernels[index].name for index in bench.kernels.list.linked}
@@ -20,7 +22,7 @@ async def test_one_selection_links_the_panes(studio):
         bench = user.bench
         await user.find_class("MergedGateUp")
         assert linked_boxes(bench) == {"mlp"}
-        assert linked_kernels(bench) == {"gate_proj|up_proj+act+glu"}
+        assert linked_kernels(bench) == {GLU}
         assert bench.dumps.fusion.list.row.key[0] == "merged_gate_up"
         assert bench.dumps.source.lines[0] == "// gate_proj|up_proj+act+glu"
 
@@ -34,24 +36,40 @@ async def test_one_selection_links_the_panes(studio):
         assert bench.graph.view.cursor.name == "attn_residual+post_norm"
 
         await user.find_class("GluActMul")
-        assert linked_boxes(bench) == {"gate_proj|up_proj+act+glu"}
+        assert linked_boxes(bench) == {GLU}
 
         await user.press("3", "end")
         assert linked_boxes(bench) == {"lm_head", "logits"}
         assert bench.dumps.source.lines[0] == "// lm_head"
 
+        await user.press("4", "4", "4")
+        assert bench.dumps.memory.list.row.key[0] == "final_norm"
+        await user.press("up", "up", "up")
+        assert bench.dumps.memory.list.row.key[0] == "mlp/glu"
+        assert linked_kernels(bench) == linked_boxes(bench) == {GLU, "down_proj"}
+        assert f"alive from {GLU} to down_proj" in user.screen
 
-async def test_tabs_and_boxes_can_be_clicked(studio):
-    def position(text):
-        rows = enumerate(user.screen.splitlines())
-        return next((row.index(text), y) for y, row in rows if text in row)
 
+async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
     async with studio() as user:
-        await user.pilot.click(offset=position("Fused"))
-        await user.settle()
-        await user.pilot.click(offset=position("matmul ×3"))
-        await user.settle()
+        view = user.bench.graph.view
+        await user.click("Fused")
+        await user.click("matmul ×3")
         assert user.bench.kernels.list.row.key[0].startswith("q_proj|k_proj|v_proj")
+        await user.click("▼")
+        assert view.cursor.name == "input_ids"
+        await user.click("▼")
+        assert view.cursor.name == "embed+input_norm"
+        await user.click("gather, rms_norm", times=2)
+        assert "esc close" in user.screen and "✓ EmbedNorm" in user.screen
+        await user.press("escape")
+
+        await user.click("[x] MergedQkv", right=6)
+        assert user.profile.is_on("merged_qkv") and linked_classes(user.bench) == {"MergedQkv"}
+        await user.click("[x] MergedQkv", right=1)
+        assert not user.profile.is_on("merged_qkv")
+        changed = {box.name for box in view.boxes if view.annotations[box.id].new}
+        assert changed == {"q_proj", "k_proj", "v_proj+v_cache"} and "╚new═" in user.screen
 
 
 async def test_every_field_has_a_control_and_undo_takes_back_the_last(studio):
@@ -118,9 +136,9 @@ async def test_a_small_terminal_reaches_every_tab_and_saves_the_shown_stage(stud
             ("2", "input_ids"),
             ("2", "embed+input_norm"),
             ("tab", "µs each"),
-            ("tab", "launches"),
+            ("tab", "superseded"),
             ("4", "grid"),
-            ("4", "buffers"),
+            ("4", "peak"),
             ("4", "family"),
             ("question_mark", "pin this profile"),
         ]

@@ -1,5 +1,6 @@
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import OWN_FIELDS
+from rlx_studio.views.timing import milliseconds
 
 
 def statuses(user, class_id):
@@ -16,13 +17,50 @@ async def test_a_class_is_switched_at_a_site_or_in_a_phase(studio):
         assert "fired" in statuses(user, "add_norm").values()
         assert "[x]*AddNorm" in user.screen and "* AddNorm off at" in user.screen
 
-        await user.press("space", "1", "p")
+        await user.press("A", "1", "p")
         await user.settle()
         assert set(statuses(user, "add_norm").values()) == {"off"}
         assert user.profile.is_on("add_norm", "prefill")
         assert "AddNorm off in decode" in user.screen
         await user.press("space")
         assert user.profile == CompileProfile.llama32_decode()
+
+
+async def test_one_key_applies_what_a_reason_proposes(studio):
+    async with studio() as user:
+        start = user.profile
+        await user.find_class("MatMulResidual")
+        assert "superseded: taken by AddNorm" in user.screen
+        assert "A switches AddNorm off" in user.screen
+        await user.press("A")
+        await user.settle()
+        assert set(statuses(user, "mat_mul_residual").values()) == {"fired"}
+
+        await user.find_class("AddNorm")
+        await user.press("enter", "A")
+        assert user.profile == start and user.app.screen is user.bench
+
+        await user.press("1", *["down"] * 4, "space")
+        await user.settle()
+        await user.press("4", "home")
+        assert "turned off by fusion.skip" in user.screen
+        assert "A sets fusion.skip = false" in user.screen
+        await user.press("A")
+        assert user.profile == start
+
+
+async def test_a_blocked_site_is_found_by_the_filter_and_freed(studio):
+    async with studio() as user:
+        start, dump = user.profile, user.bench.dumps.fusion
+        await user.find_class("NormWeight")
+        await user.press("space")
+        await user.settle()
+        await user.press("4", "f")
+        shown = {row.key[0] for row in dump.list.rows}
+        assert shown == {x.class_id for x in user.compilation.decisions if x.status == "blocked"}
+        assert "blocked: needs NormWeight" in user.screen
+        await user.press("A")
+        assert user.profile == start
 
 
 async def test_prerequisites_are_offered(studio):
@@ -92,6 +130,9 @@ async def test_redo_history_and_the_pin_know_what_was_tried(studio):
         await user.press("space", "u", "u", "U", "U")
         assert "Since the pin: AddNorm off, MergedQkv off" in user.screen
         await user.press("H")
+        assert f"{milliseconds(timed)} " in next(
+            row for row in user.screen.splitlines() if "llama32_decode AddNorm off  " in row
+        )
         assert "llama32_decode AddNorm off, MergedQkv off" in user.screen
         await user.press("up", "enter")
         assert user.profile == first and not user.bench.edits.can_redo

@@ -1,3 +1,4 @@
+import html
 import re
 from dataclasses import replace
 from itertools import pairwise
@@ -5,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.builder import Builder
@@ -12,6 +14,7 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.models.model import Workload
+from rlx_studio.views.annotation import annotate
 from rlx_studio.views.dot import picture_dot
 from rlx_studio.views.drawing import draw
 from rlx_studio.views.layout import lay_out
@@ -148,6 +151,30 @@ def test_launches_show_their_share_and_what_a_baseline_lacks(smollm, compile_smo
     assert shown.count("new") == 1 and "Against the baseline: MergedGateUp on" in shown
     with pytest.raises(StudioError, match="draw the fusion stage"):
         graph_dot(smollm, "hir", measurement=timed)
+
+
+def test_the_launches_over_a_weight_that_is_cut_up_are_one_box(smollm):
+    tight = compile_graph(smollm.hir, smollm.profile, "decode", Target(binding_bytes=30 << 20))
+    boxes = stage_picture(tight, "fusion").boxes
+    # The head's 49152 × 576 floats are 108 MiB.
+    assert [box.remarks for box in boxes if box.name == "lm_head"] == [["in 4 launches"]]
+    drawn = sorted(index for box in boxes for index in box.launches)
+    assert drawn == list(range(len(tight.program.launches)))
+    seen = set()
+    for box in boxes:
+        assert {edge.source for edge in box.inputs} <= seen
+        seen.add(box.id)
+
+
+def test_a_declined_site_marks_its_own_launches_with_its_class_and_reason(compile_smollm, smollm):
+    chained = compile_smollm(smollm.profile.with_class("PersistentLayerMegakernel", True))
+    reason = next(x.reason for x in chained.decisions if x.status == "declined")
+    picture = stage_picture(chained, "fusion")
+    notes = annotate(picture, chained)
+    assert {box.name for box in picture.boxes if not notes[box.id].declined} >= {"lm_head"}
+    dot = graph_dot(chained, "fusion")
+    assert "✗ PersistentLayerMegakernel (substitute) declined" in dot
+    assert reason.rpartition(": ")[2] in html.unescape(dot)
 
 
 def test_a_scope_that_a_path_leaves_and_enters_cannot_be_closed():
