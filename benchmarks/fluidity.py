@@ -17,7 +17,9 @@ from textual.pilot import Pilot
 from rlx_studio import Emit, FlowValue, ModelFlow, Session, Shape
 from rlx_studio.tui.app import StudioApp
 
-NODES, NODES_PER_BLOCK, WIDTH = 20_000, 8, 16
+GRAPHS = (("block", 200), ("layer", 20_000), ("block", 20_000))
+"""What the scopes are called, and the nodes. Only layers fold; the first is for comparison."""
+NODES_PER_BLOCK, WIDTH = 8, 16
 SIZE = (200, 60)
 MOST_MS = 50
 
@@ -33,10 +35,10 @@ TOUR = {
 """The keys that lead to each activity, and then those that are timed."""
 
 
-def blocks(prefix: str, emit: Emit, x: FlowValue | None) -> FlowValue:
+def blocks(prefix: str, nodes: int, emit: Emit, x: FlowValue | None) -> FlowValue:
     assert x is not None
     hir = emit.hir()
-    for index in range(NODES // NODES_PER_BLOCK):
+    for index in range(nodes // NODES_PER_BLOCK):
         name = f"{prefix}{index}"
         up, down = (emit.load_param(f"{name}.{w}", shape=(WIDTH, WIDTH)) for w in ("up", "down"))
         with hir.scope(name):
@@ -62,10 +64,12 @@ async def cost_ms(pilot: Pilot[None], key: str) -> float:
     return 1000 * spent
 
 
-async def tour(prefix: str) -> list[float]:
+async def tour(prefix: str, nodes: int) -> list[float]:
     flow = ModelFlow(prefix).input("x", Shape.batch_seq(1, 1, WIDTH))
     medians = []
-    with Session(flow.custom(partial(blocks, prefix)).hidden_states(), backend="numpy") as session:
+    with Session(
+        flow.custom(partial(blocks, prefix, nodes)).hidden_states(), backend="numpy"
+    ) as session:
         app = StudioApp(session)
         async with app.run_test(size=SIZE) as pilot:
             await settle(pilot)
@@ -82,7 +86,7 @@ async def tour(prefix: str) -> list[float]:
 
 
 def main() -> int:
-    medians = [median for prefix in ("layer", "block") for median in asyncio.run(tour(prefix))]
+    medians = [median for graph in GRAPHS for median in asyncio.run(tour(*graph))]
     return int(max(medians) > MOST_MS)
 
 

@@ -194,7 +194,8 @@ class ClassesTab(Vertical):
             refused = any(site.status in (Status.DECLINED, Status.BLOCKED) for site in sites)
             current = self._compilation and self._compilation.profile == self._profile
             style = "yellow" if refused else "green" if fired else "dim"
-            tally = line(f"{fired}/{len(sites)}", style if current else "dim")
+            part = f"{fired}/{len(sites)}" if len(sites) < 1000 else f"{100 * fired // len(sites)}%"
+            tally = line(part, style if current else "dim")
         else:
             tally = line("" if self._compilation is None else "none", "dim")
         origin = frozenset(node for site in sites for node in site.origin)

@@ -19,17 +19,19 @@ from rlx_studio.tui.loop import Step
 
 _N = TypeVar("_N", int, float)
 
+_SECONDS = "30"
+
 
 def tune_form(session: Session) -> Form[Study[Tuning]]:
     def read(seconds: str, max_error: str) -> Study[Tuning]:
-        budget = _number(float, "seconds", seconds or "60") or 0
+        budget = _number(float, "seconds", seconds or _SECONDS) or 0
         return session.tune(budget, max_error=_number(float, "max error", max_error))
 
     note = (
         "Searches classes and kernel schedules for this step. With an error bound, such as 1e-2,"
         " it also tries what is lossy. The winner becomes the profile; u undoes that."
     )
-    return Form("Tune", {"seconds": "60", "max error": ""}, note, read)
+    return Form("Tune", {"seconds": _SECONDS, "max error": ""}, note, read)
 
 
 def step_form(session: Session) -> Form[Step]:

@@ -34,6 +34,7 @@ _SECTIONS = {
     "Fusion dump": {
         "A": "apply the change that this site's reason proposes",
         "space": "toggle the class at this site only",
+        "enter": "its reason in full",
         "f": "only the declined, the blocked, … or all again",
     },
     "Mouse": {

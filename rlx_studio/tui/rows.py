@@ -104,6 +104,7 @@ class Rows(OptionList):
         self.linked: set[int] = set()
         self._follows = follows
         self._row_at_line: dict[int, int] = {}
+        self._rows_of_node: dict[int, list[int]] = {}
         self._selection: Subject | None = None
 
     @property
@@ -115,6 +116,10 @@ class Rows(OptionList):
         cursor = keys.index(self.row.key) if self.row and self.row.key in keys else None
         self.rows = rows
         self._row_at_line = {y: i for i, y in enumerate(accumulate(map(_height, rows), initial=0))}
+        self._rows_of_node.clear()
+        for index, row in enumerate(rows):
+            for node in row.subject.origin if row.subject else ():
+                self._rows_of_node.setdefault(node, []).append(index)
         self.linked = self._linked_now()
         self.set_options(Option(_Prompt(self, row), disabled=row.key is None) for row in rows)
         self.scroll_y = scroll
@@ -136,9 +141,8 @@ class Rows(OptionList):
     def _linked_now(self) -> set[int]:
         if (selection := self._selection) is None:
             return set()
-        apart = selection.origin.isdisjoint
-        subjects = enumerate(row.subject for row in self.rows)
-        return {i for i, x in subjects if x and not apart(x.origin) and x.touches(selection)}
+        near = {index for node in selection.origin for index in self._rows_of_node.get(node, ())}
+        return {index for index in near if selection.touches(self.rows[index].subject)}
 
     def _follow(self) -> None:
         def closeness(index: int) -> int:

@@ -15,7 +15,7 @@ from textual.widget import Widget
 from textual.widgets import OptionList, Static
 
 from rlx_studio.compiler.fusion.decision import Decision, Status
-from rlx_studio.tui.dialogs import Dialog
+from rlx_studio.tui.dialogs import Details, Dialog
 from rlx_studio.tui.messages import Flipped, Remedied
 from rlx_studio.tui.note import Note
 from rlx_studio.tui.rows import STRETCH, Cells, Column, Row, Rows
@@ -23,6 +23,7 @@ from rlx_studio.tui.subject import Subject
 from rlx_studio.views.decisions import (
     CURIOUS_FIRST,
     Sites,
+    describe_sites,
     fold_decisions,
     outcome_of,
     place_of,
@@ -82,6 +83,11 @@ class SiteList(Vertical):
         if sites := self.current:
             self.post_message(Remedied(sites))
 
+    @on(OptionList.OptionSelected)
+    def _in_full(self) -> None:
+        if sites := self.current:
+            self.app.push_screen(Details(sites.status.value, describe_sites(sites)))
+
     def action_filter(self) -> None:
         filters = [None, *self._counts()]
         self._only = filters[(filters.index(self._only) + 1) % len(filters)]
@@ -130,9 +136,7 @@ def _cells(sites: Sites) -> Cells:
 class SitesDialog(Dialog[Flipped | Remedied]):
     """Facts, over the sites that they concern. It answers with the edit that was asked for."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter,q", "dismiss(None)", priority=True),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "dismiss(None)")]
 
     def __init__(self, title: str, facts: RenderableType, decisions: Sequence[Decision]) -> None:
         self.sites, self._decisions = SiteList(), decisions

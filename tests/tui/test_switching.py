@@ -59,7 +59,9 @@ async def test_a_blocked_site_is_found_by_the_filter_and_freed(studio):
         shown = {row.key[0] for row in dump.list.rows}
         assert shown == {x.class_id for x in user.compilation.decisions if x.status == "blocked"}
         assert "blocked: needs NormWeight" in user.screen
-        await user.press("A")
+        await user.press("enter")
+        assert "─ blocked ─" in user.screen
+        await user.press("escape", "A")
         assert user.profile == start
 
 
