@@ -1,12 +1,13 @@
 """The peer: ONNX Runtime's WebGPU provider with its own fused operators, in its fastest mode.
 
 That mode replays a captured graph, with validation off and every input already on the device.
-Run as a script, it prints one step's median wall time in milliseconds.
+Run as a script, it prints one step's median wall time in milliseconds: of SmolLM2-135M's geometry,
+or of an ONNX file with static shapes.
 """
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rlx_studio.ir.types import Array
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and read at import.
 os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
 
+import onnx
 import onnxruntime as ort
 import onnxruntime_ep_webgpu as webgpu
 from onnx import TensorProto, helper, numpy_helper
@@ -110,8 +112,34 @@ def open_session(model: bytes) -> Any:
     return session
 
 
-def make_step(tokens: int, past: int) -> Callable[[], Array]:
-    session = open_session(Smol(tokens).serialised())
+def decoder_ms(tokens: int, past: int) -> float:
+    feeds: dict[str, Array] = {
+        "ids": rng.integers(VOCAB, size=(1, tokens), dtype=np.int32),
+        "last": np.array([past + tokens - 1], np.int32),
+        "total": np.array([past + tokens], np.int32),
+        **{name: rng.standard_normal(CACHE, np.float32) for name in CACHES},
+    }
+    return step_ms(open_session(Smol(tokens).serialised()), feeds)[0]
+
+
+def file_ms(path: str) -> float:
+    """Of its first output alone, which is checked against ONNX Runtime on the CPU."""
+    model, feeds = onnx.load(path), dict[str, Array]()
+    del model.graph.output[1:]
+    session = open_session(model.SerializeToString())
+    for each in session.get_inputs():
+        ids = each.type == "tensor(int64)"
+        noise = rng.standard_normal(each.shape, np.float32)
+        feeds[each.name] = rng.integers(1000, size=each.shape) if ids else noise
+    milliseconds, result = step_ms(session, feeds)
+    plain = ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    (expected,) = plain.run(None, feeds)
+    np.testing.assert_allclose(result, expected, atol=1e-2 * np.abs(expected).max())
+    return milliseconds
+
+
+def step_ms(session: Any, feeds: Mapping[str, Array]) -> tuple[float, Array]:
+    """The first output is read back. One named `x+` is written over the input `x`."""
 
     def on_device(array: Array) -> Any:
         value = session.create_ortvalue_from_shape_and_type(
@@ -120,38 +148,32 @@ def make_step(tokens: int, past: int) -> Callable[[], Array]:
         ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
         return value
 
-    feeds: dict[str, Array] = {
-        "ids": rng.integers(VOCAB, size=(1, tokens), dtype=np.int32),
-        "last": np.array([past + tokens - 1], np.int32),
-        "total": np.array([past + tokens], np.int32),
-        **{name: rng.standard_normal(CACHE, np.float32) for name in CACHES},
-    }
-    logits = np.zeros((1, 1, VOCAB), np.float32)
-    held = {name: on_device(array) for name, array in (feeds | {"logits": logits}).items()}
-    binding, readback = session.io_binding(), ort.OrtValue.ortvalue_from_numpy(logits)
+    first = session.get_outputs()[0]
+    result = np.zeros(first.shape, np.float32)
+    held = {name: on_device(array) for name, array in {**feeds, first.name: result}.items()}
+    binding, readback = session.io_binding(), ort.OrtValue.ortvalue_from_numpy(result)
     for name in feeds:
         binding.bind_ortvalue_input(name, held[name])
     for output in session.get_outputs():
         binding.bind_ortvalue_output(output.name, held[output.name.removesuffix("+")])
 
-    def step() -> Array:
+    def step() -> None:
         session.run_with_iobinding(binding)
-        ort.copy_tensors([held["logits"]], [readback])
-        return logits
+        ort.copy_tensors([held[first.name]], [readback])
 
-    return step
+    milliseconds = sustained_ms(step)
+    if not result.any() or not np.isfinite(result).all():
+        raise RuntimeError("ONNX Runtime's output is empty or not finite")
+    return milliseconds, result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?")
     parser.add_argument("--tokens", type=int, default=1)
     parser.add_argument("--past", type=int, default=128)
-    arguments = parser.parse_args()
-    step = make_step(arguments.tokens, arguments.past)
-    milliseconds, logits = sustained_ms(step), step()
-    if not logits.any() or not np.isfinite(logits).all():
-        raise RuntimeError("ONNX Runtime's logits are empty or not finite")
-    print(milliseconds)
+    given = parser.parse_args()
+    print(file_ms(given.file) if given.file else decoder_ms(given.tokens, given.past))
 
 
 if __name__ == "__main__":

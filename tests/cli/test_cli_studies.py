@@ -58,7 +58,7 @@ def test_diff_lists_what_a_switch_at_one_site_changes(cli, llama):
     found = cli("diff", llama, "default", "default", *options).json
     merged = [x for x in found["decisions"] if x["class"] == "merged_qkv"]
     assert merged == [{"class": "merged_qkv", "site": site, "a": "fired", "b": "off"}]
-    assert found["b"]["launches"] - found["a"]["launches"] == 2
+    assert found["b"]["launches"] - found["a"]["launches"] == 1
     assert cli("diff", llama, "default", "llama32_prefill", *NUMPY, "--json").json["identical"]
 
 

@@ -63,7 +63,7 @@ def test_ablation_weighs_classes_that_are_on_and_those_that_are_off(clock):
     rows = llama().ablate(["MergedQkv", "KvCacheQuant", "Mla"]).result().classes
     merged, quantised, absent = rows
     assert (merged.class_id, merged.on, merged.gain_ms, merged.fired) == ("merged_qkv", True, 2, 2)
-    assert merged.launches_saved == 4  # Three projections become one, in each of two layers.
+    assert merged.launches_saved == 2  # The rotation joins q and k; v joins them, in two layers.
     assert (quantised.on, quantised.gain_ms) == (False, -1)
     assert quantised.error_off < 1e-4 < quantised.error
     assert (absent.class_id, absent.sites, absent.change) == ("mla", 0, None)

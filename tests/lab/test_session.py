@@ -29,7 +29,7 @@ def test_toggle_measure_export(session, tmp_path):
     before = session.profile
     session.profile = before.with_class("MergedQkv", False)
     result = session.measure(baseline=before)
-    assert len(result.launch_ms) == len(session.compile().program.launches) == 22
+    assert len(result.launch_ms) == len(session.compile().program.launches) == 18
     assert result.step_ms > 0 and result.gpu_ms > 0 and not result.provisional
     assert result.change.low_ms <= result.change.delta_ms <= result.change.high_ms
     assert 0 < result.accuracy.error < 1e-4

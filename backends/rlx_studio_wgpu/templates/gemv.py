@@ -13,7 +13,10 @@ from rlx_studio_wgpu.templates.team import Teams
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import LANES, ROLLED, ceil_div, power_of_two, sweep, when
 
-THREADS_TO_FILL_A_GPU = 1 << 16
+FEW_OUTPUTS = 1 << 11
+"""Below this, a GPU needs a team for every output."""
+MANY_OUTPUTS = 1 << 14
+"""From this on, other teams hide the wait for memory, and a team should be small."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,11 @@ class Gemv:
         lanes = min(max(min(32, power_of_two(runs)), power_of_two(ceil_div(runs, 3))), threads)
         if not in_blocks:
             return cls(stage, threads, lanes, unroll=8)
-        lanes = min(lanes, 32)
-        plenty = stage.batch.extent * stage.n.extent * lanes // THREADS_TO_FILL_A_GPU
-        columns = min(power_of_two(max(plenty, 1)), max(1, 4 // len(stage.rights)))
-        return cls(stage, threads, lanes, unroll=2, columns=columns, run=run)
+        outputs = stage.batch.extent * stage.n.extent * len(stage.rights)
+        columns = max(1, 4 // len(stage.rights)) if outputs >= FEW_OUTPUTS else 1
+        if outputs >= MANY_OUTPUTS:
+            return cls(stage, threads, min(lanes, 32), unroll=1, columns=columns, run=run)
+        return cls(stage, threads, min(lanes, 64), unroll=4, columns=columns, run=run)
 
     def write(self, shader: Shader) -> tuple[int, str]:
         stage, store = self.stage, define_store(shader, self.stage)
@@ -53,9 +57,9 @@ class Gemv:
         lines = [
             teams.enter(stage.batch, block, stage.m),
             *(f"let n{j} = {self._column(j)};" for j in columns),
-            *(f"var sum{x} = vec4f();" for x in sums),
+            *(f"var sum{x} = 0f;" for x in sums),
             self._stream(shader),
-            *(f"let total{x} = {teams.reduce('sum', f'dot(sum{x}, vec4f(1))')};" for x in sums),
+            *(f"let total{x} = {teams.reduce('sum', f'sum{x}')};" for x in sums),
         ]
         stores = []
         for j in columns:
@@ -89,9 +93,9 @@ class Gemv:
                 lines.append(f"let products{j} = {dots}(batch, n{j}, k, x);")
                 terms |= {f"{r}_{j}": f"products{j}[{r}]" for r in range(len(stage.rights))}
             if stage.squares:
-                terms["_squares"] = " + ".join(f"x[{i}] * x[{i}]" for i in range(run))
+                terms["_squares"] = " + ".join(f"dot(x[{i}], x[{i}])" for i in range(run))
             for name, term in terms.items():
-                kept = f"select(vec4f(), {term}, {turn} < {runs}u)" if overshoots else term
+                kept = f"select(0f, {term}, {turn} < {runs}u)" if overshoots else term
                 lines.append(f"sum{name} += {kept};")
             return "\n".join(["{", *lines, "}"])
 

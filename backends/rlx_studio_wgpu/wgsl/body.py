@@ -68,16 +68,16 @@ class Body:
         return [self.vector(expression, lanes).text for lanes in self._spans]
 
     def dot(self, array: str, expression: Expression) -> str:
-        """`Σ array[i] * run[i]`, lane by lane. A block's scale is applied once, to its sum."""
+        """The dot product of an array of vectors with a run. A block's scale is applied once."""
         blocks = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
         for place, lanes in enumerate(self._spans):
             levels, scale, minimum = self._factors(expression, lanes)
             blocks[scale, minimum].append((f"{array}[{place}]", levels))
         sums = []
         for (scale, minimum), pairs in blocks.items():
-            mixed = self._let(" + ".join(f"{x} * {levels}" for x, levels in pairs))
-            taken = minimum and f"({' + '.join(x for x, _ in pairs)}) * {minimum}"
-            sums.append(Decoded(mixed, scale, taken).text)
+            mixed, plain = " + ".join(f"{x} * {y}" for x, y in pairs), " + ".join(dict(pairs))
+            taken = f" - dot({plain}, vec4f(1)) * {minimum}" if minimum else ""
+            sums.append(self._let(f"dot({mixed}, vec4f({scale or 1})){taken}"))
         return " + ".join(sums)
 
     def returning(self, value: Code) -> list[str]:

@@ -61,16 +61,18 @@ class Shader:
         """Define a function that gives an array of `run` adjacent vectors along the last variable,
         which then counts runs."""
         body = Body(self._bindings, self.functions, variables[-1], run=run)
-        return self._array(name, _parameters(variables), body, body.run(value))
+        return self._array(name, _parameters(variables), body, "vec4f", body.run(value))
 
     def dots(
         self, name: str, values: Sequence[Expression], variables: Sequence[Variable], run: int
     ) -> str:
-        """Define a function that takes such an array last, and gives an array of its products with
-        each value's run, not yet summed over the lanes."""
+        """Define a function that takes such an array last, and gives an array of its dot products
+        with each value's run."""
         body = Body(self._bindings, self.functions, variables[-1], run=run)
         parameters = [*_parameters(variables), f"x: array<vec4f, {run}>"]
-        return self._array(name, parameters, body, [body.dot("x", value) for value in values])
+        return self._array(
+            name, parameters, body, "f32", [body.dot("x", value) for value in values]
+        )
 
     def stores(
         self,
@@ -111,9 +113,11 @@ class Shader:
         arrow = f" -> {returned.type}" if returned else ""
         return self._function(name, _parameters(variables, results), arrow, lines)
 
-    def _array(self, name: str, parameters: list[str], body: Body, vectors: list[str]) -> str:
-        lines = [*body.lines, f"return array({', '.join(vectors)});"]
-        return self._function(name, parameters, f" -> array<vec4f, {len(vectors)}>", lines)
+    def _array(
+        self, name: str, parameters: list[str], body: Body, kind: str, items: list[str]
+    ) -> str:
+        lines = [*body.lines, f"return array({', '.join(items)});"]
+        return self._function(name, parameters, f" -> array<{kind}, {len(items)}>", lines)
 
     def _function(self, name: str, parameters: list[str], arrow: str, lines: list[str]) -> str:
         name += self.suffix
