@@ -12,7 +12,7 @@ from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.leaves import Blank, Input, Param, State
 from rlx_studio.ir.primitives import Narrow, Pointwise, Reshape, RowWrite
-from rlx_studio.ir.types import DType, Type
+from rlx_studio.ir.types import Dims, DType, Type
 from rlx_studio.ir.weights import Packed
 
 if TYPE_CHECKING:
@@ -27,51 +27,60 @@ class Formed(NamedTuple):
     """The members, and the free nodes that they read."""
 
 
+_PREFIXES: dict[type[Op], str] = {Param: "w", State: "state", RowWrite: "state"}
+
+
+class _Outline(NamedTuple):
+    """All that a body depends on, in plain tuples: every layer makes one, and few are built.
+
+    Its values are numbered in this order: the loaded, the packed, the evaluated.
+    """
+
+    loaded: tuple[tuple[str, Dims, DType], ...]
+    """A prefix for each binding's name, its shape, and its format."""
+    packed: tuple[tuple[int, Type], ...]
+    """Each weight's offset in the binding that they share, and its type."""
+    pack_shape: Dims
+    evaluated: tuple[tuple[Op, tuple[int, ...], Type], ...]
+    stored: tuple[tuple[int, DType, bool, int | None], ...]
+    """A value, its format, whether it is rounded to f16, and the table that it is written to."""
+
+
 def cut_kernel(
     flow: Dataflow, members: tuple[int, ...], stored: list[int], chained: bool
 ) -> Formed:
-    graph, body = flow.graph, _Body()
+    graph, nodes, format = flow.graph, flow.graph.nodes, flow.format
     inside, outside = _closure(flow, members)
-    tables = {x: _table(graph, x, inside) for x in stored if isinstance(graph[x].op, RowWrite)}
+    tables = {x: _table(graph, x, inside) for x in stored if isinstance(nodes[x].op, RowWrite)}
     packed = _to_pack(flow, outside, len(outside) + len(stored) - len(tables))
+    loaded = [x for x in outside if x not in packed]
+    weights = [op.weight for x in packed if isinstance(op := nodes[x].op, Param)]
+    pack = Packed.of(tuple(weights)) if packed else None
 
-    ids = {}
-    for node in (graph[x] for x in outside if x not in packed):
-        prefix = {Param: "w", State: "state", RowWrite: "state"}.get(type(node.op), "x")
-        held = Type(node.shape, flow.format(node.id))
-        ids[node.id] = body.load(body.bind(prefix, held, node.id, node.id in tables.values()))
-    if packed:
-        pack = Packed.of(tuple(op.weight for x in packed if isinstance(op := graph[x].op, Param)))
-        whole = body.load(body.bind("w", Type(pack.shape), pack, written=False))
-        for node, offset in zip(map(graph.__getitem__, packed), pack.offsets, strict=True):
-            span = body.add(Narrow(0, offset, node.type.size), (whole,), Type((node.type.size,)))
-            ids[node.id] = body.add(Reshape(node.shape), (span,), node.type)
-    for node in map(graph.__getitem__, inside):
-        ids[node.id] = body.add(node.op, tuple(ids[x] for x in node.inputs), node.type)
-
-    outputs = []
-    for node in map(graph.__getitem__, stored):
-        value = ids[node.id]
-        if isinstance(node.op, RowWrite):
-            binding = body.bindings[body.bound.index(tables[node.id])]
-        else:
-            binding = body.bind("y", Type(node.shape, flow.format(node.id)), node.id, written=True)
-        if flow.is_halved(node.id):
-            value = body.add(Pointwise("round_f16"), (value,), node.type)
-        outputs.append((binding.name, value))
-    room = flow.storage.target.handover_bytes * chained
-    kernel = _kernel(tuple(body.nodes), tuple(outputs), tuple(body.bindings), room)
+    number = {node: place for place, node in enumerate(loaded + packed + inside)}.__getitem__
+    written = {write: number(table) for write, table in tables.items()}
+    evaluated = [nodes[x] for x in inside]
+    outline = _Outline(
+        tuple([(_PREFIXES.get(type(nodes[x].op), "x"), nodes[x].shape, format(x)) for x in loaded]),
+        tuple(zip(pack.offsets, [nodes[x].type for x in packed], strict=True)) if pack else (),
+        pack.shape if pack else (),
+        tuple([(x.op, tuple(map(number, x.inputs)), x.type) for x in evaluated]),
+        tuple([(number(x), format(x), flow.is_halved(x), written.get(x)) for x in stored]),
+    )
+    kernel = _kernel(outline, flow.storage.target.handover_bytes * chained)
     if isinstance(kernel, FormingError):
         raise type(kernel)(*kernel.args)
-    return Formed(kernel, tuple(body.bound), tuple(x for x in inside if graph[x].inputs))
+    bound = (*loaded, *([pack] if pack else ()), *[x for x in stored if x not in tables])
+    return Formed(kernel, bound, tuple([x.id for x in evaluated if x.inputs]))
 
 
 def _closure(flow: Dataflow, members: tuple[int, ...]) -> tuple[list[int], list[int]]:
     """The nodes that the kernel evaluates, and those that it loads, in the order first read."""
-    inside, outside = set(members), dict[int, None]()
+    nodes, inside = flow.graph.nodes, set(members)
+    outside: dict[int, None] = {}
 
     def visit(node: int) -> None:
-        for operand in flow.graph[node].inputs:
+        for operand in nodes[node].inputs:
             if operand in flow.free and operand not in inside:
                 inside.add(operand)
                 visit(operand)
@@ -117,12 +126,10 @@ class _Body:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.bindings: list[Binding] = []
-        self.bound: list[int | Packed] = []
         self._counts = Counter[str]()
 
-    def bind(self, prefix: str, held: Type, source: int | Packed, written: bool) -> Binding:
+    def bind(self, prefix: str, held: Type, written: bool) -> Binding:
         self.bindings.append(Binding(f"{prefix}{self._counts[prefix]}", held, written))
-        self.bound.append(source)
         self._counts[prefix] += 1
         return self.bindings[-1]
 
@@ -136,15 +143,31 @@ class _Body:
 
 
 @lru_cache(4096)
-def _kernel(
-    nodes: tuple[Node, ...],
-    outputs: tuple[tuple[str, int], ...],
-    bindings: tuple[Binding, ...],
-    handover_bytes: int,
-) -> Kernel | FormingError:
+def _kernel(outline: _Outline, handover_bytes: int) -> Kernel | FormingError:
     """The kernel, or why there is none: a refusal is worth remembering too."""
-    names, ids = zip(*outputs, strict=True)
+    body, tables = _Body(), {table for *_, table in outline.stored}
+    ids = [
+        body.load(body.bind(prefix, Type(shape, format), written=number in tables))
+        for number, (prefix, shape, format) in enumerate(outline.loaded)
+    ]
+    if outline.packed:
+        whole = body.load(body.bind("w", Type(outline.pack_shape), written=False))
+        for offset, part in outline.packed:
+            span = body.add(Narrow(0, offset, part.size), (whole,), Type((part.size,)))
+            ids.append(body.add(Reshape(part.shape), (span,), part))
+    for op, inputs, result in outline.evaluated:
+        ids.append(body.add(op, tuple(ids[x] for x in inputs), result))
+
+    names, outputs = [], []
+    for number, format, halved, table in outline.stored:
+        value, result = ids[number], body.nodes[ids[number]].type
+        if table is None:
+            names.append(body.bind("y", Type(result.shape, format), written=True).name)
+        else:
+            names.append(body.bindings[table].name)
+        outputs.append(body.add(Pointwise("round_f16"), (value,), result) if halved else value)
+    graph = Graph("kernel", tuple(body.nodes), tuple(outputs), tuple(names))
     try:
-        return form_kernel(Graph("kernel", nodes, ids, names), bindings, handover_bytes)
+        return form_kernel(graph, tuple(body.bindings), handover_bytes)
     except FormingError as error:
         return error.with_traceback(None)
