@@ -25,7 +25,7 @@ def render(program: Program) -> tuple[Source, ...]:
 
 @lru_cache(1024)
 def render_kernel(kernel: Kernel, target: Target) -> Source:
-    bindings = Bindings(kernel.bindings, kernel.handovers, target.binding_bytes)
+    bindings = Bindings(kernel, target.binding_bytes)
     source = _print(kernel, target, bindings)
     # Only a first printing shows which buffers are ever accessed one element at a time.
     source = _print(kernel, target, bindings) if bindings.scalar else source

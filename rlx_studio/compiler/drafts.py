@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.dataflow import Dataflow
 from rlx_studio.compiler.kernels.expressions import FormingError
+from rlx_studio.compiler.kernels.halving import within_bindings
 from rlx_studio.compiler.kernels.pieces import pieces_within
 from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.errors import StudioError
@@ -38,7 +39,7 @@ class Draft(NamedTuple):
     name: str
     scope: str
     pieces: list[tuple[Kernel, list[Source]]]
-    """Each is a launch. There are several only if a weight is past the binding limit."""
+    """Each is a launch. There are several only if a buffer is past the binding limit."""
     nodes: tuple[int, ...]
     origin: tuple[int, ...]
     places: list[Place]
@@ -81,8 +82,9 @@ class Drafts:
             raise StudioError(f"cannot run {join_scope(scope, name)}: {error}") from None
         whole = [self.table(x) if isinstance(x, int) else x for x in bound]
         pieces: list[tuple[Kernel, list[Source]]] = [
-            (piece, [_Rows(x, rows[slot]) if slot in rows else x for slot, x in enumerate(whole)])
+            (part, [_Rows(x, rows[slot]) if slot in rows else x for slot, x in enumerate(whole)])
             for piece, rows in pieces_within(kernel, flow.storage.target.binding_bytes)
+            for part in within_bindings(piece, flow.storage.target)
         ]
         origin = tuple(sorted({hir for node in members for hir in self._nodes[node].origin}))
         places = [self._places[node] for node in nodes]
@@ -95,7 +97,8 @@ class Drafts:
             whole = self.buffer(source.whole)
             assert whole.weight
             part = whole.weight.rows(source.span.start, len(source.span))
-            return Buffer(part.name, whole.kind, Type(part.shape, whole.type.dtype), part)
+            held = Type(part.shape, whole.type.dtype)
+            return Buffer(part.name, whole.kind, held, part, cut_from=whole.weight)
         if not isinstance(source, int):
             return Buffer(source.name, BufferKind.WEIGHT, Type(source.shape), source)
         node = self._nodes[source]

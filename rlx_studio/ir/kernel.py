@@ -206,3 +206,5 @@ class Kernel:
     """Independent work, side by side in one launch."""
     handovers: tuple[Binding, ...] = ()
     """Arrays in workgroup memory. Loads and stores number them after the bindings."""
+    reaches: tuple[range, ...] = ()
+    """If it does only a part of the body's work: the bytes of each binding that it touches."""

@@ -33,6 +33,8 @@ class Buffer(NamedTuple):
     """For a temporary, the launch that writes it and the last one that reads it."""
     state: State | None = None
     """State that lives on the host has a slot and a life too: it is copied in, and back out."""
+    cut_from: Weight | None = None
+    """For some rows of a weight, the whole of it, which is what a kernel's body reads."""
 
 
 class Launch(NamedTuple):

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.ir.composites import Softmax
+from rlx_studio.ir.composites import Attention, Softmax
 from rlx_studio.ir.primitives import ExpertMatMul, Gather
-from support.graphs import Sketch, assert_close, target
+from support.graphs import Sketch, assert_close, profile, target
+from support.stand_ins import StandIn
 
 LIMIT = 1200
 
@@ -59,3 +61,43 @@ def test_an_activation_past_the_limit_is_bound_as_windows(width):
     (source,) = find_backend("wgpu").render(compilation.program)
     assert "x0_2" in source.text
     assert_close(s.run(compilation)[0], np.exp(xs) / np.exp(xs).sum(-1, keepdims=True), 1e-5)
+
+
+def run_in_eight_bindings(s, *outputs, using=None):
+    """On a device that has no more, so the windows of each tensor cannot all be bound at once."""
+    device = StandIn(limits={"max-storage-buffer-binding-size": 1024}, adapter_type="CPU").open()
+    program = s.compile(*outputs, using=using, on=device.adapter.target).program
+    return list(device.load(program, {}).run(s.arrays).values())
+
+
+def test_a_kernel_with_too_many_windows_runs_in_parts():
+    s = Sketch()
+    (x, xs), (y, ys), (w, ws) = s.random(71, 21), s.random(71, 21), s.weight(9, 21)
+    total = x + y
+    got = run_in_eight_bindings(s, total, total.apply(Softmax()).matmul(w))
+    assert_close(got[0], xs + ys, 1e-6)
+    assert_close(got[1], np.exp(xs + ys) / np.exp(xs + ys).sum(-1, keepdims=True) @ ws.T, 1e-5)
+
+
+def test_attention_with_a_large_bias_runs_a_few_heads_at_a_time():
+    s = Sketch()
+    (q, qs), (k, ks), (v, vs) = (s.random(1, 20, 4, 2) for _ in "qkv")
+    bias, biases = s.random(1, 4, 20, 20)
+    (got,) = run_in_eight_bindings(s, q.apply(Attention(1.0, mask="bias"), k, v, bias))
+    weights = np.exp(np.einsum("bqhd,bkhd->bhqk", qs, ks) + biases)
+    assert_close(got, np.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdims=True), vs))
+
+
+def test_halves_past_the_limit_are_read_through_windows():
+    s = Sketch()
+    x, xs = s.given(np.arange(1500.0).reshape(50, 30))
+    using = profile(precision__mixed="auto", fusion__skip=True)
+    small = replace(target("software"), binding_bytes=LIMIT)
+    (got,) = s.run(s.compile((x + 1.0).reduce("sum"), using=using, on=small))
+    assert_close(got, (xs + 1).sum(-1, keepdims=True), 0)
+
+
+def test_a_kernel_that_no_cut_helps_is_refused_by_name():
+    s = Sketch()
+    with pytest.raises(StudioError, match=r"x0 \(f32\[1,3000\]\) .* more than .* can bind"):
+        run_in_eight_bindings(s, s.random(1, 3000)[0].reduce("sum"))

@@ -1,5 +1,6 @@
 """Faults are planted, and `verify` must name them."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -122,3 +123,11 @@ def test_every_kind_of_buffer_can_be_followed_through_the_launches(name):
     bench = session._rig(session.workload)
     errors = [error for _, error in launch_errors(bench, bench.compile(session.profile))]
     assert 0 < max(errors) < 1e-4
+
+
+def test_a_launch_over_some_rows_of_its_weight_can_be_followed_too():
+    session = Session("exemplar:GemmBias", isolate=False)
+    small = replace(session.adapter.target, binding_bytes=8192)
+    compilation = compile_graph(session.hir, session.profile, "prefill", small)
+    errors = [error for _, error in launch_errors(session._rig(session.workload), compilation)]
+    assert len(errors) > 1 and 0 < max(errors) < 1e-4

@@ -94,3 +94,8 @@ def statuses(compilation, class_id):
 
 def reasons(compilation, class_id):
     return [x.reason for x in compilation.decisions if x.class_id == class_id and x.reason]
+
+
+def few_of(names, *quick):
+    """All but the quick ones run only under `pytest -m exhaustive`."""
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.exhaustive) for x in names]

@@ -10,6 +10,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
 from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.windows import windows
 from rlx_studio_wgpu.render import render
 from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
@@ -24,7 +25,6 @@ from rlx_studio_wgpu.runtime.resources import (
     upload,
 )
 from rlx_studio_wgpu.runtime.timer import Timer
-from rlx_studio_wgpu.wgsl.bindings import windows
 
 FEATURES = {"shader-f16", "subgroup", "timestamp-query"}
 """Never all that an adapter lists: asking for some of those fails."""
@@ -132,10 +132,12 @@ class WgpuDevice:
 
     def _views(self, program: Program, launch: Launch) -> list[_View]:
         """A buffer past the binding limit takes several bindings, if the adapter has enough."""
+        kernel = launch.kernel
+        spans = windows(kernel, program.target.binding_bytes)
         views = [
             _View(index, span, binding.written)
-            for index, binding in zip(launch.buffers, launch.kernel.bindings, strict=True)
-            for span in windows(binding.type.nbytes, program.target.binding_bytes)
+            for index, binding, own in zip(launch.buffers, kernel.bindings, spans, strict=True)
+            for span in own
         ]
         limits, largest = self._device.limits, max(views, key=lambda view: view.span.stop)
         too_many = len(views) > limits["max-storage-buffers-per-shader-stage"]

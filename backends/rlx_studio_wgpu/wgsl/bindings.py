@@ -1,30 +1,26 @@
 """Declaring, reading and writing a kernel's buffers, whatever format they hold."""
 
-from rlx_studio.errors import StudioError
-from rlx_studio.ir.kernel import Binding
+from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.types import DType
+from rlx_studio.ir.windows import windows
 from rlx_studio_wgpu.wgsl.formats import FORMATS
 from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div
 
-_OFFSET_ALIGNMENT = 256
 _ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "f16"}
 
 
-def windows(nbytes: int, limit: int) -> list[range]:
-    """The spans of bytes through which a buffer is bound: one, unless it is past the limit."""
-    size = limit if nbytes <= limit else limit - limit % _OFFSET_ALIGNMENT
-    return [range(start, min(start + size, nbytes)) for start in range(0, nbytes, size)]
+def _nbytes(element: str) -> int:
+    count = int(element[3]) if element.startswith("vec") else 1
+    return count * (2 if "f16" in element else 4)
 
 
 class Bindings:
     """A buffer is an array of vectors unless something accesses a single element of it."""
 
-    def __init__(
-        self, bindings: tuple[Binding, ...], handovers: tuple[Binding, ...], limit: int
-    ) -> None:
-        self._bindings = bindings + handovers
-        self._buffers = len(bindings)
-        self._windows = [windows(x.type.nbytes, limit) for x in bindings]
+    def __init__(self, kernel: Kernel, limit: int) -> None:
+        self._bindings = kernel.bindings + kernel.handovers
+        self._buffers = len(kernel.bindings)
+        self._windows = windows(kernel, limit)
         self.scalar: set[int] = set()
 
     def __len__(self) -> int:
@@ -79,32 +75,30 @@ class Bindings:
             first = sum(map(len, self._windows[:slot]))
             lines += [
                 f"@group(0) @binding({first + part}) var<storage, {access}>"
-                f" {name}{f'_{part}' * (count > 1)}: array<{element}>;  // {held}"
+                f" {name}{f'_{part}' * self._is_windowed(slot)}: array<{element}>;  // {held}"
                 for part in range(count)
             ]
-            if count > 1:
+            if self._is_windowed(slot):
                 lines.append(self._across_windows(slot, element))
         writes_f16 = any(x.written and x.type.dtype is DType.F16 for x in self._bindings)
         return ["enable f16;"] * writes_f16 + lines
 
     def _is_windowed(self, slot: int) -> bool:
-        return slot < self._buffers and len(self._windows[slot]) > 1
+        return slot < self._buffers and self._windows[slot][-1].start > 0
 
     def _across_windows(self, slot: int, element: str) -> str:
         """Functions that read and write a buffer as one array."""
-        name, held, written = self._bindings[slot]
-        if self.is_packed(slot):
-            raise StudioError(f"a tensor {held} is past the binding limit, and cannot be cut")
-        spans = self._windows[slot]
-        size = len(spans[0]) // held.dtype.block.nbytes // (1 if slot in self.scalar else LANES)
+        (name, _, written), spans = self._bindings[slot], self._windows[slot]
+        first, size = (ceil_div(x, _nbytes(element)) for x in (spans[0].start, len(spans[0])))
+        at = f"(at - {first}u)" if first else "at"
 
         def switch(statement: str) -> str:
             labels = [f"case {part}u" for part in range(len(spans) - 1)] + ["default"]
             cases = (
-                f"{label}: {{ {statement.format(f'{name}_{part}[at % {size}u]')} }}"
+                f"{label}: {{ {statement.format(f'{name}_{part}[{at} % {size}u]')} }}"
                 for part, label in enumerate(labels)
             )
-            return "\n".join([f"switch (at / {size}u) {{", *cases, "}"])
+            return "\n".join([f"switch ({at} / {size}u) {{", *cases, "}"])
 
         getter = f"fn get_{name}(at: u32) -> {element} {{\n{switch('return {};')}\n}}"
         setter = f"fn set_{name}(at: u32, value: {element}) {{\n{switch('{} = value;')}\n}}"

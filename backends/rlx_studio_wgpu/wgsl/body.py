@@ -6,6 +6,7 @@ vector access, four that are equal become one scalar, and anything else is gathe
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 from rlx_studio.ir.index import Atom, Index, Lookup, Quotient, Remainder, Variable
@@ -151,9 +152,9 @@ class Body:
         return self._bindings.read(slot, self._index(index))
 
     def _decoded(self, slot: int, index: Index) -> Decoded:
-        name, held, _ = self._bindings[slot]
+        held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
         stored = formats.FORMATS[held.dtype]
-        decoded = stored.decode(Planes(name, stored.offsets(held), self._let, self._index), index)
+        decoded = stored.decode(Planes(read, stored.offsets(held), self._let, self._index), index)
         for helper, definition in formats.HELPERS.items():
             if any(f"{helper}(" in line for line in (decoded.levels, *self.lines)):
                 self._helpers[helper] = f"fn {helper}{definition}"

@@ -53,13 +53,13 @@ class Decoded(NamedTuple):
 class Planes(NamedTuple):
     """One buffer's fields, as a function that is being printed reads them."""
 
-    buffer: str
+    read: Callable[[str], str]
     offsets: dict[str, int]
     let: Callable[[str], str]
     number: Callable[[Index], str]
 
     def element(self, index: Index) -> str:
-        return self.let(f"{self.buffer}[{self.number(index)}]")
+        return self.let(self.read(self.number(index)))
 
     def quad(self, field: str, index: Index) -> str:
         """Four words at once."""
@@ -70,7 +70,7 @@ class Planes(NamedTuple):
         if not within.terms:
             return f"{self.quad(field, quad)}.{'xyzw'[within.offset]}"
         place = self.number(quad + self.offsets[field] // 16)
-        return self.let(f"{self.buffer}[{place}][{self.number(within)}]")
+        return self.let(f"{self.read(place)}[{self.number(within)}]")
 
     def bits(self, field: str, index: Index, shift: Index) -> str:
         return self.let(f"{self.word(field, index)} >> ({self.number(shift)})")

@@ -3,9 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from rlx_studio.errors import StudioError
 from rlx_studio.ir.types import DType
 
 LANES = 4
@@ -43,21 +40,6 @@ class Code(NamedTuple):
 
 def type_name(dtype: DType, vector: bool) -> str:
     return (_VECTORS if vector else _SCALARS)[dtype]
-
-
-def literal(value: float, dtype: DType) -> str:
-    """The shortest text that gives exactly this value. WGSL has no infinities: they saturate."""
-    if dtype is DType.BOOL:
-        return "true" if value else "false"
-    if np.isnan(value):
-        raise StudioError("a constant of the graph is NaN, which WGSL cannot express")
-    largest = float(np.nextafter(np.finfo(np.float32).max, np.float32(0)))
-    text = (
-        f"{int(value)}i"
-        if dtype is DType.I32
-        else f"{np.float32(np.clip(value, -largest, largest))!s}f"
-    )
-    return f"({text})" if text.startswith("-") else text
 
 
 def ceil_div(count: int, size: int) -> int:

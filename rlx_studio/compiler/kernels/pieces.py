@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.restriction import Span, restricted
 from rlx_studio.ir.index import Index
-from rlx_studio.ir.kernel import Kernel, MatMulStage, Stage, loads
+from rlx_studio.ir.kernel import Kernel, MatMulStage, loads
 from rlx_studio.ir.types import Type
 
 _ROW_MULTIPLE = 64
@@ -71,14 +71,13 @@ def _oversized(kernel: Kernel, stage: MatMulStage, limit: int) -> Iterator[int]:
 
 def _cut(
     kernel: Kernel, stage: MatMulStage, slots: set[int], limit: int
-) -> list[tuple[Stage, dict[int, range]]]:
+) -> list[tuple[MatMulStage, dict[int, range]]]:
     """The stage over each span of `n`, with the rows that it then reads of each of these weights.
     A pair's rows lie apart, so a span of pairs gets half the limit, and reaches into the rest."""
     largest = max((kernel.bindings[slot].type for slot in slots), key=lambda held: held.nbytes)
     (height, width), parts = largest.shape, []
     for span in row_spans(stage.n.extent, largest.nbytes, limit * stage.n.extent // height):
         part = restricted(stage, {stage.n: Span(Index(offset=span.start), len(span))})
-        assert isinstance(part, MatMulStage)
         read = [x.address for x in loads(*part.rights) if x.binding in slots]
         first, last = min(x.offset for x in read) // width, max(x.highest for x in read) // width
         rows = dict.fromkeys(slots, range(first, min(last + 1, height)))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rlx_studio.ir.index import Atom, Index, Lookup, Variable
-from rlx_studio.ir.kernel import Load, Stage, Store
+from rlx_studio.ir.kernel import Chain, Load, Stage, Store
+
+Work = TypeVar("Work", bound=Stage | Chain)
 
 
 class Span(NamedTuple):
@@ -14,10 +16,10 @@ class Span(NamedTuple):
 
 
 def restricted(
-    stage: Stage,
+    stage: Work,
     spans: Mapping[Variable, Span],
     readdress: Callable[[int, Index], Index] = lambda _, index: index,
-) -> Stage:
+) -> Work:
     """Each of these variables now counts through its span. `readdress` has the last word on where
     a load or store in a slot goes."""
     own = {variable: replace(variable, extent=span.length) for variable, span in spans.items()}
@@ -46,5 +48,5 @@ def restricted(
             return replace(item, **{x.name: moved(getattr(item, x.name)) for x in fields(item)})
         return item
 
-    placed: Stage = moved(stage)
+    placed: Work = moved(stage)
     return placed

@@ -33,7 +33,7 @@ def launch_errors(rig: Rig, compilation: Compilation) -> Iterator[tuple[Launch, 
         if index in held:
             return held[index]
         if buffer.weight:
-            return buffer.weight.load()
+            return (buffer.cut_from or buffer.weight).load()
         if buffer.state:
             return initial_state(buffer.state, trial.state)
         if buffer.kind is BufferKind.INPUT:

@@ -1,0 +1,61 @@
+"""Every exemplar and every reference checkpoint, on devices that have less than this one."""
+
+from functools import cache
+
+import pytest
+
+from rlx_studio import Session
+from rlx_studio.compiler.exemplars import EXEMPLARS
+from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.lab.accuracy import error_bound, relative_error
+from rlx_studio.lab.bench import allocate_state
+from rlx_studio.lab.measuring import Trial
+from rlx_studio.models.open import open_model
+from support.graphs import assert_close, few_of
+from support.oracle import CASES, Case
+from support.stand_ins import StandIn
+
+DEVICES = {
+    "default": {"adapter_type": "CPU"},
+    "small bindings": {"adapter_type": "CPU", "limits": {"max-storage-buffer-binding-size": 8192}},
+    "default GPU": {},
+    "small GPU": {
+        "limits": {
+            "max-compute-workgroup-storage-size": 4096,
+            "max-compute-invocations-per-workgroup": 64,
+            "max-compute-workgroups-per-dimension": 128,
+        }
+    },
+}
+"""None has subgroups or f16. Those that pose as a CPU get schedules that compile quickly."""
+
+every_device = pytest.mark.parametrize("kind", DEVICES)
+
+
+@cache
+def device(kind):
+    return StandIn(**DEVICES[kind]).open()
+
+
+@every_device
+@pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
+def test_an_exemplar(name, kind):
+    session, on = Session(f"exemplar:{name}", backend="numpy", isolate=False), device(kind)
+    step = session.workload
+    compilation = compile_graph(session.hir, session.profile, step.phase, on.adapter.target)
+    trial = Trial(name, session.hir, session.model.example_inputs(step), step.past)
+    got = trial.step(on, compilation.program).outputs()
+    assert relative_error(got, trial.reference(session.hir)) <= error_bound(compilation)
+
+
+@every_device
+@pytest.mark.parametrize("name", few_of(sorted(x.name for x in CASES.iterdir()), "onnx_mlp"))
+def test_a_checkpoint(name, kind):
+    case, on = Case(name), device(kind)
+    model = open_model(case.model)
+    step, arrays = model.bind(case.inputs)
+    hir, profile = model.graph(step), model.profile(step)
+    program = compile_graph(hir, profile, step.phase, on.adapter.target).program
+    outputs = model.present(on.load(program, allocate_state(on, [program])).run(arrays))
+    for key, expected in case.expected.items():
+        assert_close(outputs[key], expected, 3e-4 if name == "flux2" else 1e-4)
