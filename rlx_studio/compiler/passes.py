@@ -61,7 +61,8 @@ class Folded(Weight):
 
     def load(self) -> Array:
         values = (x.load() if isinstance(x, Weight) else x for x in self.operands)
-        return self.op.evaluate(*(np.asarray(value, np.float32) for value in values))
+        with np.errstate(all="ignore"):
+            return self.op.evaluate(*(np.asarray(value, np.float32) for value in values))
 
 
 @lru_cache(GRAPHS_KEPT)

@@ -39,7 +39,7 @@ class Defined(Op):
 def definition(op: Defined, operands: tuple[Type, ...]) -> Graph:
     try:
         return trace(op.define, operands)
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise ShapeError(f"{op.label} cannot take {', '.join(map(str, operands))}") from error
 
 
@@ -164,6 +164,8 @@ class Attention(Composite):
     def define(self, *operands: Value) -> Value:
         q, k, v, *extras = operands
         batch, queries, heads, _ = q.shape
+        if batch != k.shape[0] or k.shape[:3] != v.shape[:3]:
+            raise ValueError("the kernels do not broadcast")
         q, k, v = (x.reshape(*x.shape[:2], k.shape[2], -1, x.shape[3]) for x in (q, k, v))
         products = q.transpose(0, 2, 3, 1, 4).matmul(k.transpose(0, 2, 3, 1, 4))
         weights = self.score(products, *extras).apply(Softmax())

@@ -101,7 +101,7 @@ class ExpertSort(Primitive):
         return Type((self.tiles(pairs) * (self.tile + 1) + pairs,), DType.I32)
 
     def evaluate(self, *operands: Array) -> Array:
-        ids = operands[0].ravel()
+        ids = operands[0].ravel().clip(0, self.experts - 1)
         tiles, used = self.tiles(ids.size), 0
         pairs, experts, rows = np.full(tiles * self.tile, -1), np.zeros(tiles, int), ids.copy()
         for expert in np.unique(ids):

@@ -110,6 +110,7 @@ class ExpertMatMul(Primitive):
         x, weights, ids = operands
         fits = len(x.shape) == len(weights.shape) == 3 and x.shape[2] == weights.shape[2]
         fits = fits and len(ids.shape) == 2 and ids.dtype is DType.I32
+        fits = fits and x.shape[0] in (1, ids.shape[0])
         self.require(fits, operands, "[T,slots,K], [experts,N,K] and i32 [T,slots]")
         return Type((*broadcast(x.shape[:2], ids.shape), weights.shape[1]))
 

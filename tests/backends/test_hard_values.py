@@ -114,6 +114,20 @@ def test_an_id_out_of_range_stands_for_the_nearest_one(backend):
 
 
 @both_backends
+def test_an_expert_out_of_range_is_sorted_as_the_nearest_one(backend):
+    s = Sketch()
+    (x, xs), (w, ws) = s.random(4, 1, 4), s.weight(2, 4, 4)
+    ids, _ = s.given(np.array([[-3], [1], [9], [0]]))
+    gate, up = (x.apply(ExpertMatMul(), w, ids) for _ in range(2))
+    compilation = s.compile((gate.map("sigmoid") * up).apply(ExpertMatMul(), w, ids))
+    assert statuses(compilation, "moe_token_sort") == ["fired"]
+    chosen = ws[[0, 1, 1, 0]]
+    hidden = (chosen * xs).sum(-1)[:, None]
+    expected = (chosen * hidden / (1 + np.exp(-hidden))).sum(-1)
+    assert_close(s.run(compilation, backend=backend)[0][:, 0], expected, 1e-5)
+
+
+@both_backends
 def test_a_position_past_the_end_stays_inside_its_table(backend):
     s = Sketch()
     (cache, before), (x, xs), (table, rows) = s.cache(2, 4, 3), s.random(2, 2, 3), s.weight(4, 3)

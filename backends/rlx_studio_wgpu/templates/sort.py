@@ -19,6 +19,7 @@ class Sort:
         pairs, experts, tile = stage.pair.extent, stage.experts, stage.tile
         tiles = (stage.element.extent - pairs) // (tile + 1)
         chosen = shader.scalar("chosen", stage.expert, [stage.pair])
+        is_own = f"clamp({chosen}(pair), 0, {experts - 1}) == i32(expert)"
         entry = [Code("entry", DType.I32)]
         store = shader.stores("store", stage.stores, [stage.element], entry, vector=False)
         shader.shared("tile_counts", "u32", experts)
@@ -30,7 +31,7 @@ class Sort:
             {own_experts} {{
                 var count = 0u;
                 {all_pairs} {{
-                    count += u32({chosen}(pair) == i32(expert));
+                    count += u32({is_own});
                 }}
                 tile_counts[expert] = (count + {tile - 1}u) / {tile}u;
             }}
@@ -42,7 +43,7 @@ class Sort:
                     row += tile_counts[earlier] * {tile}u;
                 }}
                 {all_pairs} {{
-                    if ({chosen}(pair) == i32(expert)) {{
+                    if ({is_own}) {{
                         {store}(row, i32(pair));
                         {store}({tiles * tile}u + row / {tile}u, i32(expert));
                         {store}({tiles * (tile + 1)}u + pair, i32(row));

@@ -6,6 +6,7 @@ from rlx_studio.compiler.fusion.edges import (
     applies,
     before_constant,
     is_constant,
+    is_output,
     operands,
     previous,
     read_once,
@@ -62,11 +63,8 @@ def norm_scale(graph: Graph, product: Node) -> Match | None:
 def norm_weight_offset(graph: Graph, gain: Node) -> Match | None:
     offset = applies(gain, "add") and Constant(1) in (x.op for x in operands(graph, gain))
     norms = [isinstance(x.op, RmsNorm | NormedMatMul) for x in readers(graph, gain)]
-    return (
-        together([gain])
-        if offset and norms and all(norms) and is_constant(graph, gain.id)
-        else None
-    )
+    only_a_gain = norms and all(norms) and not is_output(graph, gain)
+    return together([gain]) if offset and only_a_gain and is_constant(graph, gain.id) else None
 
 
 def _lookup(graph: Graph, node: Node) -> list[Node]:
