@@ -44,8 +44,12 @@ def as_the_process(command: Callable[[], int]) -> int:
     return status
 
 
+class _Interrupt(KeyboardInterrupt):
+    """Once a plain one has passed through `exec`, Python ends by SIGINT whatever the status."""
+
+
 def _interrupt() -> None:
-    raise KeyboardInterrupt
+    raise _Interrupt
 
 
 def _drop_unwritable_output() -> None:
