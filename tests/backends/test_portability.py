@@ -7,6 +7,7 @@ import pytest
 from rlx_studio import Session
 from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.ir.leaves import State
 from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.bench import allocate_state
 from rlx_studio.lab.measuring import Trial
@@ -17,7 +18,7 @@ from support.stand_ins import StandIn
 
 DEVICES = {
     "default": {"adapter_type": "CPU"},
-    "small bindings": {"adapter_type": "CPU", "limits": {"max-storage-buffer-binding-size": 8192}},
+    "small bindings": {"adapter_type": "CPU"},
     "default GPU": {},
     "small GPU": {
         "limits": {
@@ -32,16 +33,25 @@ DEVICES = {
 every_device = pytest.mark.parametrize("kind", DEVICES)
 
 
+def device(kind, hir):
+    """Small bindings are a quarter of the largest tensor. A cache is read whole, so it may be only
+    twice their size, as WebGPU's largest buffer is."""
+    if kind != "small bindings":
+        return opened(kind)
+    largest = max(x.type.nbytes // (2 if isinstance(x.op, State) else 4) for x in hir.nodes)
+    return opened(kind, **{"max-storage-buffer-binding-size": largest + -largest % 256})
+
+
 @cache
-def device(kind):
-    return StandIn(**DEVICES[kind]).open()
+def opened(kind, **limits):
+    return StandIn(**{"limits": limits} | DEVICES[kind]).open()
 
 
 @every_device
 @pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
 def test_an_exemplar(name, kind):
-    session, on = Session(f"exemplar:{name}", backend="numpy", isolate=False), device(kind)
-    step = session.workload
+    session = Session(f"exemplar:{name}", backend="numpy", isolate=False)
+    step, on = session.workload, device(kind, session.hir)
     compilation = compile_graph(session.hir, session.profile, step.phase, on.adapter.target)
     trial = Trial(name, session.hir, session.model.example_inputs(step), step.past)
     got = trial.step(on, compilation.program).outputs()
@@ -51,10 +61,11 @@ def test_an_exemplar(name, kind):
 @every_device
 @pytest.mark.parametrize("name", few_of(sorted(x.name for x in CASES.iterdir()), "onnx_mlp"))
 def test_a_checkpoint(name, kind):
-    case, on = Case(name), device(kind)
+    case = Case(name)
     model = open_model(case.model)
     step, arrays = model.bind(case.inputs)
     hir, profile = model.graph(step), model.profile(step)
+    on = device(kind, hir)
     program = compile_graph(hir, profile, step.phase, on.adapter.target).program
     outputs = model.present(on.load(program, allocate_state(on, [program])).run(arrays))
     for key, expected in case.expected.items():
