@@ -159,6 +159,8 @@ def use_model(source: Path) -> None:
     """A file may ask for any size, so only a small model is run."""
     with Session(source, backend="numpy", isolate=False) as session:
         model = session.model
+        if tokenizer := model.tokenizer():
+            tokenizer.decode([*tokenizer.encode("ab é").ids, *model.stop_tokens])
         step = model.workload(seq=2) if model.generates else session.workload
         if sum(node.type.size for node in model.graph(step).nodes) < _MOST_VALUES_TO_RUN:
             session.run(model.example_inputs(step))
@@ -178,7 +180,7 @@ def use_profile(file: Path) -> None:
 
 
 def target_for(file: Path) -> Target:
-    if file.name.endswith(".index.json"):
+    if file.name.endswith((".index.json", "tokenizer.json", "generation_config.json")):
         return Target(file, (damage_bytes, damage_json), use_folder, part_of_folder=True)
     return {
         ".gguf": Target(file, (damage_bytes,), use_model),

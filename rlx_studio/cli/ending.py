@@ -1,5 +1,6 @@
 """How a command ends when the machine fails it, or when it is told to stop."""
 
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ def reporting_faults(command: Callable[[], int]) -> int:
 
 def as_the_process(command: Callable[[], int]) -> int:
     """Each signal unwinds as Ctrl-C does, and decides the status whatever a library makes of it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page with no ✓.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     with endings(_interrupt) as received:
         try:
             status = command()

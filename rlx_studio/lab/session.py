@@ -321,6 +321,8 @@ class Session:
         return self.model.example_inputs(self.workload)
 
     def _encode(self, text: str, chat: bool) -> list[int]:
+        if text.encode(errors="replace").decode() != text:
+            raise StudioError("the prompt is not UTF-8 text")
         tokenizer = self.model.tokenizer()
         if tokenizer is None:
             raise StudioError(f"{self.model.name} has no tokenizer: give token ids instead")

@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from rlx_studio.errors import StudioError
@@ -105,7 +106,8 @@ def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
 
     # Left to itself, the client would retry a network that is not there for half a minute a file.
     obstacle = _ask(repo_id, name, revision)
-    offline = obstacle is not None and not isinstance(obstacle, errors.HfHubHTTPError)
+    answer = obstacle.response if isinstance(obstacle, errors.HfHubHTTPError) else None
+    offline = obstacle is not None and answer is None
     try:
         return Path(hf_hub_download(repo_id, name, revision=revision, local_files_only=offline))
     except errors.RemoteEntryNotFoundError:
@@ -115,6 +117,8 @@ def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         cause = "there is no such folder, and no model of that name that you can see on the hub"
     except errors.LocalEntryNotFoundError:
+        if revision and answer is not None and answer.status_code == HTTPStatus.NOT_FOUND:
+            return None  # A mirror does not say what it did not find.
         fault = "cannot be reached" if offline else "did not supply it"
         cause = f"{name} is not cached, and the hub {fault}"
         cause = cause if revision else f"there is no such folder, {cause}"

@@ -174,6 +174,10 @@ def test_a_tokenizer_that_is_a_pointer(cli, copy):
     assert_refused(result, "tokenizer.json is a Git LFS pointer")
 
 
+def test_a_prompt_in_another_encoding(cli, llama):
+    assert_refused(cli("generate", llama, "--prompt", "caf\udce9", "--backend=numpy"), "not UTF-8")
+
+
 def test_a_missing_shard(copy, run):
     (copy("llama_bf16_sharded") / SHARD).unlink()
     assert_refused(run(FOLDER), f"lacks {SHARD}")
@@ -214,6 +218,12 @@ def test_one_array_in_place_of_an_archive(run, llama):
 def online(hub, cli, monkeypatch):
     monkeypatch.delenv("HF_HUB_OFFLINE")
     return hub
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_shards_from_the_hub(online, assert_gives, is_mirror):
+    online.is_mirror = is_mirror
+    assert_gives("owner/llama_bf16_sharded", "llama_bf16_sharded")
 
 
 def test_a_model_that_is_gated_or_absent(online, run):

@@ -50,6 +50,13 @@ PAST = {
             "s = Constant<value_ints = [1073741824, 9]>() c = ConstantOfShape(s) y = Add(x, c)"
         ),
     ),
+    "a stride": (
+        limits.SIZE,
+        onnx_file(
+            "s = Constant<value_ints = [1, 1, 9]>() a = Reshape(x, s)"
+            " y = MaxPool<kernel_shape = [2], strides = [9223372036854775807]>(a)"
+        ),
+    ),
     "GGUF tensors": (limits.TENSORS, gguf(10**9, 0)),
     "GGUF lists": (limits.LIST_ITEMS, gguf(0, 10**8)),
 }

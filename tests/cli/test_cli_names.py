@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import subprocess
 import sys
 import tomllib
 from html.parser import HTMLParser
@@ -9,6 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 
 from support.awkward import NAME, SHOWN, WRITERS, assert_is_text
@@ -99,3 +102,22 @@ def test_names_in_a_profile(cli):
         _, out, err = cli("profile", *command, "a.toml")
         assert out
         assert_is_text(out + err)
+
+
+def test_a_name_of_any_length_and_depth_is_drawn(cli):
+    path = WRITERS["onnx"](Path())
+    model = onnx.load(path)
+    model.graph.node[0].name = "/a" * 5000 + "/MatMul"
+    model.graph.node[1].name = "/layer" + "9" * 50_000 + "/b/Exp"
+    onnx.save(model, path)
+    nodes = cli("inspect", path, "--stage=hir", "--json", "--backend=numpy").json["nodes"]
+    assert max(len(node["scope"]) for node in nodes) == 200
+    assert cli("svg", path, "-o", "a.svg", "--backend=numpy").status == 0
+
+
+def test_a_pipe_gets_utf_8_whatever_the_code_page():
+    command = [sys.executable, "-m", "rlx_studio", "profile", "export", "a.toml"]
+    Path("a.toml").write_text("# ✓\n", "utf-8")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    assert done.stdout.decode().startswith("# ✓")

@@ -12,7 +12,7 @@ class Hub(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.requests, self.served, self.gated = [], [], set()
-        self.reachable, self.commit = True, secrets.token_hex(20)
+        self.reachable, self.is_mirror, self.commit = True, False, secrets.token_hex(20)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -36,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
         if model in hub.gated:
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
         if not (file := hub.root / model / name).is_file():
-            return self._reply(404, {"X-Error-Code": "EntryNotFound"})
+            return self._reply(404, {} if hub.is_mirror else {"X-Error-Code": "EntryNotFound"})
         content = file.read_bytes()
         self._reply(200, {"ETag": hashlib.sha1(content).hexdigest()}, len(content))
         if self.command == "GET":

@@ -78,6 +78,8 @@ def definition(
     node: onnx.NodeProto, operands: Sequence[Tensor | None], opset: int
 ) -> onnx.FunctionProto:
     """The standard's graph for this node, with its attributes filled in."""
+    if not onnx.defs.has(node.op_type, opset):
+        raise StudioError(f"opset {opset} has no such op")
     schema = onnx.defs.get_schema(node.op_type, opset)
     function = onnx.FunctionProto()
     if schema.has_context_dependent_function:

@@ -120,6 +120,7 @@ def test_a_gguf_file_on_the_hub(hub, tmp_path):
         ),
         ("y = Relu<slope = 2>(x)", "Relu node 'y': .* its attribute slope"),
         ("y = Cast<to = 2>(x)", "tensors of type uint8"),
+        ("y = Attention(x, x, x)", "opset 18 has no such op"),
         ("y = Relu(z)", "no earlier node gives 'z'"),
         ("y = Softmax<axis = 2>(x)", "has no axis 2"),
         ("y = Concat(x, x)", "Concat node 'y' is malformed: .*axis"),
@@ -131,6 +132,13 @@ def test_a_gguf_file_on_the_hub(hub, tmp_path):
 def test_what_cannot_run_is_named(save, body, message):
     with pytest.raises(StudioError, match=message):
         run(save(parse(f"(float[3, 6] x) => (float y) {{ {body} }}", w=W)), x=X)
+
+
+def test_a_name_that_is_not_text(save):
+    path = save(parse("(float[2] x) => (float yy) { yy = Neg(x) }"))
+    path.write_bytes(path.read_bytes().replace(b"yy", b"\xff\xfe"))
+    with pytest.raises(StudioError, match="a name in it is not UTF-8"):
+        open_model(path)
 
 
 def test_an_op_from_before_it_changed(save):

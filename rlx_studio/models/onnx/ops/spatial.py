@@ -9,6 +9,7 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import ReduceKind
 from rlx_studio.ir.spatial import Conv, Padding, Pool
 from rlx_studio.ir.types import Array, Dims
+from rlx_studio.limits import SIZE
 from rlx_studio.models.onnx.ops.table import op, ops, require
 from rlx_studio.models.onnx.ops.views import flattened, moved, padded
 from rlx_studio.models.onnx.tensors import lift, reshaped, unsupported
@@ -57,6 +58,7 @@ def _axes(
     ones, pads = [1] * rank, pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
     columns = x.shape[2:], size, strides or ones, dilations or ones, pads[:rank], pads[rank:]
     for axis in map(_Axis._make, zip(*columns, strict=True)):
+        SIZE.check(max(map(abs, axis[1:])), "its window")
         total = (axis.length - 1) // axis.stride * axis.stride + axis.span - axis.length
         yield axis.padded_by(max(0, total), auto_pad) if "SAME" in auto_pad else axis
 
