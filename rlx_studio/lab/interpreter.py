@@ -3,7 +3,7 @@
 import gc
 import sys
 
-_COLLECTIONS = 20_000, 2, 100
+_COLLECTIONS = 5_000, 1, 500
 """Graphs are many objects with no cycles among them. By default the collector walks them all again
 and again, and stops every thread for as long as a whole compile takes."""
 

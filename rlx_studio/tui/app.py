@@ -1,6 +1,5 @@
 """The app: a workbench for the model, and over it at times one for an exemplar."""
 
-import gc
 from collections.abc import Iterable
 from functools import partial
 
@@ -19,9 +18,6 @@ from rlx_studio.tui.messages import ExemplarWanted
 from rlx_studio.tui.theme import DARK, LIGHT
 from rlx_studio.tui.workbench import Workbench
 
-_OBJECTS_PER_COLLECTION = 200_000
-"""Painting makes many small objects, and a full collection on a large model stalls a key."""
-
 
 class StudioApp(App[None]):
     TITLE = "RLX Studio"
@@ -35,7 +31,6 @@ class StudioApp(App[None]):
             self.register_theme(palette.theme)
         self.ansi_theme_dark, self.ansi_theme_light = DARK.ansi, LIGHT.ansi
         self.theme = DARK.name
-        self._usual_thresholds = gc.get_threshold()
         self.model = Workbench(session)
         self.exemplar: Workbench | None = None
 
@@ -44,11 +39,9 @@ class StudioApp(App[None]):
         return self.exemplar or self.model
 
     def on_mount(self) -> None:
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         self.push_screen(self.model)
 
     def on_unmount(self) -> None:
-        gc.set_threshold(*self._usual_thresholds)
         for bench in {self.bench, self.model}:
             bench.session.close()
 

@@ -14,6 +14,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.graph import join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
+from rlx_studio.tui.fading import Fade
 from rlx_studio.tui.graph_view import GraphView
 from rlx_studio.tui.lanes import Lane
 from rlx_studio.tui.loop import explain
@@ -21,7 +22,6 @@ from rlx_studio.tui.note import Note
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.search import Search
 from rlx_studio.tui.site_list import SitesDialog
-from rlx_studio.tui.theme import STALE_OPACITY
 from rlx_studio.views.annotation import annotate
 from rlx_studio.views.boxes import Box, Picture
 from rlx_studio.views.browsing import Atlas
@@ -58,6 +58,7 @@ class GraphPane(Pane):
         self._centre: Box | None = None
         self._window = range(0)
         self._matches: list[int] = []
+        self._fade = Fade(self.view)
         self._lane = Lane("layout")
 
     @property
@@ -71,6 +72,9 @@ class GraphPane(Pane):
             if self.stage != "hir":
                 self.redraw()
         self._annotate()
+
+    def on_resize(self) -> None:
+        self._describe()
 
     def on_unmount(self) -> None:
         self._lane.close()
@@ -130,7 +134,7 @@ class GraphPane(Pane):
         self._matches = self.view.atlas.matching(self.search.value) if self.view.atlas else []
 
     def _draw(self, closed: frozenset[str], centre: Box | None) -> None:
-        self.view.styles.opacity = STALE_OPACITY
+        self._fade.show(stale=True)
         if self.stage == "hir":
             self._lay_out(lambda: graph_picture(self._session.hir), closed, centre)
         elif self._compilation:
@@ -164,7 +168,7 @@ class GraphPane(Pane):
             self.view.show(atlas, drawing)
             self._match()
             self._annotate()
-            self.view.styles.opacity = 1
+            self._fade.show(stale=False)
 
     @on(GraphView.Moved)
     def _keep_up(self) -> None:

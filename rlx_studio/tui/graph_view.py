@@ -94,12 +94,14 @@ class GraphView(ScrollView, can_focus=True):
             self.scroll_to(y=y, animate=False, immediate=True, force=True)
         self._mark()
         self._place(cursor)
+        self.refresh()
         self.call_after_refresh(self._reveal_cursor)
 
     def annotate(self, annotations: dict[int, Annotation]) -> None:
-        self.annotations = annotations
-        self._hottest = max((note.share or 0 for note in annotations.values()), default=0)
-        self.refresh()
+        if annotations != self.annotations:
+            self.annotations = annotations
+            self._hottest = max((note.share or 0 for note in annotations.values()), default=0)
+            self.refresh()
 
     def link(self, selection: Subject) -> None:
         self._selection = selection
@@ -235,9 +237,10 @@ class GraphView(ScrollView, can_focus=True):
             self.refresh()
 
     def _place(self, box: Box) -> None:
+        if box is not self.cursor:
+            self.refresh()
         self.cursor = box
         self._reveal_cursor()
-        self.refresh()
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:

@@ -59,7 +59,9 @@ class Pane(Vertical):
 
     def _subtitle(self) -> None:
         parts = Content(self._state), Content.from_markup(self._signposts)
-        self.border_subtitle = Content(" · ").join(filter(None, parts))
+        subtitle = Content(" · ").join(filter(None, parts))
+        if subtitle.markup != self.border_subtitle:
+            self.border_subtitle = subtitle
 
     def enter(self) -> None:
         candidates = self.shown.walk_children(Widget, with_self=True)

@@ -8,11 +8,12 @@ from rich.segment import Segment
 from rich.text import Text
 from textual import events, on
 from textual.binding import Binding, BindingType
+from textual.cache import LRUCache
 from textual.css.styles import RulesMap
 from textual.message import Message
 from textual.strip import Strip
 from textual.style import Style
-from textual.visual import RenderOptions, RichVisual, Visual
+from textual.visual import RenderOptions, Visual
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
@@ -20,6 +21,8 @@ from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 
 Cells = Sequence[Text]
+
+_ROWS_KEPT = 256
 
 
 class Row(NamedTuple):
@@ -57,8 +60,8 @@ def aligned(columns: Sequence[Column], cells: Cells, width: int) -> Text:
 class _Prompt(Visual):
     """Knows its height without being drawn, so a long list costs only what is in sight."""
 
-    def __init__(self, owner: "Rows", row: Row) -> None:
-        self._owner, self._row = owner, row
+    def __init__(self, owner: "Rows", index: int) -> None:
+        self._owner, self._index, self._row = owner, index, owner.rows[index]
 
     def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
         return container_width
@@ -66,14 +69,24 @@ class _Prompt(Visual):
     def get_height(self, rules: RulesMap, width: int) -> int:
         return _height(self._row)
 
+    @property
+    def cells(self) -> Cells:
+        return self._row.cells() if callable(self._row.cells) else self._row.cells
+
+    @property
+    def looks(self) -> Hashable:
+        """Equal for rows that are painted alike."""
+        texts = (*self.cells, self._row.below or Text())
+        return self._index, *((text.plain, text.style, *text.spans) for text in texts)
+
     def render_strips(
         self, width: int, height: int | None, style: Style, options: RenderOptions
     ) -> list[Strip]:
-        cells, below = self._row.cells, self._row.below
-        text = aligned(self._owner.columns, cells() if callable(cells) else cells, width)
-        if below:
-            text.append("\n").append_text(aligned([Column(2), STRETCH], [Text(), below], width))
-        return RichVisual(self._owner, text).render_strips(width, height, style, options)
+        lines = [aligned(self._owner.columns, self.cells, width)]
+        if below := self._row.below:
+            lines.append(aligned([Column(2), STRETCH], [Text(), below], width))
+        console, ground = self._owner.app.console, style.rich_style
+        return [Strip(Segment.apply_style(text.render(console), ground)) for text in lines]
 
 
 def _height(row: Row) -> int:
@@ -103,6 +116,7 @@ class Rows(OptionList):
         self.rows: Sequence[Row] = ()
         self.linked: set[int] = set()
         self._follows = follows
+        self._painted = LRUCache[Hashable, list[Strip]](_ROWS_KEPT)
         self._row_at_line: dict[int, int] = {}
         self._rows_of_node: dict[int, list[int]] = {}
         self._selection: Subject | None = None
@@ -121,7 +135,7 @@ class Rows(OptionList):
             for node in row.subject.origin if row.subject else ():
                 self._rows_of_node.setdefault(node, []).append(index)
         self.linked = self._linked_now()
-        self.set_options(Option(_Prompt(self, row), disabled=row.key is None) for row in rows)
+        self.set_options(Option(_Prompt(self, i), disabled=x is None) for i, x in enumerate(keys))
         self.scroll_y = scroll
         if cursor is None:
             self._follow()
@@ -151,6 +165,14 @@ class Rows(OptionList):
 
         if self._follows and self.linked:
             self.highlighted = max(sorted(self.linked), key=closeness)
+
+    def _get_option_render(self, option: Option, style: Style) -> list[Strip]:
+        """An OptionList forgets its strips at every fill, though most rows look as they did."""
+        assert isinstance(option.prompt, _Prompt)
+        key = option.prompt.looks, style, self.scrollable_content_region.width, *self.columns
+        if key not in self._painted:
+            self._painted[key] = super()._get_option_render(option, style)
+        return self._painted[key]
 
     def render_line(self, y: int) -> Strip:
         strip = super().render_line(y)

@@ -7,7 +7,9 @@ from typing import ClassVar
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.reactive import Reactive
 from textual.screen import Screen
+from textual.widget import Widget
 from textual.widgets import OptionList
 
 from rlx_studio.lab.session import Session
@@ -19,6 +21,7 @@ from rlx_studio.tui.classes_tab import ClassesTab
 from rlx_studio.tui.dialogs import Confirm, Details, SaveAs
 from rlx_studio.tui.dumps_pane import DumpsPane
 from rlx_studio.tui.edits import Configuration, Edits
+from rlx_studio.tui.fading import Fade
 from rlx_studio.tui.forms import step_form, tune_form
 from rlx_studio.tui.graph_pane import GraphPane
 from rlx_studio.tui.header import Header
@@ -33,7 +36,6 @@ from rlx_studio.tui.profile_tab import ProfileTab
 from rlx_studio.tui.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.studies import Studies
 from rlx_studio.tui.switching import Flip, remedied
-from rlx_studio.tui.theme import STALE_OPACITY
 from rlx_studio.tui.watching import Watch
 from rlx_studio.views.decisions import class_title
 from rlx_studio.views.picture import STAGES
@@ -50,6 +52,9 @@ class Workbench(Screen[None]):
             for number in range(1, 5)
         ),
     ]
+
+    focused: Reactive[Widget | None] = Reactive(None, repaint=False)
+    """As in any screen, except that a change does not paint all of it."""
 
     def __init__(self, session: Session, edits: Edits | None = None) -> None:
         super().__init__()
@@ -72,6 +77,7 @@ class Workbench(Screen[None]):
             self.dumps,
         )
         self.body = Body(self.panes)
+        self._dumps_fade = Fade(self.dumps)
 
     def compose(self) -> ComposeResult:
         yield from (self.header, self.banner, self.body, KeyBar())
@@ -121,7 +127,7 @@ class Workbench(Screen[None]):
         self.switches.show_gains(studies.ablation, stale=studies.ablated != self.edits.profile)
         self.panes[0].set_class(studies.ablation is not None, "with-gains")
         self.fields.show(self.edits.current)
-        self.dumps.styles.opacity = STALE_OPACITY if loop.compiled_is_stale else 1
+        self._dumps_fade.show(loop.compiled_is_stale)
         self.refresh_bindings()
         if compiled is None:
             return

@@ -1,6 +1,7 @@
 """What a drawing of a graph shows. The SVG and the terminal both start from this."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import Literal, get_args
 
@@ -10,13 +11,18 @@ from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
-from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.ir.program import BufferKind
 from rlx_studio.views.boxes import Box, Edge, Kind, Picture
 from rlx_studio.views.folding import fold, gather_parts
 from rlx_studio.views.text import distinct, plain, tallied
 
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+Ids = tuple[int, ...]
+
+_LAUNCHES_KEPT = 4096
+"""A toggle leaves most launches as they were."""
 
 _OF_THE_WHOLE_STEP = ("cuda_graphs",)
 """Classes whose one site is on some launch, which they do not shape."""
@@ -84,8 +90,8 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
             if binding.written
         }
         result = ", ".join(distinct(edge.type for edge in writes.values()))
-        box = _launch_box(len(boxes), launch, graph, reads, result)
-        boxes.append(box._replace(launches=(index,)))
+        box = _launch_box(graph, launch.name, launch.nodes, launch.origin, launch.classes)
+        boxes.append(box._replace(id=len(boxes), inputs=reads, result=result, launches=(index,)))
         written |= writes
     results = [
         (output.name, written[output.buffer]._replace(type=str(output.type)))
@@ -96,29 +102,28 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
     return fold(gather_parts(boxes) if folded else boxes, folded)
 
 
-def _launch_box(id: int, launch: Launch, graph: Graph, reads: tuple[Edge, ...], result: str) -> Box:
+@lru_cache(_LAUNCHES_KEPT)
+def _launch_box(graph: Graph, name: str, nodes: Ids, origin: Ids, classes: tuple[str, ...]) -> Box:
     """A launch that spans two layers goes in the first, so that every layer has one."""
-    members = [graph[node] for node in sorted(launch.nodes)]
+    members = [graph[node] for node in sorted(nodes)]
     work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
     operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
     return Box(
-        id,
+        0,
         Kind.LAUNCH,
-        plain(launch.name),
+        plain(name),
         plain(_home(work)),
-        frozenset(launch.origin),
-        reads,
-        result=result,
+        frozenset(origin),
         holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
         members=tallied(node.op.label for node in work),
-        classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+        classes=tuple(x for x in classes if x not in _OF_THE_WHOLE_STEP),
         parts=frozenset(node.title for node in members),
     )
 
 
 def _home(nodes: Sequence[Node]) -> str:
     """The innermost scope that holds all of these that are in the first one's top-level scope."""
-    paths = [node.scope.split("/") for node in nodes]
+    paths = [scope.split("/") for scope in distinct(node.scope for node in nodes)]
     levels = zip(*(path for path in paths if path[0] == paths[0][0]), strict=False)
     return join_scope(*(names[0] for names in takewhile(lambda x: len(set(x)) == 1, levels)))
 

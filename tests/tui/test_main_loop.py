@@ -59,10 +59,20 @@ async def test_the_newest_edit_wins_and_old_figures_are_marked(studio, monkeypat
         await user.press("space")
         assert "[ ] MergedQkv" in user.screen and "compiling" in user.screen
         assert user.bench.loop.measurement_is_stale and user.bench.kernels.stale
+        await user.until(lambda: user.bench.dumps.styles.opacity < 1)
         gate.set()
         await user.settle()
+        assert user.bench.dumps.styles.opacity == 1
         assert statuses(user, "add_norm") == statuses(user, "merged_qkv") == {"off"}
         assert not user.bench.loop.measurement_is_stale
+
+        latest = user.compilation
+        await user.press("u")
+        await user.settle()
+        assert statuses(user, "merged_qkv") == {"fired"}
+        await user.press("U")
+        await user.settle()
+        assert user.compilation is latest
 
 
 async def test_a_change_is_measured_against_the_previous_or_the_pinned(studio, monkeypatch):
