@@ -17,6 +17,7 @@ import psutil
 
 from rlx_studio.errors import DeviceError
 from rlx_studio.lab.hangs import PATIENCE_VARIABLE, HangDetector, Signs
+from rlx_studio.lab.pickling import pickled
 
 Replies = SimpleQueue[Any]
 """Results or an exception, then None."""
@@ -53,7 +54,7 @@ class WorkerProcess:
         return self._ended.is_set()
 
     def request(self, work: object) -> Replies:
-        message, replies = pickle.dumps(work), Replies()
+        message, replies = pickled(work), Replies()
         with self._bookkeeping:
             if self.ended:
                 replies.put(self._cause)
