@@ -36,7 +36,9 @@ def _share(body: Graph, node: Node, past: int) -> float:
 def _share_for(body: Graph, node: Node, reader: Node, past: int) -> float:
     operand = reader.inputs.index(node.id)
     match reader.op:
-        case Gather() | Narrow() | RowRead() if operand == 0:
+        case Narrow():
+            return reader.type.size / node.type.size * _share(body, reader, past)
+        case Gather() | RowRead() if operand == 0:
             return reader.type.size / node.type.size
         case RowWrite() if operand == 0:
             return body[reader.inputs[1]].type.size / node.type.size
