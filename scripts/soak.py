@@ -5,25 +5,30 @@ python scripts/soak.py [MODEL] [--toggles 2000] [--seed 0]
 
 import argparse
 import asyncio
+import ctypes
 import gc
 import os
 import random
 import sys
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from functools import _lru_cache_wrapper, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
 from rlx_studio import CompileProfile, Session
 from rlx_studio.lab.bench import Bench
 
+if TYPE_CHECKING:  # The worker imports this file too.
+    from rlx_studio.tui.loop import Loop
+
 PAUSES_S = (0, 0, 0, 0.005, 0.02, 0.05, 0.1, 0.3)
 """From a held key, to long enough for a compile and a part of a measurement."""
 CHECKPOINTS = 8
 MOST_GROWTH = 0.05
-"""Over the second half, when the caches have had the first in which to fill."""
+"""Over the second half, with the caches emptied: they have bounds, but fill only slowly."""
 
 
 class Memory(NamedTuple):
@@ -35,23 +40,31 @@ class Memory(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
-    toggles: int
-    memory: Memory
     wrong: str
+    without_caches: Memory | None
 
 
-def census(bench: Bench) -> Iterator[tuple[float, float, float]]:
+def census(bench: Bench, emptied: bool) -> Iterator[tuple[float, float, float]]:
     import wgpu
 
-    gc.collect()
+    if emptied:
+        device: Any = bench.device
+        device._weights._buffers.clear()
+        device._pipelines._built.clear()
+    resident = _resident_mb(emptied)
     held = wgpu.diagnostics.object_counts.get_dict()["total"]["resource_mem"]
     native = wgpu.diagnostics.wgpu_native_counts.get_dict()
     objects = sum(native[kind]["count"] for kind in ("Buffer", "BindGroup", "CommandBuffer"))
-    yield _resident_mb(), held / 2**20, objects
+    yield resident, held / 2**20, objects
 
 
-def _resident_mb() -> float:
+def _resident_mb(emptied: bool) -> float:
+    for each in gc.get_objects() if emptied else ():
+        if isinstance(each, _lru_cache_wrapper) and each.cache_info().maxsize:
+            each.cache_clear()
     gc.collect()
+    with suppress(AttributeError):  # glibc alone has this, and alone needs it.
+        ctypes.CDLL(None).malloc_trim(0)
     return psutil.Process().memory_info().rss / 2**20
 
 
@@ -71,19 +84,29 @@ async def soak(session: Session, toggles: int, seed: int, checkpoints: int) -> l
                 await pilot.pause(0.1)
                 while not all(worker.is_finished for worker in app.workers):
                     await asyncio.sleep(0.1)
-                loop, memory = app.bench.loop, Memory(_resident_mb(), *session._call(census))
-                accuracy = loop.fresh_measurement and loop.fresh_measurement.accuracy
-                sources = session.sources(session.compile(expected))
-                wrong = loop.failure
-                if not (loop.compiled and loop.compiled.compilation.profile == expected):
-                    wrong = wrong or "the screen shows another profile"
-                elif loop.compiled.sources != sources:
-                    wrong = wrong or "the screen shows other kernels"
-                elif not (accuracy and accuracy.passed):
-                    wrong = wrong or f"the outputs are not the reference's: {accuracy}"
-                found.append(Checkpoint(done, memory, wrong))
-                print(f"{done:7}", *(f"{x:14.1f}" for x in memory), wrong or "right", flush=True)
+                wrong = _wrong(app.bench.loop, expected)
+                _memory(session, f"{done}, {wrong or 'right'}", emptied=False)
+                compared = done in (toggles // 2, toggles)
+                bare = _memory(session, "without caches", emptied=True) if compared else None
+                found.append(Checkpoint(wrong, bare))
     return found
+
+
+def _memory(session: Session, label: str, emptied: bool) -> Memory:
+    memory = Memory(_resident_mb(emptied), *session._call(census, emptied))
+    print(*(f"{figure:14.1f}" for figure in memory), " ", label, flush=True)
+    return memory
+
+
+def _wrong(loop: "Loop", expected: CompileProfile) -> str:
+    accuracy = loop.fresh_measurement and loop.fresh_measurement.accuracy
+    if loop.failure:
+        return loop.failure
+    if not (loop.compiled and loop.compiled.compilation.profile == expected):
+        return "the screen shows another profile"
+    if loop.compiled.sources != loop.session.sources(loop.session.compile(expected)):
+        return "the screen shows other kernels"
+    return "" if accuracy and accuracy.passed else f"the outputs are wrong: {accuracy}"
 
 
 def _toggled(class_id: str, profile: CompileProfile) -> CompileProfile:
@@ -96,12 +119,12 @@ def main() -> int:
     parser.add_argument("--toggles", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print("toggles", *(f"{name:>14}" for name in Memory._fields))
+    print(*(f"{name:>14}" for name in Memory._fields))
     with Session(options.model) as session:
         found = asyncio.run(soak(session, options.toggles, options.seed, CHECKPOINTS))
-    middle, last = found[len(found) // 2 - 1].memory, found[-1].memory
+    middle, last = filter(None, (x.without_caches for x in found))
     growth = {name: b / a - 1 for name, a, b in zip(Memory._fields, middle, last, strict=True)}
-    print(" growth", *(f"{share:+14.1%}" for share in growth.values()))
+    print(*(f"{share:+14.1%}" for share in growth.values()), "  growth")
     return int(any(x.wrong for x in found) or max(growth.values()) > MOST_GROWTH)
 
 

@@ -1,9 +1,13 @@
 """The profiles that the user has been through."""
 
+from collections import deque
 from typing import NamedTuple
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.profile.compile_profile import CompileProfile
+
+REMEMBERED = 500
+"""Steps of undo, and rows of the history. The starting profile is always one of the rows."""
 
 
 class Configuration(NamedTuple):
@@ -30,7 +34,7 @@ class Edits:
         self.tried = {start.profile: start}
         self.step_ms: dict[CompileProfile, float] = {}
         """The last settled step time of each that was tried."""
-        self._undoable: list[Configuration] = []
+        self._undoable = deque[Configuration](maxlen=REMEMBERED)
         self._redoable: list[Configuration] = []
         self._on_disk = {start.profile}
 
@@ -92,3 +96,7 @@ class Edits:
     def _move_to(self, configuration: Configuration) -> None:
         self.previous, self.current = self.profile, configuration
         self.tried.setdefault(configuration.profile, configuration)
+        if len(self.tried) > REMEMBERED:
+            oldest = next(x for x in list(self.tried)[1:] if x not in (self.pinned, self.profile))
+            del self.tried[oldest]
+            self.step_ms.pop(oldest, None)

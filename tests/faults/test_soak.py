@@ -1,9 +1,11 @@
 """A short run of scripts/soak.py."""
 
+import gc
 from pathlib import Path
 
-from rlx_studio import Session
+from rlx_studio import CompileProfile, Session
 from rlx_studio.lab.timing import Budget
+from rlx_studio.tui.edits import REMEMBERED, Configuration, Edits
 
 
 async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_device(monkeypatch):
@@ -11,8 +13,19 @@ async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_de
     import soak
 
     monkeypatch.setattr(soak, "PAUSES_S", (0, 0, 0, 0.01, 0.1))
+    monkeypatch.setattr(soak, "_resident_mb", lambda _: gc.collect())  # It spares the caches.
     monkeypatch.setattr(Budget, "seconds", 0)
     with Session("exemplar:GemmBias", isolate=False) as session:
         first, last = await soak.soak(session, toggles=40, seed=0, checkpoints=2)
     assert (first.wrong, last.wrong) == ("", "")
-    assert last.memory.device_objects <= first.memory.device_objects
+    assert last.without_caches.device_objects == first.without_caches.device_objects
+
+
+def test_the_history_is_bounded_but_keeps_the_start_and_the_pin():
+    profiles = [CompileProfile().with_setting("sampling.seed", x) for x in range(REMEMBERED + 50)]
+    edits = Edits(Configuration.named("start", profiles[0]))
+    for profile in profiles[1:]:
+        edits.change(profile)
+        if profile is profiles[1]:
+            edits.toggle_pin()
+    assert list(edits.tried) == profiles[:2] + profiles[52:]

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from rlx_studio import CompileProfile, ModelFlow, Session, Shape, StudioError
+from rlx_studio.ir.primitives import Gather, Narrow
 from rlx_studio.lab.pieces import device_bytes
 from rlx_studio.lab.traffic import bytes_moved
 from rlx_studio_wgpu.runtime import native
-from support.graphs import profile
+from support.graphs import Sketch, profile
 from support.oracle import CASES, Case
 
 
@@ -108,6 +109,14 @@ def test_a_baseline_that_is_not_finite_is_not_compared_with():
         difference = session.diff(session.profile, halved).result()
     assert measurement.accuracy.passed and measurement.change is None
     assert (difference.change, difference.b.step_ms) == (None, None)
+
+
+def test_traffic_counts_a_row_of_a_table_that_is_part_of_another():
+    sketch = Sketch()
+    (packed, _), (index, _) = sketch.random(200, 8), sketch.given(np.array([3]))
+    row = packed.apply(Narrow(0, 100, 100)).apply(Gather(), index)
+    (launch,) = sketch.compile(row).program.launches
+    assert bytes_moved(launch, past=0) == 2 * 8 * 4 + 4
 
 
 def test_traffic_counts_only_the_rows_that_a_step_touches(session):
