@@ -17,7 +17,7 @@ from benchmarks.loaded import Loaded, device, load
 from rlx_studio import CompileProfile, Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.files import bundled
-from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.backend import Executable, find_backend
 from rlx_studio.ir.builder import Value, trace
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import BufferKind
@@ -111,19 +111,34 @@ def _of_copy(what: str, nbytes: int, seconds: float, target: float | None, note:
 
 
 def _seconds(work: Callable[..., Value], arrays: list[Array], expected: Array) -> float:
-    """Between two timestamps, with the clocks raised, if its result is right."""
+    """Between two timestamps, if its result is right. One short kernel at a time leaves a card
+    too idle to raise its clocks, so a long one runs first."""
+    executable, outputs = _run(work, arrays)
+    if not (error := relative_error(outputs, {"result": expected})) <= EXACT:
+        raise SystemExit(f"a matmul has an error of {error:.2g}")
+    _median_seconds(_heavy_load(), 2)
+    return _median_seconds(executable, 0.5)
+
+
+@cache
+def _heavy_load() -> Executable:
+    return _run(Value.matmul, list(np.random.default_rng(0).random((2, SIDE, SIDE), np.float32)))[0]
+
+
+def _run(work: Callable[..., Value], arrays: list[Array]) -> tuple[Executable, dict[str, Array]]:
     graph = trace(work, [Type(x.shape) for x in arrays])
     program = compile_graph(graph, CompileProfile(), "prefill", device().adapter.target).program
     executable = device().load(program, device().allocate_state({}))
-    outputs = executable.run({f"x{i}": x for i, x in enumerate(arrays)})
-    if not (error := relative_error(outputs, {"result": expected})) <= EXACT:
-        raise SystemExit(f"{program.launches[0].name} has an error of {error:.2g}")
-    spans, deadline = list[float](), time.perf_counter() + 2
+    return executable, executable.run({f"x{i}": x for i, x in enumerate(arrays)})
+
+
+def _median_seconds(executable: Executable, duration: float) -> float:
+    spans, deadline = list[float](), time.perf_counter() + duration
     while time.perf_counter() < deadline:
         if (span := executable.time_device()) is None:
             raise SystemExit("these rows need an adapter with timestamps")
         spans.append(span)
-    return statistics.median(spans[len(spans) // 2 :])
+    return statistics.median(spans)
 
 
 def _shaders(loaded: Loaded) -> set[str]:

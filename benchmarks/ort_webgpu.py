@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.sustained import sustained_ms
 from rlx_studio.ir.types import Array
+from rlx_studio_wgpu.runtime import lavapipe
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and read at import.
 os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
@@ -173,6 +174,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1)
     parser.add_argument("--past", type=int, default=128)
     given = parser.parse_args()
+    lavapipe.offer_to_vulkan()
     print(file_ms(given.file) if given.file else decoder_ms(given.tokens, given.past))
 
 

@@ -51,8 +51,8 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="smollm2-135m")
     parser.add_argument("--budget", type=float, default=60)
-    parser.add_argument("--others", nargs="*", default=["gemma3-270m", "minilm-l6"])
-    parser.add_argument("--others-budget", type=float, default=20)
+    parser.add_argument("--others", nargs="*", default=["qwen3-0.6b", "resnet-50"])
+    parser.add_argument("--others-budget", type=float, default=45)
     arguments = parser.parse_args()
     folder, model, budget = arguments.folder, arguments.model, arguments.budget
     folder.mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,9 @@ def main() -> int:
         behind, _ = behind_the_defaults(session, "fusion.skip", from_skip)
         _, surely_behind = behind_the_defaults(session, "the defaults", from_defaults)
     for other in arguments.others:
-        tune(other, folder / f"{other}.rlx.toml", arguments.others_budget)
+        with Session(other, isolate=False) as session:
+            phase = decode if session.model.generates else ()
+        tune(other, folder / f"{other}.rlx.toml", arguments.others_budget, *phase)
     return 0 if behind <= MOST_BEHIND_FROM_SKIP and surely_behind <= 0 else 1
 
 

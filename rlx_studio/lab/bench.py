@@ -31,6 +31,9 @@ class Bench:
         """The device has just been under a sustained load."""
         self._busy_until = time.perf_counter()
 
+    def forget_load(self) -> None:
+        self._busy_until = -math.inf
+
     @property
     def idle_seconds(self) -> float:
         return time.perf_counter() - self._busy_until

@@ -28,8 +28,6 @@ QUICK = Budget(0.02, 1)
 RAISE_CLOCKS = Budget(1.0, 1)
 """A card that has idled for a few seconds runs at a fraction of its speed."""
 SETTLED = Budget(0.5, 5)
-STAYS_RAISED = 2.0
-"""For how many idle seconds a card is taken to keep its clocks."""
 TIMESTAMPED = Budget(0.25, 3)
 
 
@@ -151,8 +149,10 @@ def _accuracy(bench: Bench, trial: Trial, outputs: Arrays, standard: Standard) -
 
 
 def raise_clocks(bench: Bench, step: Timed) -> Pausing[None]:
-    if not bench.device.adapter.target.software and bench.idle_seconds > STAYS_RAISED:
-        yield from repeat(step, RAISE_CLOCKS)
+    """Clocks follow the share of time under load, so many short pauses lower them as one long one
+    does. Each pause is made up for by a load of its own length."""
+    if not bench.device.adapter.target.software:
+        yield from repeat(step, Budget(min(bench.idle_seconds, RAISE_CLOCKS.seconds), 1))
 
 
 def _estimate(device: Device, program: Program, position: int) -> Pausing[Measurement]:

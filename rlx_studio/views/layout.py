@@ -15,6 +15,9 @@ from rlx_studio.errors import StudioError
 
 TIME_LIMIT_S = 60
 
+_NEEDS = "On Debian and Ubuntu: apt install libglib2.0-0 libexpat1 libxext6 libxrender1"
+"""pygraphviz's Linux wheel leaves these to the system, and a bare server may lack them."""
+
 _turn = threading.Lock()
 
 
@@ -48,7 +51,8 @@ class _Server:
         if time.monotonic() - asked >= TIME_LIMIT_S:
             raise StudioError(f"Graphviz did not lay out the graph in {TIME_LIMIT_S} s")
         cause = said or f"exit status {child.wait()}"
-        raise StudioError(f"Graphviz could not lay out the graph: {cause}")
+        remedy = f". {_NEEDS}" * ("cannot open shared object file" in cause)
+        raise StudioError(f"Graphviz could not lay out the graph: {cause}{remedy}")
 
     def _live(self) -> None:
         """The process's lifeline is tied to this thread."""

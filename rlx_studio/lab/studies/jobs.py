@@ -55,6 +55,12 @@ def glance(bench: Bench, trial: Trial, program: Program) -> Iterator[Measurement
     yield result
 
 
+def start_cold(bench: Bench) -> Iterator[bool]:
+    """The next measurement raises the clocks in full, whatever has run before it."""
+    bench.forget_load()
+    yield True
+
+
 def probe(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[float | None]:
     """The least milliseconds that a program takes on the device, its transfers left out."""
     executable = load(bench.device, program, bench.device.allocate_state({}))

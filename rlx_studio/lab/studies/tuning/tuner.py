@@ -10,6 +10,7 @@ from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import CheckError, StudioError
 from rlx_studio.lab.intervals import corrected, samples_needed
 from rlx_studio.lab.measurement import Change
+from rlx_studio.lab.studies import jobs
 from rlx_studio.lab.studies.judge import Judge, check_max_error
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
@@ -98,6 +99,7 @@ def _against(
     timed = {}
     for rig in rigs:
         ours, theirs = rig.compile(best), rig.compile(start)
+        rig.call(jobs.start_cold)
         if rig.fingerprint(ours) == rig.fingerprint(theirs):
             timed[rig] = _unchanged(rig.glance(theirs).step_ms)
         else:
