@@ -1,6 +1,6 @@
 """What a key costs the screen on a graph of 20,000 nodes, with layers that fold and without.
 
-Usage: python -m benchmarks.fluidity    Exits with 1 if any key's median is past 50 ms.
+Usage: python -m benchmarks.fluidity    Exits with 1 if an activity costs twice what it does on 200.
 
 A key's cost is the CPU time of the screen's thread until the screen is repainted. Compiling and
 layout run in the background, and are waited for between keys.
@@ -21,7 +21,7 @@ GRAPHS = (("block", 200), ("layer", 20_000), ("block", 20_000))
 """What the scopes are called, and the nodes. Only layers fold; the first is for comparison."""
 NODES_PER_BLOCK, WIDTH = 8, 16
 SIZE = (200, 60)
-MOST_MS = 50
+MOST_TIMES_THE_SMALL = 2
 
 TOUR = {
     "move in the graph": (["2"], ["down"] * 20),
@@ -86,8 +86,10 @@ async def tour(prefix: str, nodes: int) -> list[float]:
 
 
 def main() -> int:
-    medians = [median for graph in GRAPHS for median in asyncio.run(tour(*graph))]
-    return int(max(medians) > MOST_MS)
+    small, *large = (asyncio.run(tour(*graph)) for graph in GRAPHS)
+    ratio = max(cost / base for costs in large for cost, base in zip(costs, small, strict=True))
+    print(f"at most {ratio:.1f} times the cost on the small graph")
+    return int(ratio > MOST_TIMES_THE_SMALL)
 
 
 if __name__ == "__main__":
