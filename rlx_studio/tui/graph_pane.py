@@ -204,11 +204,16 @@ class GraphPane(Pane):
             > len(self._window),
         }
         self.say(" · ".join(state for state, holds in states.items() if holds))
-        op = " ".join(filter(None, (box.op, box.attributes)))
-        title = Text.assemble(
-            (box.name, "bold"), "  ", (box.scope, "cyan"), "  " * bool(box.scope), op
+        title = Text("  ").join(
+            Text(text, style)
+            for text, style in (
+                (box.name, "bold"),
+                (box.scope, "cyan"),
+                (box.op, ""),
+                (box.attributes, ""),
+            )
+            if text
         )
-        title.truncate(max(self.note.size.width, len(box.name)), overflow="ellipsis")
-        reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared, *box.holds))
-        facts = f"{box.result} ← {reads}" if reads else box.result
-        self.note.show(Text.assemble(title, "\n", (facts, "dim")))
+        reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared))
+        facts = " ← ".join(filter(None, (box.result, reads))), ", ".join(box.holds)
+        self.note.show(Text.assemble(title, "\n", ("\n".join(facts), "dim")))
