@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from tempfile import TemporaryDirectory
 
 from benchmarks.figure import Figure, print_table
 from benchmarks.host_memory import footprint
@@ -46,11 +47,15 @@ def gpu_figures(checkpoint: str = CHECKPOINT) -> list[Figure]:
 
 
 def _start() -> Iterator[Figure]:
-    def seconds_to_help() -> float:
+    def seconds_to_run(*arguments: str) -> float:
         started = time.monotonic()
-        command = [sys.executable, "-m", "rlx_studio", "--help"]
+        command = [sys.executable, "-m", "rlx_studio", *arguments]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return time.monotonic() - started
+
+    def seconds_to_draw() -> float:
+        with TemporaryDirectory() as folder:
+            return seconds_to_run("svg", DEEP_MODEL, "--stage", "fusion", "-o", f"{folder}/g.svg")
 
     def seconds_to_graph() -> float:
         with Terminal(MODEL, probed=False) as terminal:
@@ -58,7 +63,8 @@ def _start() -> Iterator[Figure]:
             return time.monotonic() - terminal.started
 
     for what, measure, target in (
-        ("`rlx-studio --help`", seconds_to_help, 0.3),
+        ("`rlx-studio --help`", lambda: seconds_to_run("--help"), 0.3),
+        (f"`svg {DEEP_MODEL} --stage fusion`", seconds_to_draw, 3),
         ("Start to first graph on screen", seconds_to_graph, 1.5),
     ):
         measure()  # Python caches its bytecode.

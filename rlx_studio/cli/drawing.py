@@ -37,11 +37,14 @@ def svg(
 ) -> None:
     """Draw a model's graph."""
     from rlx_studio.profile import load_profile
+    from rlx_studio.views.layout import prepare_layout
     from rlx_studio.views.svg import graph_dot, graph_svg
 
     require_writable(out)
     stage = stage or ("fusion" if heat or against else "hir")
     draw = graph_dot if out.suffix.lower() == ".dot" else graph_svg
+    if draw is graph_svg:
+        prepare_layout()
     with setup.open(model) as session:
         compilation = None if stage == "hir" else session.compile()
         if compilation:

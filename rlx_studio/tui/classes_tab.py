@@ -87,7 +87,7 @@ class ClassesTab(Vertical):
             return
         self._ablation, self._gains_are_stale = ablation, stale
         self._gains = {row.class_id: row for row in ablation.classes} if ablation else {}
-        self.list.columns = _COLUMNS + (Column(7),) * bool(ablation)
+        self.list.set_columns(_COLUMNS + (Column(7),) * bool(ablation))
         self._fill()
 
     def go_to(self, entry: FusionClass) -> None:

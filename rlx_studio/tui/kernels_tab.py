@@ -72,7 +72,7 @@ class KernelsTab(Vertical):
 
     def on_resize(self) -> None:
         columns = STRETCH, Column(6), Column(8), Column(self._bar_width + 6), Column(7)
-        self.list.columns = columns[: None if self.size.width >= _ROOMY else -1]
+        self.list.set_columns(columns if self.size.width >= _ROOMY else columns[:-1])
         titles = [self._grouping, *HEADINGS[1:]]
         titles[3] = "▾" * self._slowest_first + titles[3]
         self.heading.show(aligned(self.list.columns, list(map(line, titles)), self.size.width - 1))

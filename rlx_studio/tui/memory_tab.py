@@ -46,7 +46,7 @@ class MemoryTab(Vertical):
         """Nothing is worked out while the tab is hidden."""
         if not (self._program and self.size.width):
             return
-        self.list.columns = STRETCH, Column(5), Column(10), Column(self._bar_width + 1)
+        self.list.set_columns((STRETCH, Column(5), Column(10), Column(self._bar_width + 1)))
         self.peak.show(lifetimes(self._program, self.size.width // 2))
         if self._program is not self._listed:
             self._listed = self._program

@@ -125,6 +125,11 @@ class Rows(OptionList):
     def row(self) -> Row | None:
         return None if self.highlighted is None else self.rows[self.highlighted]
 
+    def set_columns(self, columns: tuple[Column, ...]) -> None:
+        if columns != self.columns:
+            self.columns = columns
+            self._clear_caches()
+
     def fill(self, rows: Sequence[Row]) -> None:
         keys, scroll = [row.key for row in rows], self.scroll_y
         cursor = keys.index(self.row.key) if self.row and self.row.key in keys else None
