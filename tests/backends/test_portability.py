@@ -7,7 +7,7 @@ import pytest
 from rlx_studio import Session
 from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.leaves import State
+from rlx_studio.ir.target import Target
 from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.bench import allocate_state
 from rlx_studio.lab.measuring import Trial
@@ -33,13 +33,14 @@ DEVICES = {
 every_device = pytest.mark.parametrize("kind", DEVICES)
 
 
-def device(kind, hir):
-    """Small bindings are a quarter of the largest tensor. A cache is read whole, so it may be only
+def device(kind, hir, profile, phase):
+    """Small bindings are a quarter of the largest buffer. A cache is read whole, so it may be only
     twice their size, as WebGPU's largest buffer is."""
     if kind != "small bindings":
         return opened(kind)
-    largest = max(x.type.nbytes // (2 if isinstance(x.op, State) else 4) for x in hir.nodes)
-    return opened(kind, **{"max-storage-buffer-binding-size": largest + -largest % 256})
+    buffers = compile_graph(hir, profile, phase, Target()).program.buffers
+    limit = max(x.type.nbytes // (2 if x.state else 4) for x in buffers)
+    return opened(kind, **{"max-storage-buffer-binding-size": limit + -limit % 256})
 
 
 @cache
@@ -51,8 +52,9 @@ def opened(kind, **limits):
 @pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
 def test_an_exemplar(name, kind):
     session = Session(f"exemplar:{name}", backend="numpy", isolate=False)
-    step, on = session.workload, device(kind, session.hir)
-    compilation = compile_graph(session.hir, session.profile, step.phase, on.adapter.target)
+    step, profile = session.workload, session.profile
+    on = device(kind, session.hir, profile, step.phase)
+    compilation = compile_graph(session.hir, profile, step.phase, on.adapter.target)
     trial = Trial(name, session.hir, session.model.example_inputs(step), step.past)
     got = trial.step(on, compilation.program).outputs()
     assert relative_error(got, trial.reference(session.hir)) <= error_bound(compilation)
@@ -65,7 +67,7 @@ def test_a_checkpoint(name, kind):
     model = open_model(case.model)
     step, arrays = model.bind(case.inputs)
     hir, profile = model.graph(step), model.profile(step)
-    on = device(kind, hir)
+    on = device(kind, hir, profile, step.phase)
     program = compile_graph(hir, profile, step.phase, on.adapter.target).program
     outputs = model.present(on.load(program, allocate_state(on, [program])).run(arrays))
     for key, expected in case.expected.items():

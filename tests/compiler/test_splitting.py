@@ -7,7 +7,7 @@ import pytest
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.ir.composites import Attention, Softmax
+from rlx_studio.ir.composites import Attention, RmsNorm, Softmax
 from rlx_studio.ir.primitives import ExpertMatMul, Gather
 from support.graphs import Sketch, assert_close, profile, target
 from support.stand_ins import StandIn
@@ -101,3 +101,11 @@ def test_a_kernel_that_no_cut_helps_is_refused_by_name():
     s = Sketch()
     with pytest.raises(StudioError, match=r"x0 \(f32\[1,3000\]\) .* more than .* can bind"):
         run_in_eight_bindings(s, s.random(1, 3000)[0].reduce("sum"))
+
+
+def test_a_merge_that_no_cut_helps_is_declined():
+    s = Sketch()
+    (x, xs), (y, ys) = s.random(1, 600), s.random(1, 600)
+    (gain, gains), total = s.weight(1), x + y
+    (got,) = run_in_eight_bindings(s, total.apply(RmsNorm(0.1), gain))
+    assert_close(got, (xs + ys) / np.sqrt(((xs + ys) ** 2).mean() + 0.1) * gains, 1e-5)

@@ -7,6 +7,7 @@ from rlx_studio.compiler.fusion.decision import FIRED, Status, Verdict, reserved
 from rlx_studio.compiler.fusion.groups import Group, Groups
 from rlx_studio.compiler.fusion.sites import Site
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
+from rlx_studio.compiler.kernels.halving import most_bindings
 from rlx_studio.ir.primitives import Pointwise
 
 
@@ -89,7 +90,10 @@ class Merger:
             members = " and ".join(site.members)
             return Verdict(Status.DECLINED, f"{flow.graph[between].title} runs between {members}")
         try:
-            handovers = len(flow.form(merged.members, merged.chained).kernel.handovers)
+            kernel, target = flow.form(merged.members, merged.chained).kernel, flow.storage.target
+            if (needed := most_bindings(kernel, target)) > target.storage_buffers:
+                raise LimitError(f"its large tensors would take it to {needed} bindings")
+            handovers = len(kernel.handovers)
             if merged.chained and not site.rule.chains and handovers != self._handovers(site):
                 raise FormingError("it would need another stage")
         except FormingError as error:

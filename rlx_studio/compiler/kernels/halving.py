@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from rlx_studio.compiler.kernels.pieces import pieces_within
 from rlx_studio.compiler.kernels.restriction import Span, restricted
 from rlx_studio.ir.index import Index, Variable
 from rlx_studio.ir.kernel import (
@@ -34,11 +35,21 @@ def within_bindings(kernel: Kernel, target: Target) -> list[Kernel]:
     return _parts(_narrowed(kernel, kernel.branches), target) or [kernel]
 
 
+@lru_cache(1024)
+def most_bindings(kernel: Kernel, target: Target) -> int:
+    """The most that any of its launches takes."""
+    pieces = (piece.kernel for piece in pieces_within(kernel, target.binding_bytes))
+    return max(_bindings(x, target) for piece in pieces for x in within_bindings(piece, target))
+
+
 def _parts(kernel: Kernel, target: Target) -> list[Kernel]:
-    if (needed := _bindings(kernel, target)) <= target.storage_buffers:
+    def excess(*parts: Kernel) -> int:
+        return max(sum(max(0, len(x) - target.binding_bytes) for x in reaches(y)) for y in parts)
+
+    if _bindings(kernel, target) <= target.storage_buffers:
         return [kernel]
-    best = min(_cuts(kernel), key=lambda cut: max(map(_bytes, cut)), default=[kernel])
-    if len(kernel.branches) == 1 and any(_bindings(x, target) >= needed for x in best):
+    best = min(_cuts(kernel), key=lambda cut: excess(*cut), default=[kernel])
+    if len(kernel.branches) == 1 and excess(*best) >= excess(kernel):
         return []
     found = [_parts(half, target) for half in best]
     return [part for parts in found for part in parts] if all(found) else []
@@ -99,7 +110,3 @@ def _reach(held: Type, addresses: list[Index]) -> range:
 
 def _bindings(kernel: Kernel, target: Target) -> int:
     return sum(map(len, windows(kernel, target.binding_bytes)))
-
-
-def _bytes(kernel: Kernel) -> int:
-    return sum(map(len, reaches(kernel)))
