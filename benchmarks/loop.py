@@ -53,6 +53,9 @@ def _start() -> Iterator[Figure]:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return time.monotonic() - started
 
+    def seconds_to_help() -> float:
+        return seconds_to_run("--help")
+
     def seconds_to_draw() -> float:
         with TemporaryDirectory() as folder:
             return seconds_to_run("svg", DEEP_MODEL, "--stage", "fusion", "-o", f"{folder}/g.svg")
@@ -63,7 +66,7 @@ def _start() -> Iterator[Figure]:
             return time.monotonic() - terminal.started
 
     for what, measure, target in (
-        ("`rlx-studio --help`", lambda: seconds_to_run("--help"), 0.3),
+        ("`rlx-studio --help`", seconds_to_help, 0.3),
         (f"`svg {DEEP_MODEL} --stage fusion`", seconds_to_draw, 3),
         ("Start to first graph on screen", seconds_to_graph, 1.5),
     ):

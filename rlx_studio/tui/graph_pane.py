@@ -73,9 +73,6 @@ class GraphPane(Pane):
                 self.redraw()
         self._annotate()
 
-    def on_resize(self) -> None:
-        self._describe()
-
     def on_unmount(self) -> None:
         self._lane.close()
 
