@@ -17,7 +17,12 @@ from rlx_studio.views.text import counted
 from rlx_studio.views.timing import error_against_bound
 from rlx_studio.views.tuning.ablation import ablation_table
 from rlx_studio.views.tuning.cells import gain
-from rlx_studio.views.tuning.reports import cause_in_words, tuning_report, verification_report
+from rlx_studio.views.tuning.reports import (
+    cause_in_words,
+    tuning_report,
+    verification_report,
+    why_unchanged,
+)
 
 _T = TypeVar("_T")
 
@@ -117,7 +122,7 @@ def _tally(ablation: Ablation) -> Text:
 
 def _verdict(tuning: Tuning) -> Text:
     if not (tuning.improved and tuning.profile.evidence):
-        return Text("nothing beat the start beyond noise")
+        return Text(why_unchanged(tuning))
     gains = (
         Text.assemble(f"{phase} gains ", gain(x.gain_ms, x.low_ms, x.high_ms))
         for phase, x in tuning.profile.evidence.steps.items()

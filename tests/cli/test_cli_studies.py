@@ -48,8 +48,14 @@ def test_ctrl_c_keeps_the_best_so_far_and_check_reads_it(cli, llama, monkeypatch
     assert cli("profile", "lint", "t.rlx.toml").status == 0
     assert "measured on NumPy" in cli("profile", "show", "t.rlx.toml").out
     assert cli("check", "t.rlx.toml", llama, *NUMPY).status == 0
+    assert "tuned on llama: " in cli("check", "t.rlx.toml", "exemplar:GemmBias", *NUMPY).err
     broken = cli("check", "t.rlx.toml", llama, *NUMPY, "--off", "MergedQkv")
     assert broken.status == 1 and "MergedQkv fires at 0 of 2" in broken.out
+
+
+def test_a_budget_too_short_to_try_anything_is_not_called_a_draw(cli):
+    out = cli("tune", "exemplar:GemmBias", *NUMPY, "-o", "t.rlx.toml", "--budget", "1e-9").out
+    assert "before anything was tried" in out
 
 
 def test_diff_lists_what_a_switch_at_one_site_changes(cli, llama):

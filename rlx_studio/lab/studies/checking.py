@@ -35,8 +35,12 @@ class Check:
 
 
 def recorded_steps(model: Model, otherwise: Workload, profile: CompileProfile) -> list[Workload]:
-    steps = profile.evidence.steps.items() if profile.evidence else ()
-    return [model.workload(phase, x.batch, x.seq, x.past) for phase, x in steps] or [otherwise]
+    if not (profile.evidence and (steps := profile.evidence.steps.items())):
+        return [otherwise]
+    try:
+        return [model.workload(phase, x.batch, x.seq, x.past) for phase, x in steps]
+    except StudioError as error:
+        raise StudioError(f"the profile was tuned on {profile.evidence.model}: {error}") from error
 
 
 def check(

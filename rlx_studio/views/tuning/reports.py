@@ -41,10 +41,16 @@ def cause_in_words(cause: Cause) -> str:
     return plain(f"{blame}; the first kernel to diverge is {kernel}.")
 
 
+def why_unchanged(tuning: Tuning) -> str:
+    if tuning.tried or tuning.exhausted:
+        return "nothing beat the start beyond noise"
+    return "the search ended before anything was tried, so give it longer"
+
+
 def tuning_report(tuning: Tuning) -> RenderableType:
     ending = "no move was left" if tuning.exhausted else "moves were left to try"
     effort = f"Raced {counted(tuning.tried, 'program')} in {tuning.seconds:.0f} s; {ending}."
-    verdict = "Kept:" if tuning.improved else "Nothing beat the start beyond noise, so it is kept."
+    verdict = "Kept:" if tuning.improved else f"Unchanged: {why_unchanged(tuning)}."
     assert tuning.profile.evidence
     return Group(
         line(effort),
