@@ -22,9 +22,8 @@ from rlx_studio.models.open import open_model
 class Footprint(NamedTuple):
     checkpoint: int
     resident: int
-    """The peak over Studio's processes together, less their pages of the checkpoint."""
-    taken: int
-    """The largest fall in the machine's available memory, which also counts the driver's own."""
+    """The peak over Studio's processes together, less their pages of the checkpoint. It counts the
+    driver's libraries and buffers, as far as they are mapped into those processes."""
 
 
 def footprint(sample: str) -> Footprint:
@@ -32,21 +31,19 @@ def footprint(sample: str) -> Footprint:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         file, out = _write_checkpoint(sample, folder), folder / "out.npz"
-        available, resident, taken = psutil.virtual_memory().available, 0, 0
         command = [sys.executable, "-m", "rlx_studio", "run", name, "--out", str(out)]
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        process, resident = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
         while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.Error):
                 regions = (x for each in [process, *process.children()] for x in each.memory_maps())
                 resident = max(resident, sum(x.rss for x in regions if x.path != str(file)))
-            taken = max(taken, available - psutil.virtual_memory().available)
             time.sleep(0.005)
         if process.returncode:
             raise SystemExit(f"run exited with {process.returncode}")
         with np.load(out) as outputs:
             if not all(np.isfinite(values).all() and values.any() for values in outputs.values()):
                 raise SystemExit("run gave outputs that are all zero, or not finite")
-        return Footprint(file.stat().st_size, resident, taken)
+        return Footprint(file.stat().st_size, resident)
 
 
 def _write_checkpoint(sample: str, folder: Path) -> Path:

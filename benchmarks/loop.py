@@ -1,6 +1,9 @@
 """How quickly Studio starts and answers, timed through real processes on a pseudo-terminal.
 
 Usage: python -m benchmarks.loop [--only ROWS]... [--force-gpu-rows]    Exits with 1 on a miss.
+
+A time runs from a key's bytes entering a 160×45 terminal to the frame that shows the result, with
+the fused graph in sight and measurements going on as usual. The GPU rows need a GPU.
 """
 
 import argparse
@@ -9,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from tempfile import TemporaryDirectory
 
 from benchmarks.figure import Figure, print_table
@@ -26,10 +30,9 @@ TOGGLED = (
 )
 """Four that only regroup launches, and four that change the graph itself."""
 
-KEYS = ("down", "down", "up", "up", "/", "n", "escape", "2", "down", "down", "up", "3", "down")
-KEYS_AFTER = ("up", "4", "down", "up", "?", "escape", "1", "u")
+KEYS = "space down down up up / n escape 2 down down up 3 down up 4 down up ? escape 1 u"
 
-REST_S = 1.0
+REST_S = 0.5
 """Between toggles. That is too short for a measurement to end, so each toggle interrupts one."""
 
 
@@ -96,19 +99,19 @@ def _keys() -> Iterator[Figure]:
         _show_launches(terminal)
         for name in TOGGLED:
             _go_to(terminal, name)
-            for key in ("space", *KEYS, *KEYS_AFTER):
+            for key in KEYS.split():
                 busy, seconds = terminal.frame["busy"], terminal.answer(key)
                 times += [(key, seconds)] * busy
                 terminal.watch(0.05)
     yield _summary("A key's response while work is running", times, 50)
+    key, seconds = max(times, key=itemgetter(1))
+    yield Figure("The slowest key's response", 1e3 * seconds, "ms", 50, beside=key)
 
 
 def _memory(sample: str) -> Iterator[Figure]:
-    size, resident, taken = (nbytes / 1e9 for nbytes in footprint(sample))
-    beside = f"{sample}, a {size:.1f} GB file; available memory fell by {taken:.2f} GB"
-    yield Figure(
-        "Host memory to run a checkpoint, beyond its file", resident, "GB", 1, True, beside
-    )
+    size, resident = (nbytes / 1e9 for nbytes in footprint(sample))
+    what = "Host memory to run a checkpoint, beyond its file"
+    yield Figure(what, resident, "GB", 1, beside=f"{sample} in bf16, a file of {size:.1f} GB")
 
 
 def _toggles(
@@ -154,7 +157,7 @@ def _go_to(terminal: Terminal, name: str) -> None:
 
 
 def _summary(what: str, seconds: Sequence[tuple[str, float]], target: float) -> Figure:
-    cause, worst = max(seconds, key=lambda pair: pair[1])
+    cause, worst = max(seconds, key=itemgetter(1))
     times = [1e3 * each for _, each in seconds]
     within = sum(each <= target for each in times)
     beside = f"median of {len(times)}, {within} within; worst {1e3 * worst:.0f} ms ({cause})"
