@@ -39,7 +39,8 @@ def made_up_times(monkeypatch):
         ((200, 60), {"start": "", "fused": "2 2 2 down 4 4 4"}),
     ],
 )
-async def test_the_layout(studio, size, views):
+async def test_the_layout_holds_without_colour(studio, monkeypatch, size, views):
+    monkeypatch.setenv("NO_COLOR", "1")
     async with studio(MODEL, size=size) as user:
         for name, keys in views.items():
             for key in keys.split():
@@ -52,10 +53,6 @@ async def test_the_layout(studio, size, views):
                 snapshot.write_text(shown, "utf-8")
             assert shown == snapshot.read_text("utf-8")
 
-
-async def test_no_color_leaves_only_greys(studio, monkeypatch):
-    monkeypatch.setenv("NO_COLOR", "1")
-    async with studio(MODEL, size=(80, 24)) as user:
         styles = [x.style for strip in user.app.screen._compositor.render_strips() for x in strip]
         colours = {x.get_truecolor() for y in styles if y for x in (y.color, y.bgcolor) if x}
         assert len(colours) > 2 and all(red == green == blue for red, green, blue in colours)

@@ -48,10 +48,7 @@ async def test_one_key_applies_what_a_reason_proposes(studio):
         await user.press("A")
         assert user.profile == start
 
-
-async def test_a_blocked_site_is_found_by_the_filter_and_freed(studio):
-    async with studio() as user:
-        start, dump = user.profile, user.bench.dumps.fusion
+        dump = user.bench.dumps.fusion
         await user.find_class("NormWeight")
         await user.press("space")
         await user.settle()
