@@ -23,12 +23,15 @@ Bound = dict[int, int]
 
 Alike = Callable[[Op, Op], bool]
 
+_LONGEST_STEM = 6
+
 
 class _Form(NamedTuple):
     sample: Composite
     pattern: Graph
     nested: bool
     """Whether composites inside it, such as attention's softmax, are whole."""
+    stem: tuple[type[Op], ...]
 
 
 def recognising(
@@ -39,14 +42,16 @@ def recognising(
 ) -> Rule:
     """The rule that keeps a composite whole, or makes it whole again."""
     forms = [
-        _Form(op, _pattern(op, types, nested), nested)
+        _form(op, types, nested)
         for op, types in composite.forms()
         for nested in {False, any(isinstance(x.op, Composite) for x in definition(op, types).nodes)}
     ]
-    anchors = {composite} | {type(form.pattern[form.pattern.outputs[0]].op) for form in forms}
+    anchors = {composite} | {form.stem[0] for form in forms}
 
     def find(graph: Graph, root: Node) -> Match | None:
-        found: Iterable[Match] = (x for form in forms for x in _matches(form, graph, root))
+        stem = _stem(graph, root)
+        likely = (form for form in forms if stem[: len(form.stem)] == form.stem)
+        found: Iterable[Match] = (x for form in likely for x in _matches(form, graph, root))
         if isinstance(root.op, composite):
             found = [_as_one(graph, root.op, (root.id,), root.inputs)]
         match = next(iter(found), None)
@@ -61,13 +66,30 @@ def recognising(
     return Rule(class_id, Move.RECOGNISE, tuple(anchors), find)
 
 
+def _form(sample: Composite, operands: tuple[Type, ...], nested: bool) -> _Form:
+    pattern = _pattern(sample, operands, nested)
+    return _Form(sample, pattern, nested, _stem(pattern, pattern[pattern.outputs[0]]))
+
+
+def _stem(graph: Graph, node: Node) -> tuple[type[Op], ...]:
+    """The kinds of op up its first operands, as far as their order is certain. A match has its
+    pattern's stem, which rules out nearly every node at little cost."""
+    kinds: list[type[Op]] = []
+    while node.inputs and len(kinds) < _LONGEST_STEM:
+        kinds.append(type(node.op))
+        if isinstance(node.op, Pointwise):
+            break
+        node = graph[node.inputs[0]]
+    return tuple(kinds)
+
+
 @lru_cache(1024)
 def _pattern(op: Composite, operands: tuple[Type, ...], nested: bool) -> Graph:
     return lower(definition(op, operands), whole=lambda _: nested)
 
 
 def _matches(form: _Form, graph: Graph, root: Node) -> Iterator[Match]:
-    sample, pattern, nested = form
+    sample, pattern, nested, _ = form
     for bound in _unify(pattern, pattern.outputs[0], graph, root.id, {}, _same_kind):
         inputs = tuple(bound[part.id] for part in pattern.nodes if isinstance(part.op, Input))
         op = _with_attributes(sample, pattern, graph, bound)
