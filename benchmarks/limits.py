@@ -126,7 +126,7 @@ def llama_config(folder: Path, count: int) -> Path:
 
 
 def doubling_functions(folder: Path) -> Path:
-    """Each calls the one before it twice, so that a file of 4 kB inlines to a billion nodes."""
+    """Each calls the one before it twice, so that a small file inlines to a billion nodes."""
     opsets = [make_opsetid("", 18), make_opsetid("own", 1)]
     functions = [make_function("own", "f0", "a", "c", [make_node("Neg", "a", "c")], opsets)]
     for i in range(30):

@@ -23,19 +23,12 @@ def admitted(graph: Graph) -> Graph:
     scopes = {scope: _scope(scope) for scope in {node.scope for node in graph.nodes}}
 
     def renamed(node: Node) -> Node:
-        place = scopes[node.scope], short(node.name)
-        return (
-            node
-            if place == (node.scope, node.name)
-            else node._replace(scope=place[0], name=place[1])
-        )
+        scope, name = scopes[node.scope], short(node.name)
+        is_same = scope == node.scope and name == node.name
+        return node if is_same else node._replace(scope=scope, name=name)
 
-    name, nodes = short(graph.name), tuple(map(renamed, graph.nodes))
-    return (
-        graph
-        if (name, nodes) == (graph.name, graph.nodes)
-        else replace(graph, name=name, nodes=nodes)
-    )
+    fit = replace(graph, name=short(graph.name), nodes=tuple(map(renamed, graph.nodes)))
+    return graph if (fit.name, fit.nodes) == (graph.name, graph.nodes) else fit
 
 
 def short(name: str) -> str:

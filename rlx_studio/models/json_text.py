@@ -47,9 +47,8 @@ def parse_json(text: str, origin: object) -> Any:
         return json.loads(text, object_pairs_hook=unambiguous)
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(text) or error.msg.startswith("Unterminated")
-        fault = (
-            "is truncated" if cut_short else f"is not valid JSON: {error.msg.removesuffix(' at')}"
-        )
+        reason = error.msg.removesuffix(" at")
+        fault = "is truncated" if cut_short else f"is not valid JSON: {reason}"
         raise StudioError(f"{origin} {fault} (line {error.lineno}, column {error.colno})") from None
     except (ValueError, RecursionError) as error:
         raise StudioError(f"{origin} is not valid JSON: {error}") from None
@@ -72,8 +71,10 @@ def _place_of_repeat(text: str, name: str) -> str:
 
 
 def _place(text: str, offset: int | None) -> str:
+    if offset is None:
+        return ""
     line = text.count("\n", 0, offset) + 1
-    return "" if offset is None else f" (line {line})"
+    return f" (line {line})"
 
 
 def _keys(text: str) -> Iterator[_Key]:
@@ -95,7 +96,10 @@ def _blanked(token: re.Match[str]) -> str:
 
 
 def _check_nesting(text: str, origin: object) -> None:
-    """By the brackets outside strings, which takes a small part of the time that parsing does."""
+    """By the brackets outside strings, which takes a small part of the time that parsing does.
+
+    Each becomes a signed byte, 1 or -1, so their running sum is the depth.
+    """
     data = text.encode().replace(rb"\\", b"").replace(rb"\"", b"")
     parts = data.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
     if NESTING.most + 1 in accumulate(memoryview(b"".join(parts[::2])).cast("b")):

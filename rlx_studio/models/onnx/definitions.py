@@ -49,7 +49,7 @@ def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[
     from onnx.reference import ReferenceEvaluator
 
     if any(getattr(part, "external_data", None) for part in messages(node)):
-        raise unsupported("an attribute in external data")  # The evaluator would read any file.
+        raise unsupported("an attribute in external data")  # No check of its folder would see it.
     arrays = {name: array for name, array in zip(node.input, operands, strict=True) if name}
     ends = ([onnx.ValueInfoProto(name=x) for x in names] for names in (arrays, node.output))
     graph = onnx.helper.make_graph([node], "", *ends)
