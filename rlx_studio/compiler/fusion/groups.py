@@ -1,6 +1,7 @@
 """Which nodes share a launch, and whether more of them legally can."""
 
 import heapq
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import chain
@@ -28,7 +29,7 @@ class Groups:
             node: Group((node,), chained=isinstance(flow.graph[node].op, Quantise))
             for node in flow.launching
         }
-        self._spanned_until = list(range(len(flow.graph.nodes)))
+        self._spanned_until = array("i", range(len(flow.graph.nodes)))
 
     def __contains__(self, node: int) -> bool:
         return node in self._of
@@ -48,8 +49,8 @@ class Groups:
     def add(self, group: Group) -> None:
         first, last = group.members[0], group.members[-1]
         self._of.update(dict.fromkeys(group.members, group))
-        stop = bisect_left(self._spanned_until, last, first, last)  # The list never falls.
-        self._spanned_until[first:stop] = [last] * (stop - first)
+        stop = bisect_left(self._spanned_until, last, first, last)  # It never falls.
+        self._spanned_until[first:stop] = array("i", [last]) * (stop - first)
 
     def detour(self, members: tuple[int, ...]) -> int | None:
         """A node outside `members` that would have to run both after and before them."""

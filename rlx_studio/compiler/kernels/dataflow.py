@@ -40,7 +40,8 @@ class Dataflow:
     def form(self, members: tuple[int, ...], chained: bool) -> Formed:
         """The kernel for a set of launching nodes. Raises `FormingError` if there is none."""
         if (members, chained) not in self._formed:
-            stored = [member for member in members if self._is_stored(member, members)]
+            inside = set(members)
+            stored = [member for member in members if self._is_stored(member, inside)]
             self._formed[members, chained] = cut_kernel(self, members, stored, chained)
         return self._formed[members, chained]
 
@@ -69,9 +70,9 @@ class Dataflow:
         )
         return len(self.graph[param].shape) > 1 and multiplied
 
-    def _is_stored(self, member: int, members: tuple[int, ...]) -> bool:
+    def _is_stored(self, member: int, members: set[int]) -> bool:
         consumers = self.consumers[member]
-        read_outside = not (consumers and set(consumers).issubset(members))
+        read_outside = not (consumers and members.issuperset(consumers))
         return read_outside or member in self.results or isinstance(self.graph[member].op, RowWrite)
 
     def _holder(self, node: int) -> int:
