@@ -11,7 +11,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import IO, cast
+from typing import IO, Any, cast
 from unittest.mock import patch
 
 from textual.geometry import Region
@@ -24,7 +24,7 @@ from rlx_studio.tui.loop import Compiled
 from rlx_studio.tui.workbench import Workbench
 
 
-def facts(widget: Widget) -> Iterator[tuple[str, object]]:
+def facts(widget: Widget, actions: int) -> Iterator[tuple[str, object]]:
     bench = cast(StudioApp, widget.app).bench
     if widget is bench.graph.view:
         drawn = bench.graph._drawn
@@ -45,6 +45,7 @@ def facts(widget: Widget) -> Iterator[tuple[str, object]]:
     if widget is widget.app.focused:
         state = [getattr(widget, name, None) for name in ("highlighted", "option_count", "value")]
         state += [getattr(getattr(widget, "cursor", None), "id", None), id(widget)]
+        yield "handled", [actions, getattr(widget, "value", None)]
         yield "focus", [*state, bench.graph.stage, hash(bench.edits.profile)]
 
 
@@ -54,10 +55,16 @@ def _number(bench: Workbench, compiled: Compiled | None) -> int | None:
 
 def run(pipe: IO[str]) -> int:
     shown: dict[str, object] = {}
-    render_lines = Widget.render_lines
+    render_lines, run_action, actions = Widget.render_lines, StudioApp.run_action, 0
+
+    async def act(*arguments: Any, **options: Any) -> bool:
+        nonlocal actions
+        handled = await run_action(*arguments, **options)
+        actions += handled
+        return handled
 
     def paint(widget: Widget, crop: Region) -> list[Strip]:
-        shown.update(facts(widget))
+        shown.update(facts(widget, actions))
         return render_lines(widget, crop)
 
     def report(app: StudioApp) -> None:
@@ -65,6 +72,7 @@ def run(pipe: IO[str]) -> int:
 
     with (
         patch.object(Widget, "render_lines", paint),
+        patch.object(StudioApp, "run_action", act),
         patch.object(StudioApp, "post_display_hook", report),
     ):
         return program()

@@ -9,9 +9,12 @@ import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import psutil
+
+from rlx_studio.lab import drafts
 
 ROWS, COLUMNS = 45, 160
 PATIENCE_S = 30
@@ -33,6 +36,8 @@ class Terminal:
         termios.tcsetwinsize(screen, (ROWS, COLUMNS))
         self._reports, reporting = os.pipe()
         module = ["benchmarks.probe", str(reporting)] if probed else ["rlx_studio"]
+        settings = {"TERM": "xterm-256color", "LINES": str(ROWS), "COLUMNS": str(COLUMNS)}
+        self._drafts = TemporaryDirectory()  # It is killed, and must leave no edits to recover.
         self.started = time.monotonic()
         self._process = psutil.Popen(
             [sys.executable, "-m", *module, *arguments],
@@ -40,8 +45,7 @@ class Terminal:
             stdout=screen,
             stderr=screen,
             pass_fds=[reporting],
-            env=os.environ
-            | {"TERM": "xterm-256color", "LINES": str(ROWS), "COLUMNS": str(COLUMNS)},
+            env=os.environ | settings | {drafts.FOLDER_VARIABLE: self._drafts.name},
         )
         os.close(screen)
         os.close(reporting)
@@ -57,6 +61,7 @@ class Terminal:
         self._process.wait()
         os.close(self._keyboard)
         os.close(self._reports)
+        self._drafts.cleanup()
 
     @property
     def frame(self) -> Frame:
@@ -71,9 +76,13 @@ class Terminal:
 
     def answer(self, key: str) -> float:
         """Press a key; the seconds until the widget with the focus is drawn as the key left it."""
-        pressed = self.press(key)
-        before = self.frame.get("focus")
-        return self.first_frame(lambda frame: frame.get("focus") != before, pressed) - pressed
+        pressed, before = self.press(key), self.frame
+
+        def answered(frame: Frame) -> bool:
+            """Work in the background can move a cursor too, but handles no key."""
+            return all(frame.get(fact) != before.get(fact) for fact in ("handled", "focus"))
+
+        return self.first_frame(answered, pressed) - pressed
 
     def first_frame(self, wanted: Callable[[Frame], object], since: float = 0) -> float:
         """The time of the first such frame."""
