@@ -35,7 +35,9 @@ class Settings:
     profile: CompileProfile
     phase: str
     target: Target
-    _refusals: dict[Hashable, Verdict | None] = field(default_factory=dict, compare=False)
+    _refusals: dict[Hashable, Verdict | None] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
     @property
     def storage(self) -> Storage:

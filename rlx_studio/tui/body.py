@@ -54,5 +54,6 @@ class Body(Horizontal):
         hidden = [pane for pane in self.panes if pane not in shown]
         for pane in self.panes:
             pane.display = pane in shown
+            pane.highlight(pane is front)
             pane.point_to(hidden if pane is shown[-1] else ())
         self._results.display = any(pane in shown for pane in self.panes[2:])

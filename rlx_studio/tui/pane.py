@@ -47,6 +47,12 @@ class Pane(Vertical):
         self.border_title = Content.from_markup(f"{self.number} {''.join(titles)}")
         self.post_message(self.Switched())
 
+    def highlight(self, current: bool) -> None:
+        """`:focus-within` would restyle all that is inside, which takes as long as painting it."""
+        if current != self.has_class("current"):
+            self.set_class(current, "current", update=False)
+            self.app.stylesheet.update_nodes([self], animate=True)
+
     def say(self, state: str) -> None:
         self._state = state
         self._subtitle()
