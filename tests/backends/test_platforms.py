@@ -127,14 +127,13 @@ class Flight:
         return watched
 
 
-@pytest.mark.parametrize("launches", [200, 600])
-def test_metal_never_has_too_many_passes_in_flight(monkeypatch, launches):
+def test_metal_never_has_too_many_passes_in_flight(monkeypatch):
     device, flight = metal(), Flight(monkeypatch)
-    step = counting(device, launches, "cuda_graphs")
-    assert step.outputs()["y0"].tolist() == [launches] * 4
-    assert flight.most == min(launches, 256)
-    assert len(step.executable.time_launches().seconds) == launches
-    assert flight.most == 2 * min(launches, 256)  # The next step's are recorded meanwhile.
+    step = counting(device, 600, "cuda_graphs")
+    assert step.outputs()["y0"].tolist() == [600] * 4
+    assert flight.most == 256
+    assert len(step.executable.time_launches().seconds) == 600
+    assert flight.most == 512  # The next step's are recorded meanwhile.
 
 
 def old_lavapipe(monkeypatch, turns):

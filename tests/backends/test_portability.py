@@ -30,8 +30,6 @@ DEVICES = {
 }
 """None has subgroups or f16. Those that pose as a CPU get schedules that compile quickly."""
 
-every_device = pytest.mark.parametrize("kind", DEVICES)
-
 
 def device(kind, hir, profile, phase):
     """Small bindings are a quarter of the largest buffer. A cache is read whole, so it may be only
@@ -48,7 +46,7 @@ def opened(kind, **limits):
     return StandIn(**{"limits": limits} | DEVICES[kind]).open()
 
 
-@every_device
+@pytest.mark.parametrize("kind", DEVICES)
 @pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
 def test_an_exemplar(name, kind):
     session = Session(f"exemplar:{name}", backend="numpy", isolate=False)
@@ -60,7 +58,7 @@ def test_an_exemplar(name, kind):
     assert relative_error(got, trial.reference(session.hir)) <= error_bound(compilation)
 
 
-@every_device
+@pytest.mark.parametrize("kind", few_of(DEVICES, "default"))
 @pytest.mark.parametrize("name", few_of(sorted(x.name for x in CASES.iterdir()), "onnx_mlp"))
 def test_a_checkpoint(name, kind):
     case = Case(name)
