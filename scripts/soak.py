@@ -113,6 +113,13 @@ def _toggled(class_id: str, profile: CompileProfile) -> CompileProfile:
     return profile.with_class(class_id, not profile.is_on(class_id))
 
 
+def _run_the_longest_step(session: Session) -> None:
+    """wgpu keeps as many encoders as any step has needed, and that pool cannot be emptied."""
+    unfused = session.profile.with_setting("fusion.skip", True).with_class("CudaGraphs", False)
+    compilation = session.compile(unfused)
+    list(session.measurements(compilation, compilation, verify=False))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", nargs="?")
@@ -121,6 +128,7 @@ def main() -> int:
     options = parser.parse_args()
     print(*(f"{name:>14}" for name in Memory._fields))
     with Session(options.model) as session:
+        _run_the_longest_step(session)
         found = asyncio.run(soak(session, options.toggles, options.seed, CHECKPOINTS))
     middle, last = filter(None, (x.without_caches for x in found))
     growth = {name: b / a - 1 for name, a, b in zip(Memory._fields, middle, last, strict=True)}

@@ -25,7 +25,7 @@ class Timer:
         self._tiny = tiny
         self._repeats = 1 if target.software else HOST_REPEATS
         period = target.timestamps and native.nanoseconds_per_tick(device)
-        self._stamps = _Timestamps(device, period, target.passes_in_flight) if period else None
+        self._stamps = _Timestamps(device, period, target) if period else None
 
     def time(self, passes: Sequence[Sequence[Dispatch]]) -> list[float] | None:
         """Seconds for each pass on the device's clock, or None if that gave no sound reading."""
@@ -59,10 +59,12 @@ class Timer:
 class _Timestamps:
     """They are written at the ends of passes: the only place that every API allows."""
 
-    def __init__(self, device: Any, nanoseconds_per_tick: float, most_passes: int) -> None:
+    def __init__(self, device: Any, nanoseconds_per_tick: float, target: Target) -> None:
         self._device = device
         self._seconds_per_tick = nanoseconds_per_tick * 1e-9
-        self._most_passes = min(most_passes, MOST_QUERIES // 2)
+        self._most_passes = min(target.passes_in_flight, MOST_QUERIES // 2)
+        # wgpu pools its encoders, and on lavapipe each keeps 0.3 MB for every pass it ever held.
+        self._encoder_per_pass = target.software
         count, usage = 2 * self._most_passes, wgpu.BufferUsage
         self._queries = device.create_query_set(type="timestamp", count=count)
         self._ticks = device.create_buffer(
@@ -79,15 +81,17 @@ class _Timestamps:
         return [float(span) * self._seconds_per_tick for span in ends - starts]
 
     def _run(self, passes: Sequence[Sequence[Dispatch]]) -> Any:
-        device, encoder = self._device, self._device.create_command_encoder()
+        device, encoders = self._device, list[Any]()
         for index, dispatches in enumerate(passes):
+            if self._encoder_per_pass or not encoders:
+                encoders.append(device.create_command_encoder())
             writes = {
                 "query_set": self._queries,
                 "beginning_of_pass_write_index": 2 * index,
                 "end_of_pass_write_index": 2 * index + 1,
             }
-            _record_pass(encoder, dispatches, timestamp_writes=writes)
-        device.queue.submit([encoder.finish()])
+            _record_pass(encoders[-1], dispatches, timestamp_writes=writes)
+        device.queue.submit([encoder.finish() for encoder in encoders])
         # On Metal, timestamps that are resolved before the work is done can read as zero.
         device.queue.on_submitted_work_done_sync()
         encoder, count = device.create_command_encoder(), 2 * len(passes)
