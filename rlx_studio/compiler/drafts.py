@@ -20,7 +20,7 @@ from rlx_studio.ir.leaves import Input, Param, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.program import Buffer, BufferKind
 from rlx_studio.ir.types import Type
-from rlx_studio.ir.weights import Packed
+from rlx_studio.ir.weights import Packed, RowsOfEach
 
 Place = tuple[str, str]
 """A scope, and a role in it."""
@@ -96,7 +96,8 @@ class Drafts:
         if isinstance(source, _Rows):
             whole = self.buffer(source.whole)
             assert whole.weight
-            part = whole.weight.rows(source.span.start, len(source.span))
+            cut = RowsOfEach.of if len(whole.type.shape) > 2 else type(whole.weight).rows
+            part = cut(whole.weight, source.span.start, len(source.span))
             held = Type(part.shape, whole.type.dtype)
             return Buffer(part.name, whole.kind, held, part, cut_from=whole.weight)
         if not isinstance(source, int):

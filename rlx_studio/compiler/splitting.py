@@ -1,4 +1,4 @@
-"""Splits the tables, expert stacks and logits that are larger than one binding may be.
+"""Splits the tables and logits that are larger than one binding may be.
 
 A matmul whose weight alone is too large is split later, once it has been fused.
 """
@@ -11,7 +11,7 @@ from rlx_studio.compiler.passes import GRAPHS_KEPT, keep_only
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Param
-from rlx_studio.ir.primitives import Concat, ExpertMatMul, Gather, MatMul
+from rlx_studio.ir.primitives import Concat, Gather, MatMul
 from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Weight
 
@@ -54,7 +54,7 @@ def _weight_operand(node: Node) -> int:
 
 def _pieces(graph: Graph, node: Node, limit: int) -> list[tuple[int, Weight]]:
     """Spans of the rows of the node's weight, each with its first row; none if it all fits."""
-    if not isinstance(node.op, MatMul | Gather | ExpertMatMul):
+    if not isinstance(node.op, MatMul | Gather):
         return []
     table = graph[node.inputs[_weight_operand(node)]]
     if not isinstance(table.op, Param):

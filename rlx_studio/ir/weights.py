@@ -61,6 +61,29 @@ class Rows(Weight):
 
 
 @dataclass(frozen=True)
+class RowsOfEach(Weight):
+    """The same span of rows from every matrix of a stack."""
+
+    stack: Weight
+    start: int
+
+    @classmethod
+    def of(cls, stack: Weight, start: int, count: int) -> "RowsOfEach":
+        name = f"{stack.name}[:, {start}:{start + count}]"
+        return cls(name, (stack.shape[0], count, stack.shape[2]), stack, start)
+
+    @property
+    def format(self) -> DType:
+        return self.stack.format
+
+    def load(self) -> Array:
+        return self.stack.load()[:, self.start : self.start + self.shape[1]]
+
+    def encoded(self) -> Array:
+        return self.stack.encoded()[:, self.start : self.start + self.shape[1]]
+
+
+@dataclass(frozen=True)
 class Literal(Weight):
     """Values that are already in memory."""
 

@@ -119,3 +119,15 @@ def test_a_span_that_cannot_stay_packed_is_floats(packed):
         span = whole.rows(5, 9)
         assert span.format is DType.F32
         assert np.array_equal(span.encoded().view(np.float32), values[5:14])
+
+
+def test_packed_experts_past_the_binding_limit_are_cut_without_decoding(packed):
+    weight, values = packed("Q4_K", 3, 10, 256)
+    sketch = Sketch()
+    (x, given), (ids, chosen) = sketch.random(2, 1, 256), sketch.given(np.array([[2, 0], [1, 2]]))
+    y = x.apply(ExpertMatMul(), sketch.add(Param(weight)), ids)
+    compilation = sketch.compile(y, on=replace(target("software"), binding_bytes=2048))
+    assert [(x.dtype.name, x.shape[1]) for x in weight_buffers(compilation)] == [
+        ("Q4_K", rows) for rows in (4, 4, 2)
+    ]
+    assert_close(sketch.run(compilation)[0], (values[chosen] * given[:, :, None]).sum(-1), 1e-5)

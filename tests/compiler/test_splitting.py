@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.composites import Attention, RmsNorm, Softmax
 from rlx_studio.ir.primitives import ExpertMatMul, Gather
-from support.graphs import Sketch, assert_close, profile, target
+from rlx_studio.ir.target import Target
+from rlx_studio.models.open import open_model
+from support.graphs import Sketch, assert_close, profile, statuses, target
 from support.stand_ins import StandIn
 
 LIMIT = 1200
@@ -36,6 +39,17 @@ def test_a_stack_of_experts():
     ids, chosen = s.given(np.array([[6, 0], [1, 2], [5, 3]]))
     got = run_within_the_limit(s, x.apply(ExpertMatMul(), w, ids))
     assert_close(got, (ws[chosen] * xs[:, :, None]).sum(-1), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("phase", "merge"), [("decode", "moe_down_combine"), ("prefill", "moe_token_sort")]
+)
+def test_a_mixture_keeps_its_classes_under_the_default_limits(phase, merge):
+    model = open_model("deepseek-v2-lite")
+    compilation = compile_graph(model.graph(model.workload(phase)), profile(), phase, Target())
+    for class_id in ("router_topk", "moe_gate_up_act", merge):
+        assert set(statuses(compilation, class_id)) == {"fired"}
+    assert max(x.type.nbytes for x in compilation.program.buffers) <= Target().binding_bytes
 
 
 def test_a_fused_kernel_stays_fused_over_pieces_of_its_weights():

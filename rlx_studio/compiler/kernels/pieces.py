@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlx_studio.compiler.kernels.restriction import Span, restricted
 from rlx_studio.ir.index import Index
 from rlx_studio.ir.kernel import Kernel, MatMulStage, loads
-from rlx_studio.ir.types import Type
+from rlx_studio.ir.types import Dims, Type, resized
 
 _ROW_MULTIPLE = 64
 """Pieces hold a multiple of this many rows where they can, which keeps their results aligned."""
@@ -18,7 +18,7 @@ _ROW_MULTIPLE = 64
 class Piece(NamedTuple):
     kernel: Kernel
     rows: dict[int, range]
-    """For each binding that is cut, the rows of its weight that this piece binds."""
+    """For each binding that is cut, the rows that this piece binds: of each matrix, in a stack."""
 
 
 def row_spans(rows: int, nbytes: int, limit: int) -> list[range]:
@@ -48,9 +48,8 @@ def pieces_within(kernel: Kernel, limit: int) -> list[Piece]:
             rows |= spans
         for slot, span in rows.items():
             held = bindings[slot].type
-            bindings[slot] = bindings[slot]._replace(
-                type=Type((len(span), held.shape[1]), held.dtype)
-            )
+            shape = resized(held.shape, len(held.shape) - 2, len(span))
+            bindings[slot] = bindings[slot]._replace(type=Type(shape, held.dtype))
         pieces.append(
             Piece(replace(kernel, bindings=tuple(bindings), branches=tuple(branches)), rows)
         )
@@ -59,14 +58,19 @@ def pieces_within(kernel: Kernel, limit: int) -> list[Piece]:
 
 def _oversized(kernel: Kernel, stage: MatMulStage, limit: int) -> Iterator[int]:
     """The stage's weights that are too large, and that have one row, or a pair, for each `n`."""
-    n, k = stage.n, stage.k
     for load in loads(*stage.rights):
         name, held, _ = kernel.bindings[load.binding]
-        row, along = load.address.divmod(k.extent)
-        by_rows = along == Index.of(k) and set(row.atoms()) == {n}
-        whole = held.shape in ((n.extent, k.extent), (2 * n.extent, k.extent))
-        if name.startswith("w") and by_rows and whole and held.nbytes > limit:
-            yield load.binding
+        if name.startswith("w") and held.nbytes > limit and len(held.shape) in (2, 3):
+            _, row, _ = _coordinates(load.address, held.shape)
+            if set(row.atoms()) == {stage.n} and held.shape[-2] / stage.n.extent in (1, 2):
+                yield load.binding
+
+
+def _coordinates(address: Index, shape: Dims) -> tuple[Index, Index, Index]:
+    """The matrix, the row and the column."""
+    rest, column = address.divmod(shape[-1])
+    matrix, row = rest.divmod(shape[-2]) if len(shape) > 2 else (Index(), rest)
+    return matrix, row, column
 
 
 def _cut(
@@ -75,15 +79,20 @@ def _cut(
     """The stage over each span of `n`, with the rows that it then reads of each of these weights.
     A pair's rows lie apart, so a span of pairs gets half the limit, and reaches into the rest."""
     largest = max((kernel.bindings[slot].type for slot in slots), key=lambda held: held.nbytes)
-    (height, width), parts = largest.shape, []
+    shape, height, parts = largest.shape, largest.shape[-2], []
     for span in row_spans(stage.n.extent, largest.nbytes, limit * stage.n.extent // height):
         part = restricted(stage, {stage.n: Span(Index(offset=span.start), len(span))})
-        read = [x.address for x in loads(*part.rights) if x.binding in slots]
-        first, last = min(x.offset for x in read) // width, max(x.highest for x in read) // width
-        rows = dict.fromkeys(slots, range(first, min(last + 1, height)))
-        parts.append((restricted(part, {}, partial(_from_row, rows, width)), rows))
+        read = [
+            _coordinates(x.address, shape)[1] for x in loads(*part.rights) if x.binding in slots
+        ]
+        last = min(max(row.highest for row in read), height - 1)
+        rows = dict.fromkeys(slots, range(min(row.offset for row in read), last + 1))
+        parts.append((restricted(part, {}, partial(_within, rows, shape)), rows))
     return parts
 
 
-def _from_row(rows: dict[int, range], width: int, slot: int, index: Index) -> Index:
-    return index + -rows[slot].start * width if slot in rows else index
+def _within(rows: dict[int, range], shape: Dims, slot: int, address: Index) -> Index:
+    if slot not in rows:
+        return address
+    matrix, row, column = _coordinates(address, shape)
+    return (matrix * len(rows[slot]) + row + -rows[slot].start) * shape[-1] + column
