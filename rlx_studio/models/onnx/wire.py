@@ -4,7 +4,7 @@ import mmap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
@@ -18,12 +18,6 @@ _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _NODE = onnx.GraphProto.NODE_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
-
-
-class _Field(NamedTuple):
-    number: int
-    whole: slice
-    content: slice
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -41,14 +35,14 @@ def read_model(path: Path) -> onnx.ModelProto:
 def _without_weights(data: mmap.mmap, path: Path) -> onnx.ModelProto:
     def merge(message: Any, span: slice, apart: int, limits: Mapping[int, Limit]) -> list[slice]:
         others, spans, counts = bytearray(), [], Counter[int]()
-        for number, whole, content in _fields(data, span):
+        for number, start, content, end in _fields(data, span):
             if number in limits:
                 counts[number] += 1
                 limits[number].check(counts[number], path)
             if number == apart:
-                spans.append(content)
+                spans.append(slice(content, end))
             else:
-                others += data[whole]
+                others += data[start:end]
         message.MergeFromString(memoryview(others))
         return spans
 
@@ -67,8 +61,8 @@ def _without_weights(data: mmap.mmap, path: Path) -> onnx.ModelProto:
     return model
 
 
-def _fields(data: mmap.mmap, span: slice) -> Iterator[_Field]:
-    """The fields of one protobuf message."""
+def _fields(data: mmap.mmap, span: slice) -> Iterator[tuple[int, int, int, int]]:
+    """Each field of a message: its number, and where it starts, its content starts, and it ends."""
     start = span.start
     while start < span.stop:
         tag, content = _varint(data, start)
@@ -82,11 +76,13 @@ def _fields(data: mmap.mmap, span: slice) -> Iterator[_Field]:
                 end = content + {1: 8, 5: 4}.get(kind, span.stop)
         if end > span.stop or not tag >> 3:  # No field is number 0, as all are in a blank file.
             raise DecodeError
-        yield _Field(tag >> 3, slice(start, end), slice(content, end))
+        yield tag >> 3, start, content, end
         start = end
 
 
 def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
+    if (value := data[start]) < 0x80:
+        return value, start + 1
     value = 0
     for index in range(10):
         value |= (data[start + index] & 0x7F) << 7 * index
