@@ -1,5 +1,6 @@
 """Every exemplar and every reference checkpoint, on devices that have less than this one."""
 
+import re
 from functools import cache
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from rlx_studio import Session
 from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.target import Target
 from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.bench import allocate_state
@@ -46,6 +48,15 @@ def opened(kind, **limits):
     return StandIn(**{"limits": limits} | DEVICES[kind]).open()
 
 
+def assert_within_workgroup_memory(program):
+    """This is the one limit that wgpu does not enforce."""
+    for source in find_backend("wgpu").render(program):
+        arrays = re.findall(r"var<workgroup> \w+: array<(?:vec(\d))?.*, (\d+)>", source.text)
+        assert len(arrays) == source.text.count("var<workgroup>")
+        words = sum(int(width or 1) * int(count) for width, count in arrays)
+        assert 4 * words <= program.target.workgroup_bytes
+
+
 @pytest.mark.parametrize("kind", DEVICES)
 @pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
 def test_an_exemplar(name, kind):
@@ -53,6 +64,7 @@ def test_an_exemplar(name, kind):
     step, profile = session.workload, session.profile
     on = device(kind, session.hir, profile, step.phase)
     compilation = compile_graph(session.hir, profile, step.phase, on.adapter.target)
+    assert_within_workgroup_memory(compilation.program)
     trial = Trial(name, session.hir, session.model.example_inputs(step), step.past)
     got = trial.step(on, compilation.program).outputs()
     assert relative_error(got, trial.reference(session.hir)) <= error_bound(compilation)
@@ -67,6 +79,7 @@ def test_a_checkpoint(name, kind):
     hir, profile = model.graph(step), model.profile(step)
     on = device(kind, hir, profile, step.phase)
     program = compile_graph(hir, profile, step.phase, on.adapter.target).program
+    assert_within_workgroup_memory(program)
     outputs = model.present(on.load(program, allocate_state(on, [program])).run(arrays))
     for key, expected in case.expected.items():
         assert_close(outputs[key], expected, 3e-4 if name == "flux2" else 1e-4)
