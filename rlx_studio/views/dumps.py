@@ -36,7 +36,8 @@ def memory_dump(compilation: Compilation) -> RenderableType:
     program = compilation.program
     counts = Counter(buffer.kind for buffer in program.buffers)
     held = {kind: program.nbytes(kind) for kind in BufferKind}
-    unshared, held[BufferKind.TEMPORARY] = held[BufferKind.TEMPORARY], sum(program.slots)
+    held[BufferKind.TEMPORARY] = sum(program.slots)
+    unshared = sum(x.type.nbytes for x in program.buffers if x.slot is not None)
     kinds = _table("kind", _figures("buffers"), _figures("size"))
     for kind, nbytes in held.items():
         kinds.add_row(kind.value, str(counts[kind]), size(nbytes))

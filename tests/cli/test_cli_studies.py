@@ -15,7 +15,8 @@ NUMPY = ("--backend", "numpy")
 def test_ablate_gives_its_contract_and_a_csv(cli, llama):
     result = cli("ablate", llama, *NUMPY, "--class", "MergedQkv", "--csv", "a.csv", "--json")
     (row,) = result.json["classes"]
-    assert (row["class"], row["sites"], row["launches_saved"]) == ("merged_qkv", 2, 4)
+    # Without it, v has a launch of its own in both layers. Their rotation still joins q and k.
+    assert (row["class"], row["sites"], row["launches_saved"]) == ("merged_qkv", 2, 2)
     assert row["low_ms"] <= row["gain_ms"] <= row["high_ms"] and 0 < row["error"] < 1e-4
     (written,) = csv.DictReader(Path("a.csv").read_text().splitlines())
     assert float(written["gain_ms"]) == row["gain_ms"]

@@ -20,7 +20,9 @@ NAMES = [x.value for x in (*ClassId, *FusionPattern)] + [
 
 def what_runs(program):
     sources = find_backend("wgpu").render(program)
-    return program.submits, [(re.sub("//.*", "", x.text), x.grid) for x in sources]
+    copied_from_the_host = [x.live for x in program.buffers if x.state and x.state.on_host]
+    shaders = [(re.sub("//.*", "", x.text), x.grid) for x in sources]
+    return program.submits, copied_from_the_host, shaders
 
 
 def two_steps(program, trial, backend):
