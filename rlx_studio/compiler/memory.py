@@ -4,8 +4,10 @@ Allocations are separate buffers, not spans of one arena: WebGPU forbids binding
 read-only and writable in a launch, and read-only bindings are the faster kind.
 """
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 from rlx_studio.ir.program import Buffer, BufferKind, Launch
 
@@ -21,21 +23,22 @@ def plan_memory(
             if passing[index]:
                 lives[index] = lives.get(index, (step,))[0], step
 
-    planned, sizes, free = list(buffers), list[int](), list[int]()
+    planned, sizes, turns = list(buffers), list[int](), count()
+    free: list[tuple[int, int, int]] = []  # By size, and then by how long each has been free.
     freed_after: defaultdict[int, list[int]] = defaultdict(list)
     now = 0
     for index, (first, last) in lives.items():
         for step in range(now, first):
-            free += freed_after.pop(step, ())
+            for slot in freed_after.pop(step, ()):
+                insort(free, (sizes[slot], next(turns), slot))
         now, needed = first, buffers[index].type.nbytes
         if free:
             # The tightest slot that is big enough, or else the one that must grow least.
-            slot = min(free, key=lambda x: (sizes[x] < needed, abs(sizes[x] - needed)))
-            free.remove(slot)
+            *_, slot = free.pop(bisect_left(free, (min(needed, free[-1][0]),)))
             sizes[slot] = max(sizes[slot], needed)
         else:
             slot = len(sizes)
             sizes.append(needed)
         freed_after[last].append(slot)
-        planned[index] = buffers[index]._replace(slot=slot, live=(first, last))
+        planned[index] = Buffer(*buffers[index][:4], slot, (first, last), *buffers[index][6:])
     return tuple(planned), tuple(sizes)

@@ -45,23 +45,23 @@ def fold_decisions(decisions: Iterable[Decision]) -> list[Sites]:
     """In the order of the graph."""
     alike: dict[object, list[Decision]] = defaultdict(list)
     for decision in sorted(decisions, key=lambda decision: max(decision.origin, default=0)):
-        wording = (decision.site, decision.reason, *decision.members)
+        wording = (decision.scope, decision.role, decision.reason, *decision.members)
         alike[decision.class_id, decision.status, *map(in_any_layer, wording)].append(decision)
     return [_fold(group) for group in alike.values()]
 
 
 def _fold(group: list[Decision]) -> Sites:
-    first = group[0]
+    first, keys = group[0], tuple([decision.site for decision in group])
     wording = in_any_layer if len(group) > 1 else str
     return Sites(
         first.class_id,
         first.status,
-        spanning(decision.site for decision in group),
+        spanning(keys),
         wording(first.reason),
         tuple(map(wording, first.members)),
         len(group),
-        frozenset(node for decision in group for node in decision.origin),
-        tuple(decision.site for decision in group),
+        frozenset[int]().union(*[decision.origin for decision in group]),
+        keys,
         first.remedy,
     )
 

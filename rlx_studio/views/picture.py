@@ -1,7 +1,7 @@
 """What a drawing of a graph shows. The SVG and the terminal both start from this."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Literal, get_args
 
@@ -11,7 +11,7 @@ from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
-from rlx_studio.ir.program import BufferKind
+from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.views.boxes import Box, Edge, Kind, Picture
 from rlx_studio.views.folding import fold, gather_parts
 from rlx_studio.views.text import distinct, plain, tallied
@@ -19,10 +19,8 @@ from rlx_studio.views.text import distinct, plain, tallied
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
-Ids = tuple[int, ...]
-
-_LAUNCHES_KEPT = 4096
-"""A toggle leaves most launches as they were."""
+_SCOPES_KEPT = 4096
+_NO_WORK = View, Leaf
 
 _OF_THE_WHOLE_STEP = ("cuda_graphs",)
 """Classes whose one site is on some launch, which they do not shape."""
@@ -75,6 +73,7 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
     origins = {node.op.name: node.origin for node in graph.nodes if isinstance(node.op, Input)}
     boxes: list[Box] = []
     written: dict[int, Edge] = {}
+    described, spelt = dict[Hashable, Box](), cache(str)
     for index, buffer in enumerate(program.buffers):
         if buffer.kind is BufferKind.INPUT:
             written[index] = Edge(len(boxes), str(buffer.type))
@@ -85,13 +84,14 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
         bound = list(zip(launch.buffers, launch.kernel.bindings, strict=True))
         reads = tuple(written[buffer] for buffer, _ in bound if buffer in written)
         writes = {
-            buffer: Edge(len(boxes), str(program.buffers[buffer].type))
+            buffer: Edge(len(boxes), spelt(program.buffers[buffer].type))
             for buffer, binding in bound
             if binding.written
         }
         result = ", ".join(distinct(edge.type for edge in writes.values()))
-        box = _launch_box(graph, launch.name, launch.nodes, launch.origin, launch.classes)
-        boxes.append(box._replace(id=len(boxes), inputs=reads, result=result, launches=(index,)))
+        box, scope = _launch_box(graph, launch, described)
+        here = Box(len(boxes), box.kind, box.name, scope, frozenset(launch.origin), reads, *box[6:])
+        boxes.append(here._replace(result=result, launches=(index,)))
         written |= writes
     results = [
         (output.name, written[output.buffer]._replace(type=str(output.type)))
@@ -102,28 +102,34 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
     return fold(gather_parts(boxes) if folded else boxes, folded)
 
 
-@lru_cache(_LAUNCHES_KEPT)
-def _launch_box(graph: Graph, name: str, nodes: Ids, origin: Ids, classes: tuple[str, ...]) -> Box:
-    """A launch that spans two layers goes in the first, so that every layer has one."""
-    members = [graph[node] for node in sorted(nodes)]
-    work = [node for node in members if not isinstance(node.op, View | Leaf)] or members
-    operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
-    return Box(
-        0,
-        Kind.LAUNCH,
-        plain(name),
-        plain(_home(work)),
-        frozenset(origin),
-        holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
-        members=tallied(node.op.label for node in work),
-        classes=tuple(x for x in classes if x not in _OF_THE_WHOLE_STEP),
-        parts=frozenset(node.title for node in members),
-    )
+def _launch_box(graph: Graph, launch: Launch, described: dict[Hashable, Box]) -> tuple[Box, str]:
+    """What its box says in every layer, and its scope here.
+
+    A launch that spans two layers goes in the first, so that every layer has one.
+    """
+    members = [graph.nodes[node] for node in launch.nodes]
+    work = [node for node in members if not isinstance(node.op, _NO_WORK)] or members
+    key = launch.kernel, launch.name, launch.classes, *[node.name for node in members]
+    if key not in described:
+        operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
+        described[key] = Box(
+            0,
+            Kind.LAUNCH,
+            plain(launch.name),
+            "",
+            frozenset(),
+            holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
+            members=tallied(node.op.label for node in work),
+            classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+            parts=frozenset(node.title for node in members),
+        )
+    return described[key], plain(_home(*[node.scope for node in work]))
 
 
-def _home(nodes: Sequence[Node]) -> str:
+@lru_cache(_SCOPES_KEPT)
+def _home(*scopes: str) -> str:
     """The innermost scope that holds all of these that are in the first one's top-level scope."""
-    paths = [scope.split("/") for scope in distinct(node.scope for node in nodes)]
+    paths = [scope.split("/") for scope in distinct(scopes)]
     levels = zip(*(path for path in paths if path[0] == paths[0][0]), strict=False)
     return join_scope(*(names[0] for names in takewhile(lambda x: len(set(x)) == 1, levels)))
 
