@@ -1,5 +1,6 @@
 """Opening the TUI."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -18,6 +19,12 @@ def tui(
     setup: Setup,
 ) -> None:
     """Open the TUI. This is the command when none is named."""
+    from rlx_studio.lab.worker import NICENESS_VARIABLE
+
+    # A software adapter fills every core, and would leave the screen a third of one.
+    os.environ.setdefault(NICENESS_VARIABLE, "19")
+    # Textual may wait two periods before a frame, and paints none unless something has changed.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
     with setup.open(model) as session:
         if not (sys.stdin.isatty() or sys.stderr.isatty()):
             raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")

@@ -15,6 +15,8 @@ from rlx_studio.errors import DeviceError, StudioError, machine_fault
 from rlx_studio.lab.interpreter import tune_interpreter
 from rlx_studio.lab.lifeline import end_with
 
+NICENESS_VARIABLE = "RLX_STUDIO_NICENESS"
+
 Requests = SimpleQueue[tuple[int, bytes]]
 
 
@@ -68,10 +70,17 @@ def _volunteer_for_the_oom_killer() -> None:
         Path("/proc/self/oom_score_adj").write_text("500")
 
 
+def _give_way() -> None:
+    """Before the driver starts its threads, which inherit the priority."""
+    with suppress(AttributeError, OSError, ValueError):  # Windows has no `nice`.
+        os.nice(int(os.environ.get(NICENESS_VARIABLE, "0")))
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(int(sys.argv[1]))
     _volunteer_for_the_oom_killer()
+    _give_way()
     tune_interpreter()
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -43,6 +43,14 @@ def test_a_failed_worker_is_explained_and_replaced(worker, job, cause):
     until(lambda: has_ended(before))
 
 
+@on_linux
+def test_a_worker_gives_way_only_when_asked(worker, monkeypatch):
+    assert psutil.Process(pid(worker)).nice() == psutil.Process().nice()
+    monkeypatch.setenv("RLX_STUDIO_NICENESS", "19")
+    with closing(Worker("numpy", None)) as meek:
+        assert psutil.Process(pid(meek)).nice() == 19
+
+
 def test_a_killed_worker_is_explained(worker):
     results = worker.stream(misfortunes.spin, 60)
     os.kill(next(results), signal.SIGKILL)
