@@ -43,7 +43,7 @@ def facts(widget: Widget, actions: int) -> Iterator[tuple[str, object]]:
         entry = bench.switches.entry
         yield "class", entry and entry.name
     if widget is widget.app.focused:
-        state = [getattr(widget, name, None) for name in ("highlighted", "option_count", "value")]
+        state = [getattr(widget, name, None) for name in ("highlighted", "virtual_size", "value")]
         state += [getattr(getattr(widget, "cursor", None), "id", None), id(widget)]
         yield "handled", [actions, getattr(widget, "value", None)]
         yield "focus", [*state, bench.graph.stage, hash(bench.edits.profile)]

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _COLLECTIONS = 5_000, 1, 500
 """Graphs are many objects with no cycles among them. By default the collector walks them all again
@@ -14,3 +16,15 @@ _TURN_S = 0.001
 def tune_interpreter() -> None:
     gc.set_threshold(*_COLLECTIONS)
     sys.setswitchinterval(_TURN_S)
+
+
+@contextmanager
+def collecting_afterwards() -> Iterator[None]:
+    """For work that someone waits for, and whose objects nearly all live on: the collector would
+    walk each of them twice meanwhile, which takes a fifth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(1)
+        gc.enable()

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import filterfalse
 from typing import ClassVar
 
 from rich.text import Text
@@ -9,7 +11,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import Input, OptionList
+from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
@@ -18,7 +20,7 @@ from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import CLASSES, FusionClass, letters
 from rlx_studio.tui.messages import ExemplarWanted, Flipped, Remedied
 from rlx_studio.tui.note import Note
-from rlx_studio.tui.rows import STRETCH, Column, Row, Rows
+from rlx_studio.tui.rows import STRETCH, Cells, Column, Row, Rows
 from rlx_studio.tui.search import Search
 from rlx_studio.tui.site_list import APPLY, SitesDialog, proposal
 from rlx_studio.tui.subject import Subject
@@ -55,6 +57,7 @@ class ClassesTab(Vertical):
         self._profile, self.phase = profile, phase
         self._compilation: Compilation | None = None
         self._sites: dict[str, list[Decision]] = defaultdict(list)
+        self._subjects: dict[str, Subject] = {}
         self._ablation: Ablation | None = None
         self._gains: dict[str, ClassGain] = {}
         self._gains_are_stale = False
@@ -76,10 +79,12 @@ class ClassesTab(Vertical):
     def show(self, profile: CompileProfile, compilation: Compilation | None) -> None:
         if profile is self._profile and compilation is self._compilation:
             return
+        if compilation is not self._compilation:
+            self._sites.clear()
+            self._subjects.clear()
+            for decision in compilation.decisions if compilation else ():
+                self._sites[decision.class_id].append(decision)
         self._profile, self._compilation = profile, compilation
-        self._sites.clear()
-        for decision in compilation.decisions if compilation else ():
-            self._sites[decision.class_id].append(decision)
         self._fill()
 
     def show_gains(self, ablation: Ablation | None, stale: bool) -> None:
@@ -91,7 +96,7 @@ class ClassesTab(Vertical):
         self._fill()
 
     def go_to(self, entry: FusionClass) -> None:
-        self.list.highlighted = [row.key for row in self.list.rows].index(entry)
+        self.list.go_to([row.key for row in self.list.rows].index(entry))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         ready = {
@@ -132,7 +137,7 @@ class ClassesTab(Vertical):
     def _announce(self) -> None:
         self.list.announce()
 
-    @on(OptionList.OptionSelected)
+    @on(Rows.Chosen)
     def _open(self) -> None:
         if entry := self.entry:
             dialog = SitesDialog(entry.group, self._describe(entry), self._sites[entry.id])
@@ -147,9 +152,12 @@ class ClassesTab(Vertical):
 
     @on(Input.Changed)
     def _fill(self) -> None:
-        found = list(filter(self._matches, CLASSES))
-        idle = [] if self.search.value else list(filter(self._is_idle, found))
-        rows = list(self._groups((), (entry for entry in found if entry not in idle)))
+        if wanted := self.search.value:
+            found, idle = _matching(wanted), []
+        else:
+            found = list(filterfalse(self._is_idle, CLASSES))
+            idle = list(filter(self._is_idle, CLASSES))
+        rows = list(self._groups((), found))
         if idle:
             rows += self._section((_NO_SITE,), len(idle), self._groups((_NO_SITE,), idle))
         self.list.fill(rows or [Row(None, [line("no class matches", "dim")])])
@@ -168,23 +176,20 @@ class ClassesTab(Vertical):
         cells = [line(" " * (len(path) - 1) + heading, "bold blue")]
         return [Row(None if self.search.value else path, cells), *(() if closed else rows)]
 
-    def _matches(self, entry: FusionClass) -> bool:
-        """By name if any class has such a name; failing that, by group, caveat or meaning."""
-        wanted = letters(self.search.value.strip())
-
-        def named(entry: FusionClass) -> bool:
-            return any(wanted in letters(name) for name in (entry.name, *entry.aliases))
-
-        if any(map(named, CLASSES)):
-            return named(entry) or wanted == entry.group
-        return wanted in letters(" ".join((entry.group, *caveats(entry), entry.meaning)))
-
     def _is_idle(self, entry: FusionClass) -> bool:
         """A class that the user has switched stays in sight, even with no site."""
         untouched = self._profile.is_on(entry.id, self.phase) == entry.default
         return self._compilation is not None and not self._sites[entry.id] and untouched
 
     def _row(self, entry: FusionClass) -> Row:
+        if entry.id not in self._subjects:
+            sites = self._sites[entry.id]
+            origin = frozenset[int]().union(*(site.origin for site in sites))
+            fired = any(site.status is Status.FIRED for site in sites)
+            self._subjects[entry.id] = Subject.of_class(entry.id, origin, fired)
+        return Row(entry, partial(self._cells, entry), self._subjects[entry.id])
+
+    def _cells(self, entry: FusionClass) -> Cells:
         is_on, sites = self._profile.is_on(entry.id, self.phase), self._sites[entry.id]
         fired = sum(site.status is Status.FIRED for site in sites)
         box = f"[{'x' if is_on else ' '}]{'*' if exceptions(entry, self._profile) else ' '}"
@@ -198,10 +203,9 @@ class ClassesTab(Vertical):
             tally = line(part, style if current else "dim")
         else:
             tally = line("" if self._compilation is None else "none", "dim")
-        origin = frozenset(node for site in sites for node in site.origin)
         gain = gain_in_brief(self._gains.get(entry.id))
         gain.stylize("dim strike" if self._gains_are_stale else "")
-        return Row(entry, (name, marks, tally, gain), Subject.of_class(entry.id, origin, fired > 0))
+        return name, marks, tally, gain
 
     def _gain(self, entry: FusionClass) -> Text | None:
         whose = ", with another profile" * self._gains_are_stale
@@ -214,7 +218,7 @@ class ClassesTab(Vertical):
             text.append("\nNo site here: x opens a graph that has one.", "dim")
         return text
 
-    @on(OptionList.OptionHighlighted)
+    @on(Rows.Moved)
     def _explain(self) -> None:
         sites = self._sites[self.entry.id] if self.entry else ()
         hindered = (x for x in sites if x.remedy != Remedy(on=(x.class_id,)) and x.reason)
@@ -226,3 +230,12 @@ class ClassesTab(Vertical):
             note = Text("\n").join((title, proposal(self._hindered), *rest))
         self.note.show(note)
         self.refresh_bindings()
+
+
+def _matching(search: str) -> list[FusionClass]:
+    """By name if any class has such a name; failing that, by group, caveat or meaning."""
+    wanted = letters(search.strip())
+    named = {x.id for x in CLASSES for name in (x.name, *x.aliases) if wanted in letters(name)}
+    if named:
+        return [x for x in CLASSES if x.id in named or wanted == x.group]
+    return [x for x in CLASSES if wanted in letters(" ".join((x.group, *caveats(x), x.meaning)))]

@@ -22,6 +22,8 @@ class Fade:
             self._timer = None
             if self._widget.styles.opacity < 1:
                 self._widget.styles.opacity = 1
+                for node in self._widget.walk_children(with_self=True):
+                    node.notify_style_update()  # It may have kept what it painted meanwhile.
 
     def _dim(self) -> None:
         if self._timer:

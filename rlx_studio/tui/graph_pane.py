@@ -1,6 +1,8 @@
 """The model's graph at each stage, laid out in the background."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
@@ -14,7 +16,8 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.graph import join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
-from rlx_studio.tui.fading import Fade
+from rlx_studio.tui.fading import GRACE_S, Fade
+from rlx_studio.tui.frames import hold_the_frame
 from rlx_studio.tui.graph_view import GraphView
 from rlx_studio.tui.lanes import Lane
 from rlx_studio.tui.loop import explain
@@ -60,6 +63,7 @@ class GraphPane(Pane):
         self._matches: list[int] = []
         self._fade = Fade(self.view)
         self._lane = Lane("layout")
+        self._up_to_date = asyncio.Event()
 
     @property
     def stage(self) -> Stage:
@@ -72,6 +76,13 @@ class GraphPane(Pane):
             if self.stage != "hir":
                 self.redraw()
         self._annotate()
+
+    async def draw_ahead(self, compilation: Compilation) -> None:
+        """Returns once it is drawn, unless that takes so long that the other panes should go on."""
+        self.show(compilation, None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_S / 2):
+                await self._up_to_date.wait()
 
     def on_unmount(self) -> None:
         self._lane.close()
@@ -132,6 +143,7 @@ class GraphPane(Pane):
 
     def _draw(self, closed: frozenset[str], centre: Box | None) -> None:
         self._fade.show(stale=True)
+        self._up_to_date.clear()
         if self.stage == "hir":
             self._lay_out(lambda: graph_picture(self._session.hir), closed, centre)
         elif self._compilation:
@@ -166,6 +178,8 @@ class GraphPane(Pane):
             self._match()
             self._annotate()
             self._fade.show(stale=False)
+            self._up_to_date.set()
+            await hold_the_frame(self.screen)
 
     @on(GraphView.Moved)
     def _keep_up(self) -> None:

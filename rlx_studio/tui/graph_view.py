@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -11,9 +11,9 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from rlx_studio.tui.lines import Lines
 from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 from rlx_studio.views.annotation import Annotation
@@ -31,10 +31,21 @@ _NOTHING = Annotation()
 _INSIDE = Ink.FILL, Ink.NAME, Ink.FACT, Ink.CLASS
 
 
-class GraphView(ScrollView, can_focus=True):
+class _Piece(NamedTuple):
+    text: str
+    part: str
+    heat: float = 0
+    """As a fraction of the hottest box's."""
+
+
+class _Look(NamedTuple):
+    scrolled_by: int
+    pieces: tuple[_Piece, ...]
+
+
+class GraphView(Lines[_Look]):
     """The cursor's box has a heavy outline, and the selection's boxes a double one."""
 
-    ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "rank(-1)", show=False),
         Binding("down,j", "rank(1)", show=False),
@@ -69,7 +80,6 @@ class GraphView(ScrollView, can_focus=True):
         self._regions: dict[int, Region] = {}
         self._ranks: list[list[Box]] = []
         self._hottest = 0.0
-        self._ground = Style()
         self._selection: Subject | None = None
 
     def start_in(self, atlas: Atlas) -> Box:
@@ -94,14 +104,13 @@ class GraphView(ScrollView, can_focus=True):
             self.scroll_to(y=y, animate=False, immediate=True, force=True)
         self._mark()
         self._place(cursor)
-        self.refresh()
         self.call_after_refresh(self._reveal_cursor)
 
     def annotate(self, annotations: dict[int, Annotation]) -> None:
         if annotations != self.annotations:
             self.annotations = annotations
             self._hottest = max((note.share or 0 for note in annotations.values()), default=0)
-            self.refresh()
+            self.repaint_changes()
 
     def link(self, selection: Subject) -> None:
         self._selection = selection
@@ -111,6 +120,8 @@ class GraphView(ScrollView, can_focus=True):
         )
         if self.atlas and not stays and (box := _closest(self.atlas.boxes, selection)):
             self._place(box)
+        else:
+            self.repaint_changes()
 
     def select(self, box: Box) -> None:
         self._selection = Subject.of_box(box)
@@ -162,14 +173,14 @@ class GraphView(ScrollView, can_focus=True):
     def on_resize(self) -> None:
         self._reveal_cursor()
 
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._ground = self.rich_style
-        return super().render_lines(crop)
+    def look(self, y: int) -> _Look:
+        pieces = (piece for stroke in self._strokes(y) for piece in self._annotated(stroke))
+        return _Look(self.scroll_offset.x, tuple(pieces))
 
-    def render_line(self, y: int) -> Strip:
-        x, top = self.scroll_offset
-        strip = Strip(part for stroke in self._strokes(top + y) for part in self._annotated(stroke))
-        return strip.crop_extend(x, x + self.size.width, self._ground)
+    def paint(self, look: _Look, width: int) -> Strip:
+        strip = Strip(Segment(piece.text, self._style(piece)) for piece in look.pieces)
+        ground = self.get_component_rich_style("graph--blank")
+        return strip.crop_extend(look.scrolled_by, look.scrolled_by + width, ground)
 
     @property
     def boxes(self) -> list[Box]:
@@ -186,7 +197,7 @@ class GraphView(ScrollView, can_focus=True):
 
     @property
     def _indent(self) -> int:
-        return max(0, self.scrollable_content_region.width - self.virtual_size.width) // 2
+        return max(0, self.width_in_sight - (self.drawing.width if self.drawing else 0)) // 2
 
     def _strokes(self, y: int) -> list[Stroke]:
         rows = self.drawing.rows if self.drawing else []
@@ -195,27 +206,27 @@ class GraphView(ScrollView, can_focus=True):
     def _note(self, stroke: Stroke) -> Annotation:
         return self.annotations.get(-1 if stroke.box is None else stroke.box, _NOTHING)
 
-    def _annotated(self, stroke: Stroke) -> Iterator[Segment]:
+    def _annotated(self, stroke: Stroke) -> Iterator[_Piece]:
         """A box's lower edge has its mark on the left, and its share of the time on the right."""
         text, note = stroke.text, self._note(stroke)
         if not (stroke.ink is Ink.BORDER and text[0] + text[-1] == "╰╯"):
-            yield self._segment(stroke)
+            yield self._piece(stroke)
             return
         share = "" if note.share is None else f"{note.share:.0%}"
         left, _, right = text[1:-1].partition("┬")
         mark = note.mark[: len(left)]
         share = share if len(share) <= len(right or left[len(mark) :]) else ""
         heat = "hot" if (note.share or 0) >= _HOT_SHARE else "fact"
-        yield self._segment(stroke._replace(text=text[0]))
-        yield Segment(mark, self.get_component_rich_style("graph--mark"))
-        yield self._segment(stroke._replace(text=text[1 + len(mark) : -1 - len(share)]))
-        yield Segment(share, self.get_component_rich_style(f"graph--{heat}"))
-        yield self._segment(stroke._replace(text=text[-1]))
+        yield self._piece(stroke._replace(text=text[0]))
+        yield _Piece(mark, "mark")
+        yield self._piece(stroke._replace(text=text[1 + len(mark) : -1 - len(share)]))
+        yield _Piece(share, heat)
+        yield self._piece(stroke._replace(text=text[-1]))
 
-    def _segment(self, stroke: Stroke) -> Segment:
+    def _piece(self, stroke: Stroke) -> _Piece:
         text, part = stroke.text, stroke.ink.name.lower()
         note = self._note(stroke)
-        under_cursor = self.has_focus and self.cursor and stroke.box == self.cursor.id
+        under_cursor = self.cursor and stroke.box == self.cursor.id and self.has_focus
         if under_cursor and stroke.ink is Ink.BORDER:
             text, part = text.translate(_HEAVY), "cursor"
         elif under_cursor and stroke.ink in (Ink.WIRE, Ink.ARROW):
@@ -224,23 +235,24 @@ class GraphView(ScrollView, can_focus=True):
             text, part = text.translate(_DOUBLE), "linked"
         elif stroke.ink is Ink.BORDER and note.new:
             part = "new"
-        style = self.get_component_rich_style(f"graph--{part}")
-        if note.share and stroke.ink in _INSIDE:
+        tinted = stroke.ink in _INSIDE
+        return _Piece(text, part, note.share / self._hottest if note.share and tinted else 0)
+
+    def _style(self, piece: _Piece) -> Style:
+        style = self.get_component_rich_style(f"graph--{piece.part}")
+        if piece.heat:
             heat = self.get_component_styles("graph--hot").color
-            tint = self.background_colors[1].blend(heat, _HOTTEST_TINT * note.share / self._hottest)
+            tint = self.background_colors[1].blend(heat, _HOTTEST_TINT * piece.heat)
             style += Style(bgcolor=tint.rich_color)
-        return Segment(text, style)
+        return style
 
     def _mark(self) -> None:
-        before, self.linked = self.linked, {x.id for x in _touching(self.boxes, self._selection)}
-        if before != self.linked:
-            self.refresh()
+        self.linked = {x.id for x in _touching(self.boxes, self._selection)}
 
     def _place(self, box: Box) -> None:
-        if box is not self.cursor:
-            self.refresh()
         self.cursor = box
         self._reveal_cursor()
+        self.repaint_changes()
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:

@@ -9,7 +9,6 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import OptionList
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
@@ -104,7 +103,7 @@ class KernelsTab(Vertical):
             self.kernels.sort(key=lambda row: -row.share)
         self._fill()
 
-    @on(OptionList.OptionHighlighted)
+    @on(Rows.Moved)
     def _explain(self) -> None:
         measured, index = self._measurement, self.list.highlighted
         total = kernel_total(measured) if measured else Text("not measured yet", "dim")

@@ -1,8 +1,7 @@
 """From a profile to its compilation and measurement, in the background. No widgets here."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
@@ -10,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError, machine_fault
 from rlx_studio.ir.backend import Adapter, Source
+from rlx_studio.lab.interpreter import collecting_afterwards
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.roofline import Analysis
@@ -19,7 +19,8 @@ from rlx_studio.tui.lanes import Lane
 _T = TypeVar("_T")
 
 _QUIET_S = 0.05
-"""A request is this old before it takes the device, in case another follows at once."""
+"""A result is this old before it takes the device, so that it is painted first, and in case
+another request follows at once."""
 _COMPILES_KEPT = 8
 """So that neither an undo nor a baseline compiles again."""
 
@@ -42,9 +43,17 @@ class Step(NamedTuple):
 
 
 class Loop:
-    """The latest results. `report` is called on the screen's thread whenever they change."""
+    """The latest results. `report` is called on the screen's thread whenever they change.
 
-    def __init__(self, session: Session, report: Callable[[], None]) -> None:
+    A compilation goes to `draw` before it is reported, so that one frame shows all of it.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        report: Callable[[], None],
+        draw: Callable[[Compilation], Awaitable[None]],
+    ) -> None:
         self.session = session
         self.adapter: Adapter | None = None
         self.compiled: Compiled | None = None
@@ -59,7 +68,7 @@ class Loop:
         """Why the NumPy backend is standing in, if it is."""
         self.script_error = ""
         """Why the model's script, as last saved, could not be opened."""
-        self._report = report
+        self._report, self._draw = report, draw
         self._step: Step | None = None
         self._compile = lru_cache(_COMPILES_KEPT)(self._compile_afresh)
         self._compiling = Lane("compile")
@@ -75,16 +84,17 @@ class Loop:
         """Cancel this to make way for a newer request."""
         self.compiled_is_stale = self.measurement_is_stale = True
         self.failure, self.analysis = "", None
-        quiet_until = time.monotonic() + _QUIET_S
         try:
             if self.adapter is None:
                 self._begin("opening the device")
                 self.adapter = await self._compiling.run(self._open)
             self._begin("compiling")
-            self.compiled = await self._compiling.run(partial(self._compile, profile))
-            self.compiled_is_stale = False
-            self._begin("waiting for the device" if self._device.locked() else "measuring")
-            await asyncio.sleep(quiet_until - time.monotonic())
+            with collecting_afterwards():
+                self.compiled = await self._compiling.run(partial(self._compile, profile))
+                await self._draw(self.compiled.compilation)
+                self.compiled_is_stale = False
+                self._begin("waiting for the device" if self._device.locked() else "measuring")
+                await asyncio.sleep(_QUIET_S)
             before = await self._compiling.run(partial(self._compile_baseline, baseline))
             async with self._device:
                 await self._measure(self.compiled.compilation, before)

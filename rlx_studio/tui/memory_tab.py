@@ -6,7 +6,6 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.widgets import OptionList
 
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.tui.note import Note
@@ -73,7 +72,7 @@ class MemoryTab(Vertical):
         name, nbytes = line(f" {row.name}"), line(size(row.first.type.nbytes))
         return name, line(times(row.repeats), "cyan"), nbytes, life_bar(row, self._bar_width)
 
-    @on(OptionList.OptionHighlighted)
+    @on(Rows.Moved)
     def _explain(self) -> None:
         if self._listed and self.list.row:
             self.note.show(describe_buffer(self._buffers[self.list.row.key], self._listed))

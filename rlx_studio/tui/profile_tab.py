@@ -8,7 +8,6 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widgets import OptionList
 
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Field, Value, spell
@@ -60,7 +59,7 @@ class ProfileTab(Vertical):
         if event.x >= self.list.size.width - _CONTROL.width:
             self.action_step(1)
 
-    @on(OptionList.OptionSelected)
+    @on(Rows.Chosen)
     @work
     async def _choose(self) -> None:
         field, ask = self.list.row and self.list.row.key, self.app.push_screen_wait
@@ -86,7 +85,7 @@ class ProfileTab(Vertical):
         name = f" {field.key.rpartition('.')[2]}{'*' * changed}"
         return Row(field, (line(name), line(control, "bold yellow" if changed else "")))
 
-    @on(OptionList.OptionHighlighted)
+    @on(Rows.Moved)
     def _explain(self) -> None:
         field = self.list.row and self.list.row.key
         if isinstance(field, Field):

@@ -1,28 +1,24 @@
 """A list whose rows take part in the selection."""
 
-from collections.abc import Callable, Hashable, Sequence
-from itertools import accumulate
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
 from typing import ClassVar, Literal, NamedTuple
 
 from rich.segment import Segment
 from rich.text import Text
 from textual import events, on
 from textual.binding import Binding, BindingType
-from textual.cache import LRUCache
-from textual.css.styles import RulesMap
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.strip import Strip
-from textual.style import Style
-from textual.visual import RenderOptions, Visual
-from textual.widgets import OptionList
-from textual.widgets.option_list import Option
 
+from rlx_studio.tui.lines import Lines
 from rlx_studio.tui.messages import Selected
 from rlx_studio.tui.subject import Subject
 
 Cells = Sequence[Text]
-
-_ROWS_KEPT = 256
 
 
 class Row(NamedTuple):
@@ -57,67 +53,76 @@ def aligned(columns: Sequence[Column], cells: Cells, width: int) -> Text:
     return text
 
 
-class _Prompt(Visual):
-    """Knows its height without being drawn, so a long list costs only what is in sight."""
+@dataclass(frozen=True)
+class _Content:
+    columns: tuple[Column, ...]
+    cells: Cells = field(compare=False)
+    spelling: str
+    """Stands for the cells, which have no hash."""
 
-    def __init__(self, owner: "Rows", index: int) -> None:
-        self._owner, self._index, self._row = owner, index, owner.rows[index]
-
-    def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
-        return container_width
-
-    def get_height(self, rules: RulesMap, width: int) -> int:
-        return _height(self._row)
-
-    @property
-    def cells(self) -> Cells:
-        return self._row.cells() if callable(self._row.cells) else self._row.cells
-
-    @property
-    def looks(self) -> Hashable:
-        """Equal for rows that are painted alike."""
-        texts = (*self.cells, self._row.below or Text())
-        return self._index, *((text.plain, text.style, *text.spans) for text in texts)
-
-    def render_strips(
-        self, width: int, height: int | None, style: Style, options: RenderOptions
-    ) -> list[Strip]:
-        lines = [aligned(self._owner.columns, self.cells, width)]
-        if below := self._row.below:
-            lines.append(aligned([Column(2), STRETCH], [Text(), below], width))
-        console, ground = self._owner.app.console, style.rich_style
-        return [Strip(Segment.apply_style(text.render(console), ground)) for text in lines]
+    @classmethod
+    def of(cls, columns: tuple[Column, ...], cells: Cells) -> "_Content":
+        return cls(columns, cells, repr([(x.plain, x.style, x.spans) for x in cells]))
 
 
-def _height(row: Row) -> int:
-    return 2 if row.below else 1
+class _Look(NamedTuple):
+    content: _Content
+    part: str = "plain"
+    marked: bool = False
 
 
-class Rows(OptionList):
-    """Marks the rows that belong to the selection, and selects the row under its cursor."""
+_BLANK = _Look(_Content.of((), ()))
+
+
+class Rows(Lines[_Look]):
+    """Marks the rows that belong to the selection, and selects the row under its cursor.
+
+    Textual's own list rebuilds and repaints every row for any change, at twice the cost of a key.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "cursor_down", show=False),
-        Binding("k", "cursor_up", show=False),
+        Binding("up,k", "step(-1)", show=False),
+        Binding("down,j", "step(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("home", "first", show=False),
+        Binding("end", "last", show=False),
+        Binding("enter", "choose", show=False),
     ]
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"rows--mark"}
+    COMPONENT_CLASSES: ClassVar[set[str]] = {
+        f"rows--{part}" for part in ("plain", "heading", "cursor", "active", "mark")
+    }
 
+    @dataclass
+    class Moved(Message):
+        """The cursor is on another row, or its row has been filled again."""
+
+        rows: "Rows"
+
+        @property
+        def control(self) -> "Rows":
+            return self.rows
+
+    class Chosen(Message):
+        """By `enter` or a double click."""
+
+    @dataclass
     class Clicked(Message):
-        """A single click, which has moved the cursor. A double one is as `enter`."""
+        """A single click, which has moved the cursor."""
 
-        def __init__(self, x: int) -> None:
-            super().__init__()
-            self.x = x
+        x: int
 
     def __init__(self, *columns: Column, follows: bool = True) -> None:
         """If it `follows`, its cursor goes to what another pane selects."""
         super().__init__()
         self.columns = columns
         self.rows: Sequence[Row] = ()
+        self.highlighted: int | None = None
         self.linked: set[int] = set()
         self._follows = follows
-        self._painted = LRUCache[Hashable, list[Strip]](_ROWS_KEPT)
-        self._row_at_line: dict[int, int] = {}
+        self._tops = [0]
+        """Each row's first line, and then the number of lines."""
+        self._contents: dict[int, _Content] = {}
         self._rows_of_node: dict[int, list[int]] = {}
         self._selection: Subject | None = None
 
@@ -127,35 +132,110 @@ class Rows(OptionList):
 
     def set_columns(self, columns: tuple[Column, ...]) -> None:
         if columns != self.columns:
-            self.columns = columns
-            self._clear_caches()
+            self.columns, self._contents = columns, {}
+            self.repaint_changes()
 
     def fill(self, rows: Sequence[Row]) -> None:
-        keys, scroll = [row.key for row in rows], self.scroll_y
-        cursor = keys.index(self.row.key) if self.row and self.row.key in keys else None
-        self.rows = rows
-        self._row_at_line = {y: i for i, y in enumerate(accumulate(map(_height, rows), initial=0))}
+        was_on = self.row and self.row.key
+        self.rows, self.highlighted, self._contents = rows, None, {}
+        self._tops = list(accumulate((2 if row.below else 1 for row in rows), initial=0))
+        self.virtual_size = Size(0, self._tops[-1])
         self._rows_of_node.clear()
         for index, row in enumerate(rows):
             for node in row.subject.origin if row.subject else ():
                 self._rows_of_node.setdefault(node, []).append(index)
         self.linked = self._linked_now()
-        self.set_options(Option(_Prompt(self, i), disabled=x is None) for i, x in enumerate(keys))
-        self.scroll_y = scroll
-        if cursor is None:
-            self._follow()
-            if self.highlighted is None:
-                self.action_first()
-        else:
-            self.highlighted = cursor
+        same = (index for index, row in enumerate(rows) if row.key == was_on)
+        self._go_to_first_of(chain(same, self._followed(), range(len(rows))))
+        self.repaint_changes()
 
     def link(self, selection: Subject | None) -> None:
         self._selection = selection
-        before, self.linked = self.linked, self._linked_now()
-        if before != self.linked:
-            self.refresh()
+        self.linked = self._linked_now()
         if not self.has_focus:
-            self._follow()
+            self._go_to_first_of(self._followed())
+        self.repaint_changes()
+
+    def go_to(self, index: int) -> None:
+        if index != self.highlighted:
+            self.highlighted = index
+            self._reveal_cursor()
+            self.repaint_changes()
+            self.post_message(self.Moved(self))
+
+    @on(Moved)
+    @on(Chosen)
+    def announce(self) -> None:
+        if self.has_focus and self.row and self.row.subject:
+            self.post_message(Selected(self.row.subject))
+
+    def action_step(self, by: int) -> None:
+        """Round from one end to the other."""
+        here, count = self.highlighted or 0, len(self.rows)
+        self._go_to_first_of((here + by * steps) % count for steps in range(1, count + 1))
+
+    def action_page(self, by: int) -> None:
+        y = self._tops[self.highlighted or 0] + by * self.size.height
+        there, indices = self._row_at(max(0, min(y, self._tops[-1] - 1))), range(len(self.rows))
+        self._go_to_first_of(chain(indices[there::by], indices[there::-by]))
+
+    def action_first(self) -> None:
+        self._go_to_first_of(range(len(self.rows)))
+
+    def action_last(self) -> None:
+        self._go_to_first_of(reversed(range(len(self.rows))))
+
+    def action_choose(self) -> None:
+        if self.row:
+            self.post_message(self.Chosen())
+
+    def on_click(self, event: events.Click) -> None:
+        index = self._row_at(self.scroll_offset.y + event.y)
+        if index < len(self.rows) and self.rows[index].key is not None:
+            self.go_to(index)
+            self.announce()
+            self.post_message(self.Clicked(event.x) if event.chain == 1 else self.Chosen())
+
+    def on_show(self) -> None:
+        self._reveal_cursor()
+
+    def look(self, y: int) -> _Look:
+        if (index := self._row_at(y)) >= len(self.rows):
+            return _BLANK
+        row, first = self.rows[index], y == self._tops[index]
+        if y not in self._contents:
+            self._contents[y] = (
+                _Content.of(self.columns, row.cells() if callable(row.cells) else row.cells)
+                if first
+                else _Content.of((Column(2), STRETCH), (Text(), row.below or Text()))
+            )
+        part = "heading" if row.key is None else "plain"
+        if index == self.highlighted:
+            part = "active" if self.has_focus else "cursor"
+        return _Look(self._contents[y], part, first and index in self.linked)
+
+    def paint(self, look: _Look, width: int) -> Strip:
+        ground = self.get_visual_style(f"rows--{look.part}").rich_style
+        text = aligned(look.content.columns, look.content.cells, width)
+        if look.marked:
+            mark = self.get_component_rich_style("rows--mark", partial=True)
+            text = Text.assemble(("▸", mark), text[1:])
+        segments = Segment.apply_style(text.render(self.app.console), ground)
+        return Strip(segments).adjust_cell_length(width, ground)
+
+    def _row_at(self, y: int) -> int:
+        return bisect_right(self._tops, y) - 1
+
+    def _go_to_first_of(self, indices: Iterable[int]) -> None:
+        """The cursor passes over headings."""
+        if (index := next((x for x in indices if self.rows[x].key is not None), None)) is not None:
+            self.go_to(index)
+
+    def _reveal_cursor(self) -> None:
+        if self.highlighted is not None and self.is_mounted:
+            top, bottom = self._tops[self.highlighted : self.highlighted + 2]
+            lines = Region(0, top, 1, bottom - top)
+            self.scroll_to_region(lines, force=True, animate=False, immediate=True)
 
     def _linked_now(self) -> set[int]:
         if (selection := self._selection) is None:
@@ -163,43 +243,11 @@ class Rows(OptionList):
         near = {index for node in selection.origin for index in self._rows_of_node.get(node, ())}
         return {index for index in near if selection.touches(self.rows[index].subject)}
 
-    def _follow(self) -> None:
+    def _followed(self) -> list[int]:
+        """The linked row that is closest to the selection, if any."""
+
         def closeness(index: int) -> int:
             subject = self.rows[index].subject
             return subject.closeness(self._selection) if subject else 0
 
-        if self._follows and self.linked:
-            self.highlighted = max(sorted(self.linked), key=closeness)
-
-    def _get_option_render(self, option: Option, style: Style) -> list[Strip]:
-        """An OptionList forgets its strips at every fill, though most rows look as they did."""
-        assert isinstance(option.prompt, _Prompt)
-        key = option.prompt.looks, style, self.scrollable_content_region.width, *self.columns
-        if key not in self._painted:
-            self._painted[key] = super()._get_option_render(option, style)
-        return self._painted[key]
-
-    def render_line(self, y: int) -> Strip:
-        strip = super().render_line(y)
-        if self._row_at_line.get(self.scroll_offset.y + y) not in self.linked:
-            return strip
-        colour = self.get_component_rich_style("rows--mark", partial=True)
-        mark = Strip([Segment("▸", colour)]).apply_style(next(iter(strip)).style or colour)
-        return Strip.join([mark, strip.crop(1)])
-
-    def on_click(self, event: events.Click) -> None:
-        index = event.style.meta.get("option")
-        if event.chain == 1 and index is not None and self.rows[index].key is not None:
-            event.prevent_default()
-            self.highlighted = index
-            self.announce()
-            self.post_message(self.Clicked(event.x))
-
-    def on_show(self) -> None:
-        self.scroll_to_highlight()
-
-    @on(OptionList.OptionHighlighted)
-    @on(OptionList.OptionSelected)
-    def announce(self) -> None:
-        if self.has_focus and self.row and self.row.subject:
-            self.post_message(Selected(self.row.subject))
+        return [max(sorted(self.linked), key=closeness)] if self._follows and self.linked else []

@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widget import Widget
-from textual.widgets import OptionList, Static
+from textual.widgets import Static
 
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.tui.dialogs import Details, Dialog
@@ -83,7 +83,7 @@ class SiteList(Vertical):
         if sites := self.current:
             self.post_message(Remedied(sites))
 
-    @on(OptionList.OptionSelected)
+    @on(Rows.Chosen)
     def _in_full(self) -> None:
         if sites := self.current:
             self.app.push_screen(Details(sites.status.value, describe_sites(sites)))
@@ -112,7 +112,7 @@ class SiteList(Vertical):
         self.list.fill(rows)
         self._explain()
 
-    @on(OptionList.OptionHighlighted)
+    @on(Rows.Moved)
     def _explain(self) -> None:
         key = self.list.row.key if self.list.row else ""
         self.note.show(proposal(self.current) if self.current else Text(str(key)))

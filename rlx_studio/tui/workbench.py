@@ -10,7 +10,6 @@ from textual.binding import Binding, BindingType
 from textual.reactive import Reactive
 from textual.screen import Screen
 from textual.widget import Widget
-from textual.widgets import OptionList
 
 from rlx_studio.lab.session import Session
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -33,6 +32,7 @@ from rlx_studio.tui.loop import Compiled, Loop, Step
 from rlx_studio.tui.messages import Edited, Flipped, Remedied, Selected
 from rlx_studio.tui.pane import Pane
 from rlx_studio.tui.profile_tab import ProfileTab
+from rlx_studio.tui.rows import Rows
 from rlx_studio.tui.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.studies import Studies
 from rlx_studio.tui.switching import Flip, remedied
@@ -60,14 +60,14 @@ class Workbench(Screen[None]):
         super().__init__()
         self.session = session
         self.edits = edits or Edits(Configuration.named(session.profile_name, session.profile))
-        self.loop = Loop(session, self._show)
+        self.graph = GraphPane(2, session)
+        self.loop = Loop(session, self._show, self.graph.draw_ahead)
         self.studies = Studies(self.loop, self._show)
         self._shown: Compiled | None = None
 
         self.header, self.banner = Header(), Banner()
         self.switches = ClassesTab(self.edits.profile, session.workload.phase)
         self.fields = ProfileTab(self.edits.current)
-        self.graph = GraphPane(2, session)
         self.kernels = KernelsTab()
         self.dumps = DumpsPane(4, session.model)
         self.panes = (
@@ -139,7 +139,7 @@ class Workbench(Screen[None]):
             self._shown = compiled
             self.dumps.show(compiled.compilation)
 
-    @on(OptionList.OptionHighlighted, "#kernels Rows")
+    @on(Rows.Moved, "#kernels Rows")
     def _show_source(self) -> None:
         if self._shown and (index := self.kernels.list.highlighted) is not None:
             first = self.kernels.kernels[index].launches[0]

@@ -1,0 +1,43 @@
+from textual.app import App
+
+from rlx_studio.tui.lines import Lines
+from rlx_studio.tui.rows import STRETCH, Row, Rows
+from rlx_studio.views.text import line
+
+TOUR = "down down space 2 2 2 down down ] 3 down o g 4 down f end 4 4 pagedown d 1 u z"
+
+
+def painted(user):
+    return [list(strip.simplify()) for strip in user.app.screen._compositor.render_strips()]
+
+
+async def test_painting_only_the_changes_gives_what_painting_everything_does(studio):
+    async with studio() as user:
+        for key in TOUR.split():
+            await user.press(key)
+            await user.settle()
+            patched = painted(user)
+            for widget in user.bench.query(Lines):
+                widget._strips.clear()
+                widget.refresh()
+            assert painted(user) == patched, key
+
+
+async def test_the_cursor_passes_over_headings_and_stays_in_sight():
+    rows = Rows(STRETCH)
+    async with App().run_test(size=(20, 5)) as pilot:
+        await pilot.app.mount(rows)
+        rows.focus()
+        rows.fill([Row(n if n % 4 else None, [line(f"row {n}")]) for n in range(13)])
+        visited = []
+        for key in ["up", "down", "j", "pagedown", "down", "pagedown", "pageup", "home", "end"]:
+            await pilot.press(key)
+            visited.append(rows.row.key)
+            assert f" row {rows.row.key}" in [rows.render_line(y).text.rstrip() for y in range(5)]
+        assert visited == [11, 1, 2, 7, 9, 11, 6, 1, 11]
+
+        rows.fill([Row(n, [line(f"row {n}")]) for n in (12, 11, 10)])
+        assert rows.row.key == 11
+        rows.fill([])
+        await pilot.press("down", "pagedown", "end", "enter")
+        assert rows.row is None
