@@ -1,8 +1,10 @@
 """What studies ask of the device. Each job is short, so a study can stop between two."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
+from rlx_studio.ir.backend import Executable
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import timing
@@ -10,6 +12,7 @@ from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.measuring import (
     RAISE_CLOCKS,
+    SETTLED,
     Trial,
     raise_clocks,
     with_timestamps,
@@ -17,6 +20,9 @@ from rlx_studio.lab.measuring import (
 from rlx_studio.lab.timing import Budget, Loader, Pausing, Round
 
 _BRIEF = Budget(0.05, 3)
+
+Probe = tuple[Program, Mapping[str, Array]]
+"""A program with no weights, and its inputs."""
 
 
 def outputs(bench: Bench, trial: Trial, program: Program) -> Iterator[dict[str, Array]]:
@@ -61,19 +67,31 @@ def start_cold(bench: Bench) -> Iterator[bool]:
     yield True
 
 
-def probe(bench: Bench, program: Program, inputs: Mapping[str, Array]) -> Iterator[float | None]:
-    """The least milliseconds that a program takes on the device, its transfers left out."""
-    executable = load(bench.device, program, bench.device.allocate_state({}))
-    executable.run(inputs)
+def probe(bench: Bench, probes: Sequence[Probe]) -> Iterator[list[float] | None]:
+    """The least milliseconds that each takes on the device, its transfers left out.
 
-    def seconds() -> float:
-        if whole := executable.time_device():
-            return whole
-        each = executable.time_launches()
-        return sum(max(x - each.timer_cost, 0) for x in each.seconds) if each else 0.0
-
+    The first must be heavy enough to raise a GPU's clocks. The others alone would let them fall to
+    half, so all take turns.
+    """
+    loaded = []
+    for program, inputs in probes:
+        loaded.append(load(bench.device, program, bench.device.allocate_state({})))
+        loaded[-1].run(inputs)
+        yield None
     software = bench.device.adapter.target.software
-    yield 1e3 * min((yield from timing.repeat(seconds, _BRIEF if software else RAISE_CLOCKS)))
+    if not software:
+        yield from timing.repeat(partial(_device_seconds, loaded[0]), RAISE_CLOCKS)
+    turns = yield from timing.repeat(
+        lambda: list(map(_device_seconds, loaded)), _BRIEF if software else SETTLED
+    )
+    yield [1e3 * min(seconds) for seconds in zip(*turns, strict=True)]
+
+
+def _device_seconds(executable: Executable) -> float:
+    if whole := executable.time_device():
+        return whole
+    each = executable.time_launches()
+    return sum(max(x - each.timer_cost, 0) for x in each.seconds) if each else 0.0
 
 
 def _ready(

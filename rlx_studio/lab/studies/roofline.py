@@ -93,15 +93,17 @@ def _measure_ceilings(rig: Rig) -> Ceilings | None:
     elements = min(1 << (23 if target.software else 25), target.binding_bytes // 4)
     side = 384 if target.software else 2048
 
-    def ms(work: Callable[..., Value], *shapes: tuple[int, ...]) -> float:
+    def probe(work: Callable[..., Value], *shapes: tuple[int, ...]) -> jobs.Probe:
         program = rig.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
         rng = np.random.default_rng(0)
-        inputs = {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
-        return rig.call(jobs.probe, program, inputs)
+        return program, {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
 
-    chain = ms(lambda x: reduce(lambda y, _: y.map("tanh"), range(_CHAIN), x), (4,))
-    copy = ms(lambda x: x.map("neg"), (elements,))
-    matmul = ms(lambda x, y: x.matmul(y), (side, side), (side, side))
+    probes = (
+        probe(Value.matmul, (side, side), (side, side)),
+        probe(lambda x: x.map("neg"), (elements,)),
+        probe(lambda x: reduce(lambda y, _: y.map("tanh"), range(_CHAIN), x), (4,)),
+    )
+    matmul, copy, chain = rig.call(jobs.probe, probes)
     if not (chain and copy and matmul):
         return None
     return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, 2 * side**3 / matmul / 1e6)
