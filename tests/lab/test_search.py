@@ -10,7 +10,8 @@ from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.switching import fired
-from rlx_studio.lab.studies.tuning import tuner
+from rlx_studio.lab.studies.tuning import search, tuner
+from rlx_studio.lab.studies.tuning.moves import Move, together
 from rlx_studio.lab.timing import RACE_ROUNDS, Round, summarise
 from support.oracle import CASES
 
@@ -199,3 +200,16 @@ def test_check_holds_a_profile_to_its_evidence(clock):
         broken(replace(tuned, evidence=replace(tuned.evidence, adapter="another")), slower_by=0.1)
     unfounded = broken(CompileProfile().with_class("GdnDecodeWhole", True))
     assert "GdnDecodeWhole never fires" in unfounded[0].message
+
+
+def test_a_pair_s_idle_half_is_not_kept(clock, monkeypatch):
+    def on(name):
+        return Move(name, lambda profile: profile.with_class(name, True))
+
+    pair = together(on("Mla"), on("GemvNormEpilogue"))
+    monkeypatch.setattr(search, "class_moves", lambda *_, lossy: [pair])
+    for others in ("pair_moves", "setting_moves"):
+        monkeypatch.setattr(search, others, lambda *_, lossy: [])
+    clock.cost, session = launches, llama(CompileProfile().with_class("Mla", False))
+    tuning = session.tune(100).result()
+    assert tuning.moves == ("GemvNormEpilogue",) and not tuning.profile.is_on("mla")

@@ -30,11 +30,12 @@ _HINDRANCES = (
 class Move(NamedTuple):
     name: str
     apply: Callable[[CompileProfile], CompileProfile]
+    parts: tuple["Move", ...] = ()
 
 
 def together(*moves: Move) -> Move:
     name = " + ".join(move.name for move in moves)
-    return Move(name, lambda profile: reduce(lambda x, move: move.apply(x), moves, profile))
+    return Move(name, lambda start: reduce(lambda x, move: move.apply(x), moves, start), moves)
 
 
 def setting_moves(profile: CompileProfile, lossy: bool) -> Iterator[Move]:

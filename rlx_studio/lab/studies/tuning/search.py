@@ -1,11 +1,13 @@
 """A climb: a move is kept if it wins a race against the best so far, and is still right."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean
+from rlx_studio.errors import StudioError
 from rlx_studio.lab.studies.judge import Judge
 from rlx_studio.lab.studies.rig import Rig, if_it_runs
 from rlx_studio.lab.studies.tuning.moves import Move, class_moves, pair_moves, setting_moves
@@ -91,8 +93,18 @@ class Search:
             self._considered.add((candidate, self.best))
             entrants = {rig: _entrant(rig, candidate) for rig in self._judges}
             if self._is_better(entrants):
-                self.best, self._leaders = candidate, entrants
-                self.kept.append(move.name)
+                self._keep(move, entrants)
+
+    def _keep(self, move: Move, entrants: dict[Rig, tuple[Compilation, str]]) -> None:
+        """Or just one of its parts, if that alone gives the same programs."""
+        for part in move.parts:
+            with suppress(StudioError):
+                alone = {rig: _entrant(rig, part.apply(self.best)) for rig in entrants}
+                if all(alone[rig][1] == entrants[rig][1] for rig in entrants):
+                    move, entrants = part, alone
+                    break
+        self.best, self._leaders = move.apply(self.best), entrants
+        self.kept.append(move.name)
 
     def _is_better(self, entrants: Mapping[Rig, tuple[Compilation, str]]) -> bool:
         """Faster in one step, slower in none, and within the error bound in all."""
