@@ -6,6 +6,7 @@ import pytest
 
 from rlx_studio import CheckError, CompileProfile, Session, StudioError
 from rlx_studio.errors import DeviceError
+from rlx_studio.files import bundled
 from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.rig import Rig
@@ -200,6 +201,21 @@ def test_check_holds_a_profile_to_its_evidence(clock):
         broken(replace(tuned, evidence=replace(tuned.evidence, adapter="another")), slower_by=0.1)
     unfounded = broken(CompileProfile().with_class("GdnDecodeWhole", True))
     assert "GdnDecodeWhole never fires" in unfounded[0].message
+
+
+@pytest.mark.parametrize("model", ["resnet_basic", "onnx_mlp/model.onnx", "bert"])
+def test_a_tuned_encoder_passes_its_check(clock, model):
+    session = Session(CASES / model, backend="numpy", isolate=False)
+    session.profile = session.tune(2).result().profile
+    assert session.profile.evidence and session.check().result().passed
+
+
+@pytest.mark.parametrize("model", ["smollm2-135m", "qwen3-0.6b", "resnet-50"])
+def test_the_tuned_examples_still_fire_what_they_record(model):
+    file = bundled("profiles") / "tuned" / f"{model}.rlx.toml"
+    session = Session(model, profile=file, backend="numpy", isolate=False)
+    record = session.profile.evidence.steps[session.workload.phase]
+    assert record.fired == fired(session.compile())
 
 
 def test_a_pair_s_idle_half_is_not_kept(clock, monkeypatch):

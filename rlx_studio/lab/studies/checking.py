@@ -1,6 +1,7 @@
 """Whether what a profile promised still holds."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
 from typing import Literal, NamedTuple
@@ -38,9 +39,17 @@ def recorded_steps(model: Model, otherwise: Workload, profile: CompileProfile) -
     if not (profile.evidence and (steps := profile.evidence.steps.items())):
         return [otherwise]
     try:
-        return [model.workload(phase, x.batch, x.seq, x.past) for phase, x in steps]
+        return [_step_of(model, phase, record) for phase, record in steps]
     except StudioError as error:
         raise StudioError(f"the profile was tuned on {profile.evidence.model}: {error}") from error
+
+
+def _step_of(model: Model, phase: str, record: StepEvidence) -> Workload:
+    """Every step records a length, even that of a model which cannot be given one."""
+    with suppress(StudioError):
+        if (usual := model.workload(phase, record.batch, None, record.past)).seq == record.seq:
+            return usual
+    return model.workload(phase, record.batch, record.seq, record.past)
 
 
 def check(
@@ -54,7 +63,7 @@ def check(
         yield Progress(done / len(rigs), f"checking {rig.workload}")
         phase, compilation = rig.workload.phase, rig.compile(profile)
         record = profile.evidence.steps.get(phase) if profile.evidence else None
-        missing = list(_missing(compilation, phase, record))
+        missing = [x + _elsewhere(rig, profile) for x in _missing(compilation, phase, record)]
         claims += [Claim(phase, "fusion", False, message) for message in missing]
         if not missing:
             what = "every recorded fusion" if record else "every class that it switches on"
@@ -84,6 +93,14 @@ def _require_same_adapter(rig: Rig, profile: CompileProfile) -> None:
         raise StudioError(
             f"its times are from {profile.evidence.adapter}, and say nothing of {rig.adapter}"
         )
+
+
+def _elsewhere(rig: Rig, profile: CompileProfile) -> str:
+    """A runner with no GPU has smaller limits than the adapter that a profile is meant for."""
+    evidence, adapter = profile.evidence, rig.adapter
+    if evidence and evidence.adapter != str(adapter) and adapter.backend != "numpy":
+        return f". It was tuned on {evidence.adapter}; --backend numpy sets no limit on sizes"
+    return ""
 
 
 def _missing(compilation: Compilation, phase: str, record: StepEvidence | None) -> Iterator[str]:
