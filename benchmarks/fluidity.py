@@ -15,6 +15,7 @@ from functools import partial
 from textual.pilot import Pilot
 
 from rlx_studio import Emit, FlowValue, ModelFlow, Session, Shape
+from rlx_studio.lab.interpreter import tune_interpreter
 from rlx_studio.tui.app import StudioApp
 
 GRAPHS = (("block", 200), ("layer", 20_000), ("block", 20_000))
@@ -86,6 +87,7 @@ async def tour(prefix: str, nodes: int) -> list[float]:
 
 
 def main() -> int:
+    tune_interpreter()  # As `rlx-studio` does.
     small, *large = (asyncio.run(tour(*graph)) for graph in GRAPHS)
     ratio = max(cost / base for costs in large for cost, base in zip(costs, small, strict=True))
     print(f"at most {ratio:.1f} times the cost on the small graph")

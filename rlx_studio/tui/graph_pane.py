@@ -164,7 +164,7 @@ class GraphPane(Pane):
         source = self._compilation if self.stage == "fusion" else None
         try:
             atlas = await self._lane.run(narrowed)
-            window = atlas.around(self.view.start_in(atlas))
+            window = atlas.around(await self._lane.run(partial(self.view.start_in, atlas)))
             drawing = await self._lane.run(lambda: draw(atlas.part(window)))
         except Exception as error:
             self.note.show(Text(explain(error), "red"))

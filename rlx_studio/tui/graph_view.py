@@ -85,7 +85,7 @@ class GraphView(Lines[_Look]):
     def start_in(self, atlas: Atlas) -> Box:
         """Where the cursor belongs in another picture: on the selection, or where it is now."""
         was_on = self.cursor and Subject.of_box(self.cursor)
-        first = min(atlas.boxes, key=lambda box: box.kind is not Kind.INPUT)
+        first = next((box for box in atlas.boxes if box.kind is Kind.INPUT), atlas.boxes[0])
         return _closest(atlas.boxes, self._selection) or _closest(atlas.boxes, was_on) or first
 
     def show(self, atlas: Atlas, drawing: Drawing) -> None:
