@@ -1,6 +1,6 @@
 """Take a screenshot of the running TUI, after switching a class off and on again.
 
-python scripts/screenshot.py HuggingFaceTB/SmolLM2-135M-Instruct docs/images/tui.svg
+python scripts/screenshot.py smollm2-135m docs/images/tui.svg
 """
 
 import argparse
