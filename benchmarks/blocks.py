@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-import gguf
 import numpy as np
 
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
+from rlx_studio.lab.selftest.formats import Noise
 
 PERIOD = 509
-_SCALES = {DType.Q8_0: [0], DType.Q4_0: [0], DType.Q4_K: [0, 1], DType.Q6_K: [104]}
-"""Which 16-bit words of a block are floats. Every other bit is drawn at random."""
 
 
 @dataclass(frozen=True)
@@ -24,23 +22,11 @@ class Repeating(Weight):
         return self.held
 
     def encoded(self) -> Array:
-        return self._period()[np.arange(self.shape[0]) % PERIOD]
+        return self.period.encoded()[np.arange(self.shape[0]) % PERIOD]
 
     def load(self) -> Array:
-        return self.distinct_rows()[np.arange(self.shape[0]) % PERIOD]
+        return self.period.load()[np.arange(self.shape[0]) % PERIOD]
 
-    def distinct_rows(self) -> Array:
-        """As the `gguf` package decodes them."""
-        return np.asarray(
-            gguf.dequantize(self._period(), gguf.GGMLQuantizationType[self.held.name])
-        )
-
-    def _period(self) -> Array:
-        rng, (values, nbytes) = np.random.default_rng(0), self.held.block
-        if self.held not in _SCALES:
-            floats = rng.standard_normal((PERIOD, self.shape[1]), np.float32)
-            return floats.astype(self.held.numpy).view(np.uint8)
-        blocks = rng.integers(0, 256, (PERIOD * self.shape[1] // values, nbytes), np.uint8)
-        scales = _SCALES[self.held]
-        blocks.view(np.float16)[:, scales] = rng.uniform(-0.01, 0.01, (len(blocks), len(scales)))
-        return blocks.reshape(PERIOD, -1)
+    @property
+    def period(self) -> Noise:
+        return Noise(self.name, (PERIOD, self.shape[1]), self.held)

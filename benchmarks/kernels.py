@@ -74,7 +74,7 @@ def large_model_figures() -> Iterator[Figure]:
 
 
 def _gemv(weight: Repeating, x: Array, target: float) -> Figure:
-    distinct = x.astype(np.float64) @ weight.distinct_rows().T
+    distinct = x.astype(np.float64) @ weight.period.load().T
     expected = distinct[:, np.arange(weight.shape[0]) % PERIOD]
     seconds = _seconds(lambda x: x.matmul(x.builder.add(Param(weight))), [x], expected)
     what, nbytes = f"gemv {HEAD[0]} × {HEAD[1]}, {weight.held}", Type(HEAD, weight.held).nbytes

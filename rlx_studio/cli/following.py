@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rlx_studio.cli.output import note
 from rlx_studio.lab.studies.study import Study
-from rlx_studio.views.text import plain
+from rlx_studio.names import plain
 
 T = TypeVar("T")
 

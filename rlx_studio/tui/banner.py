@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual.widgets import Static
 
+from rlx_studio.names import plain
 from rlx_studio.tui.edits import Edits
 from rlx_studio.tui.keys import key_of
 from rlx_studio.tui.loop import Loop
 from rlx_studio.tui.studies import Studies
 from rlx_studio.views.switches import changes
-from rlx_studio.views.text import bar, line, plain
+from rlx_studio.views.text import bar, line
 
 _BAR_WIDTH = 12
 

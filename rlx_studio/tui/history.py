@@ -3,11 +3,12 @@
 from rich.table import Column, Table
 from rich.text import Text
 
+from rlx_studio.names import plain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.dialogs import Choose
 from rlx_studio.tui.edits import Configuration, Edits
 from rlx_studio.views.switches import changes
-from rlx_studio.views.text import line, plain
+from rlx_studio.views.text import line
 from rlx_studio.views.timing import milliseconds
 
 _NOTE = "Each step was timed on its own. To compare two, pin one with b and go to the other."

@@ -90,7 +90,7 @@ class Rows(Lines[_Look]):
         Binding("enter", "choose", show=False),
     ]
     COMPONENT_CLASSES: ClassVar[set[str]] = {
-        f"rows--{part}" for part in ("plain", "heading", "cursor", "active", "mark")
+        f"rows--{part}" for part in ("plain", "heading", "cursor", "active", "hover", "mark")
     }
 
     @dataclass
@@ -120,6 +120,7 @@ class Rows(Lines[_Look]):
         self.highlighted: int | None = None
         self.linked: set[int] = set()
         self._follows = follows
+        self._hovered: int | None = None
         self._tops = [0]
         """Each row's first line, and then the number of lines."""
         self._contents: dict[int, _Content] = {}
@@ -196,6 +197,14 @@ class Rows(Lines[_Look]):
             self.announce()
             self.post_message(self.Clicked(event.x) if event.chain == 1 else self.Chosen())
 
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        self._hovered = self._row_at(self.scroll_offset.y + event.y)
+        self.repaint_changes()
+
+    def on_leave(self) -> None:
+        self._hovered = None
+        self.repaint_changes()
+
     def on_show(self) -> None:
         self._reveal_cursor()
 
@@ -209,7 +218,7 @@ class Rows(Lines[_Look]):
                 if first
                 else _Content.of((Column(2), STRETCH), (Text(), row.below or Text()))
             )
-        part = "heading" if row.key is None else "plain"
+        part = "heading" if row.key is None else "hover" if index == self._hovered else "plain"
         if index == self.highlighted:
             part = "active" if self.has_focus else "cursor"
         return _Look(self._contents[y], part, first and index in self.linked)

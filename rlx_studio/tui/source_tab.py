@@ -9,7 +9,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from rlx_studio.ir.backend import Source
-from rlx_studio.views.text import plain
+from rlx_studio.names import plain
 
 
 class SourceTab(ScrollView, can_focus=True):

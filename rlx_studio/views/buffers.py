@@ -6,8 +6,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from rlx_studio.ir.program import Buffer, Program
+from rlx_studio.names import plain
 from rlx_studio.views.layers import in_any_layer
-from rlx_studio.views.text import distinct, plain, size
+from rlx_studio.views.text import distinct, size
 
 
 class BufferRow(NamedTuple):

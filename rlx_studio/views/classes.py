@@ -6,11 +6,11 @@ from rich.text import Text
 
 from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.lab.studies.ablation import ClassGain
+from rlx_studio.names import plain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.views.decisions import class_title, status_counts
 from rlx_studio.views.switches import switch_phrases
-from rlx_studio.views.text import plain
 
 
 def describe_class(

@@ -9,11 +9,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
+from rlx_studio.names import plain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import spell
 from rlx_studio.profile.registry import CLASSES, FusionClass, find_class
 from rlx_studio.views.layers import in_any_layer, spanning
-from rlx_studio.views.text import plain, tallied, times
+from rlx_studio.views.text import tallied, times
 
 MARKS = {
     Status.FIRED: ("✓", "green"),

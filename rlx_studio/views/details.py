@@ -8,9 +8,10 @@ from rich.text import Text
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.ir.program import Launch
+from rlx_studio.names import plain
 from rlx_studio.views.boxes import Box, Kind, Picture
 from rlx_studio.views.decisions import class_title
-from rlx_studio.views.text import distinct, plain
+from rlx_studio.views.text import distinct
 
 
 def box_details(box: Box, picture: Picture, compilation: Compilation | None) -> Table:

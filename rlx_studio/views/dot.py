@@ -9,11 +9,12 @@ import graphviz
 from rich.color import blend_rgb, parse_rgb_hex
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.names import plain
 from rlx_studio.views.annotation import Annotation
 from rlx_studio.views.boxes import Box, Kind, Picture
 from rlx_studio.views.decisions import class_title
 from rlx_studio.views.layers import layer_of
-from rlx_studio.views.text import distinct, plain, wrapped_name
+from rlx_studio.views.text import distinct, wrapped_name
 
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _INK, _MUTED, _LINE, _CLASS_INK = "#1f2933", "#52606d", "#9aa5b1", "#0b6b45"

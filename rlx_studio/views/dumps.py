@@ -9,12 +9,13 @@ from rich.text import Text
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.names import plain
 from rlx_studio.views import timing
 from rlx_studio.views.decisions import class_title, decision_table, status_counts
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.lifetimes import lifetimes
-from rlx_studio.views.text import counted, line, plain, size, tallied
+from rlx_studio.views.text import counted, line, size, tallied
 
 _BAR_WIDTH = 10
 

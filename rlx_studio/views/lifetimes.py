@@ -7,7 +7,8 @@ from rich.text import Text
 
 from rlx_studio.ir.graph import join_scope
 from rlx_studio.ir.program import Program
-from rlx_studio.views.text import plain, size
+from rlx_studio.names import plain
+from rlx_studio.views.text import size
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 

@@ -12,9 +12,10 @@ from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.names import plain
 from rlx_studio.views.boxes import Box, Edge, Kind, Picture
 from rlx_studio.views.folding import fold, gather_parts
-from rlx_studio.views.text import distinct, plain, tallied
+from rlx_studio.views.text import distinct, tallied
 
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)

@@ -10,6 +10,7 @@ from rlx_studio.ir.program import BufferKind
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.models.model import Workload
+from rlx_studio.names import plain
 from rlx_studio.views import decisions, text, timing
 from rlx_studio.views.kernels import kernel_rows
 from rlx_studio.views.lifetimes import bytes_alive
@@ -36,7 +37,7 @@ def report_html(
 
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.globals |= {"decisions": decisions, "text": text, "timing": timing, "cells": cells}
-    pages.filters |= {"runs": _runs, "gain": gain_of, "plain": text.plain}
+    pages.filters |= {"runs": _runs, "gain": gain_of, "plain": plain}
     return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         compilation=compilation,
         workload=workload,

@@ -6,6 +6,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.names import plain
 from rlx_studio.views.annotation import annotate, launches_not_in
 from rlx_studio.views.decisions import status_counts
 from rlx_studio.views.dot import picture_dot
@@ -13,7 +14,7 @@ from rlx_studio.views.layout import lay_out
 from rlx_studio.views.narrowing import only_scope
 from rlx_studio.views.picture import graph_picture, stage_picture
 from rlx_studio.views.switches import changes
-from rlx_studio.views.text import counted, plain, tallied
+from rlx_studio.views.text import counted, tallied
 from rlx_studio.views.timing import HOST_CLOCK_NOTE, SOFTWARE_NOTE
 
 

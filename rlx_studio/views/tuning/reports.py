@@ -11,9 +11,10 @@ from rlx_studio.lab.studies.checking import Check
 from rlx_studio.lab.studies.comparison import Difference, Side
 from rlx_studio.lab.studies.tuning.tuner import Tuning
 from rlx_studio.lab.studies.verification import Cause, Verification
+from rlx_studio.names import plain
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.registry import find_class
-from rlx_studio.views.text import counted, line, plain, size
+from rlx_studio.views.text import counted, line, size
 from rlx_studio.views.timing import change_in_time, error_against_bound, milliseconds
 from rlx_studio.views.tuning.cells import error, gain, grid, measured_on
 
