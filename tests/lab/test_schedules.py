@@ -1,5 +1,7 @@
 """Every schedule that the tuner may be offered gives NumPy's answer, on shapes that fit no tile."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from rlx_studio import CompileProfile, StudioError
 from rlx_studio.ir.backend import find_backend, reference
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.primitives import DeltaScan, TopK
+from rlx_studio_wgpu.templates.schedules import _VALUES
 from support.graphs import Sketch, assert_close, target
 
 WGPU = find_backend("wgpu")
@@ -78,6 +81,48 @@ def test_each_candidate_is_other_code_with_the_same_answer(template, on):
         sources.add(WGPU.render(compilation.program))
         assert_close(sketch.run(compilation)[0], expected)
     assert len(sources) == len(schedules) > 2
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.exhaustive) for x in range(1, 40))]
+)
+@pytest.mark.parametrize("template", DRAWINGS)
+def test_any_schedule_is_right_or_refused(template, seed):
+    chance, ran = random.Random(f"{template}{seed}"), 0
+    key, (own, *_) = offered(template, "subgroups")
+    while ran < 3:
+        schedule = {name: chance.choice(_VALUES[name]) for name, _ in own}
+        if template == "gemm":  # Lavapipe takes minutes over the largest.
+            schedule |= {"rows": chance.choice((1, 2)), "unroll": chance.choice((0, 1, 2))}
+        on = chance.choice(("plain", "subgroups"))
+        sketch, compilation, expected = compiled(template, on, key, **schedule)
+        try:
+            WGPU.render(compilation.program)
+        except StudioError as error:
+            assert key in str(error)
+        else:
+            assert_close(sketch.run(compilation)[0], expected)
+            ran += 1
+
+
+@pytest.mark.parametrize(
+    ("template", "schedule"),
+    [
+        ("gemm", {"threads": 16, "depth": 32, "rows": 1, "columns": 1}),
+        ("gemm", {"rows": 2}),
+        ("gemm", {"threads": 256, "columns": 1}),
+        ("gemm", {"depth": 16}),
+        ("gemv", {"threads": 8}),
+        ("attention", {"threads": 8}),
+        ("row", {"lanes": 256}),
+    ],
+)
+def test_what_a_schedule_leaves_out_gives_way_to_what_it_sets(template, schedule):
+    key, _ = offered(template, "plain")
+    sketch, compilation, expected = compiled(template, "plain", key, **schedule)
+    assert_close(sketch.run(compilation)[0], expected)
+    _, (in_force, *_) = offered(template, "plain", key, **schedule)
+    assert schedule.items() <= dict(in_force).items()
 
 
 @pytest.mark.parametrize(

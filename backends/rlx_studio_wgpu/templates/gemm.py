@@ -71,10 +71,10 @@ class Gemm:
             cls(stage, threads, rows, max(1, columns // count), *rest)
             for threads, rows, columns, *rest in _TILES
         )
-        fitting = [x for x in choices if x._fits(target)] or [cls(stage, 64, 2, 2, depth=0)]
+        fitting = [x for x in choices if x.fits(target)] or [cls(stage, 64, 2, 2, depth=0)]
         return next((x for x in fitting if x._workgroups >= WORKGROUPS_TO_FILL_A_GPU), fitting[-1])
 
-    def _fits(self, target: Target) -> bool:
+    def fits(self, target: Target) -> bool:
         (height, width), stage = self._tile, self.stage
         staged = (height + len(stage.rights) * width) * (self.depth + 1)
         folded = (len(stage.rights) + stage.squares) * self.threads * (self.slices > 1)
@@ -202,6 +202,7 @@ class Gemm:
         for first in range(0, lines * depth, self.threads):
             if along_k:
                 line, along = f"thread / {depth}u + {first // depth}u", f"thread % {depth}u"
+                along += f" + {first % depth}u" * (depth > self.threads)
             else:
                 line = f"thread % {lines}u + {first % lines}u"
                 along = f"thread / {lines}u + {first // lines}u"

@@ -1,6 +1,6 @@
 """The values that a template's fields may take, and how a profile's choice replaces its own."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import fields, replace
 from typing import Any
 
@@ -43,7 +43,8 @@ def schedule_of(template: Any) -> Schedule:
 def rescheduled(template: Any, target: Target) -> Any:
     """With the schedule that the target holds for it, if any. Refuses one that cannot be right.
 
-    A field that it leaves out takes its plain default if it has one, else the template's choice.
+    A field that it leaves out takes its plain default if it has one, else the template's choice,
+    which gives way to those that it sets.
     """
     key = key_of(template)
     wanted, own = dict(dict(target.schedules).get(key, ())), dict(schedule_of(template))
@@ -52,9 +53,22 @@ def rescheduled(template: Any, target: Target) -> Any:
     for name in wanted.keys() - own.keys():
         raise unknown(f"[studio.schedules.{key}] key", name, own)
     wanted = {x.name: x.default for x in fields(template) if type(x.default) is int} | wanted
+    if "lanes" in own:
+        own["lanes"] = min(own["lanes"], wanted.get("threads", own["threads"]))
+        own["threads"] = max(own["threads"], wanted.get("lanes", own["lanes"]))
     if objection := _objection(template, own | wanted, target):
         raise StudioError(f"[studio.schedules.{key}]: {objection}")
-    return replace(template, **wanted)
+    template = replace(template, **own | wanted)
+    return _shrunk(template, wanted, target) if isinstance(template, Gemm) else template
+
+
+def _shrunk(tile: Gemm, fixed: Container[str], target: Target) -> Gemm:
+    """Until it fits in workgroup memory, as far as the other fields can make it."""
+    for name, least in (("depth", 0), ("rows", 1), ("columns", 1), ("threads", THREAD_COLUMNS)):
+        smaller = [x for x in _VALUES[name] if least <= x < getattr(tile, name)]
+        while smaller and name not in fixed and tile.depth and not tile.fits(target):
+            tile = replace(tile, **{name: smaller.pop()})  # type: ignore[arg-type]
+    return tile
 
 
 def neighbours(template: Any, target: Target) -> Iterator[Schedule]:
