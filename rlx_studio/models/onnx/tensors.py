@@ -16,6 +16,8 @@ from rlx_studio.ir.weights import Literal, Weight
 Tensor = np.ndarray[Any, Any] | Weight | Value
 """Known on the host, a weight that has not been read, or computed when the graph runs."""
 
+LARGEST = float(np.finfo(np.float32).max)
+
 COMPUTED = {
     **dict.fromkeys(["float32", "float16", "bfloat16", "float64"], DType.F32),
     **dict.fromkeys(["int32", "int64"], DType.I32),

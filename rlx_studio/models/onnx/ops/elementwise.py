@@ -94,7 +94,7 @@ def mish(x: Value) -> Value:
     """`x * tanh(softplus(x))` as a ratio, since a GPU's tanh loses the digits of small values."""
     power = x.map("min", 20).map("exp")
     grown = power * (power + 2)
-    return x * grown / (grown + 2)
+    return x * (grown / (grown + 2))
 
 
 @op("Pow")

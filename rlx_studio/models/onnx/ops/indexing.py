@@ -12,7 +12,7 @@ from rlx_studio.ir.primitives import View
 from rlx_studio.ir.types import Array, Dims, DType, strides
 from rlx_studio.models.onnx.ops.table import axis_of, op, require
 from rlx_studio.models.onnx.ops.views import gathered, in_range, picked, swapped
-from rlx_studio.models.onnx.tensors import Tensor, cast, expanded, lift
+from rlx_studio.models.onnx.tensors import LARGEST, Tensor, cast, expanded, lift
 
 Ids = Array | Value
 
@@ -63,10 +63,20 @@ def _scatter(x: Value, offsets: Ids, updates: Value, reduction: str) -> Value:
     own = builder.add(Iota(length)).reshape(length, 1)
     hits = own.map("eq", lift(builder, offsets).reshape(count))
     if reduction == "add":
-        return x + cast(hits, DType.F32).matmul(swapped(updates)).reshape(*x.shape)
+        return x + _sums_where(cast(hits, DType.F32), swapped(updates)).reshape(*x.shape)
     last = hits.map("where", cast(builder.add(Iota(count)), DType.F32), -1).reduce("max")
     found = gathered(updates, 0, cast(last.map("max", 0), DType.I32).reshape(length))
     return last.map("lt", 0).map("where", rows, found).reshape(*x.shape)
+
+
+def _sums_where(hits: Value, values: Value) -> Value:
+    """As a product, with what is not finite counted apart: 0 times that is NaN. A NaN counts as
+    both infinities."""
+    sums = hits.matmul(values.map("abs").map("le", LARGEST).map("where", values, 0))
+    for sign in (1, -1):
+        beyond = cast((values * sign).map("le", LARGEST).map("not"), DType.F32)
+        sums = hits.matmul(beyond).map("eq", 0).map("where", sums, sums + sign * math.inf)
+    return sums
 
 
 def _element_offsets(x: Value, ids: Ids, axis: int) -> Ids:

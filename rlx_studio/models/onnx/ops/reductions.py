@@ -9,7 +9,7 @@ from rlx_studio.ir.primitives import TopK
 from rlx_studio.ir.types import DType
 from rlx_studio.models.onnx.ops.table import Known, axes_of, axis_of, op, ops
 from rlx_studio.models.onnx.ops.views import flattened, from_last, moved, padded, picked, to_last
-from rlx_studio.models.onnx.tensors import cast, lift, reshaped
+from rlx_studio.models.onnx.tensors import LARGEST, cast, reshaped
 
 
 def _reducing(rows: Callable[[Value], Value]) -> Callable[..., Value]:
@@ -38,7 +38,7 @@ def _product(x: Value) -> Value:
 
 
 def _log_sum_exp(x: Value) -> Value:
-    peak = x.reduce("max").map("max", float(np.finfo(np.float32).min))
+    peak = x.reduce("max").map("max", -LARGEST).map("min", LARGEST)
     return (x - peak).map("exp").reduce("sum").map("log") + peak
 
 
@@ -88,12 +88,15 @@ def top_k(x: Value, k: Known, *, axis: int = -1, largest: int = 1, sorted: int =
 
 @op("CumSum")
 def cumulative_sum(x: Value, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """A product with a triangle of ones."""
+    """Each round doubles how far back the sums reach."""
     along = axis_of(axis.item(), len(x.shape))
-    rows, length = to_last(cast(x, DType.F32), along), x.shape[along]
-    own = lift(x.builder, np.arange(length).reshape(length, 1))
-    other = lift(x.builder, np.arange(length))
-    earlier, later = (own, other) if reverse else (other, own)
-    triangle = cast(earlier.map("lt" if exclusive else "le", later), DType.F32)
-    sums = rows.reshape(-1, length).matmul(triangle).reshape(*rows.shape)
+    sums, length = to_last(cast(x, DType.F32), along), x.shape[along]
+
+    def shifted(rows: Value, by: int) -> Value:
+        margins = [*[(0, 0)] * (len(x.shape) - 1), (0, by) if reverse else (by, 0)]
+        return padded(rows, margins, 0).narrow(-1, by if reverse else 0, length)
+
+    sums = shifted(sums, 1) if exclusive else sums
+    for power in range((length - 1).bit_length()):
+        sums = sums + shifted(sums, 1 << power)
     return from_last(cast(sums, x.type.dtype), along)

@@ -1,4 +1,4 @@
-"""Resizing, an axis at a time: a lookup of the nearest sample, or a matrix that blends them."""
+"""Resizing, an axis at a time: a lookup of the nearest sample, or a blend of those nearby."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -55,8 +55,9 @@ def resize(
             continue
         kernel = _triangle if mode == "linear" else partial(_cubic, a=cubic_coeff_a)
         matrix = _blend(kernel, places, length, min(scale, 1) if antialias else 1, exclude_outside)
-        rows = to_last(x, axis)
-        blended = rows.reshape(-1, length).matmul(lift(x.builder, matrix, "resize"))
+        (ids, weights), rows = _taps(matrix), to_last(x, axis)
+        near = picked(rows, len(x.shape) - 1, ids.ravel()).reshape(*rows.shape[:-1], *ids.shape)
+        blended = (near * lift(x.builder, weights, "resize")).reduce("sum")
         x = from_last(blended.reshape(*rows.shape[:-1], size), axis)
     return x
 
@@ -122,3 +123,13 @@ def _blend(
     matrix = np.zeros((len(places), length))
     np.add.at(matrix, (np.arange(len(places))[:, None], nearest), weights)
     return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))
+
+
+def _taps(matrix: Array) -> tuple[Array, Array]:
+    """The samples that each row blends, and their weights. A row with fewer than the others takes
+    its heaviest several times: a weight of 0 would make NaN of an infinite sample."""
+    ids = np.argsort(-np.abs(matrix), axis=1)[:, : np.count_nonzero(matrix, axis=1).max()]
+    ids = np.where(np.take_along_axis(matrix, ids, 1), ids, ids[:, :1])
+    heaviest = ids == ids[:, :1]
+    shares = np.where(heaviest, heaviest.sum(1, keepdims=True), 1)
+    return ids, np.take_along_axis(matrix, ids, 1) / shares
