@@ -11,6 +11,7 @@ from rlx_studio.cli.options import Csv, Json, Model, Setup
 from rlx_studio.cli.output import display, note, print_json, print_text, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
 from rlx_studio.files import write_whole
+from rlx_studio.names import plain
 
 if TYPE_CHECKING:
     from rlx_studio.lab.session import Session
@@ -43,7 +44,7 @@ def run(
     if as_json:
         print_json(outputs_record(outputs, out))
     else:
-        listed = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
+        listed = ", ".join(f"{plain(name)} {list(array.shape)}" for name, array in outputs.items())
         print_text(f"Wrote {listed} to {out}.")
 
 

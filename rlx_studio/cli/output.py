@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
-from rlx_studio.names import without_controls
+from rlx_studio.names import plain, without_controls
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -53,7 +53,9 @@ def write_csv(path: Path | None, rows: Sequence[Mapping[str, object]]) -> None:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run a model's name that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(tuple("=+-@")) + plain(cell)
 
 
 def display(*renderables: "RenderableType") -> None:

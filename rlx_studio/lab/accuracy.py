@@ -32,10 +32,15 @@ def error_bound(compilation: Compilation) -> float:
 
 
 def relative_error(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
-    """The largest difference, as a fraction of its output's largest expected value."""
+    """The largest difference, as a fraction of its output's largest finite expected value.
+
+    An infinity matches its like, as in a mask. A NaN matches nothing.
+    """
     worst = 0.0
     for name, values in expected.items():
         wanted = np.asarray(values, np.float64)
-        error = float(np.abs(outputs[name] - wanted).max() / (np.abs(wanted).max() or 1))
+        with np.errstate(invalid="ignore"):
+            apart = np.abs(outputs[name] - wanted).max(initial=0, where=outputs[name] != wanted)
+        error = float(apart / (np.abs(wanted).max(initial=0, where=np.isfinite(wanted)) or 1))
         worst = max(worst, math.inf if math.isnan(error) else error)
     return worst

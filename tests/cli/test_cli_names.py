@@ -79,6 +79,13 @@ def test_html_and_csv(cli, model):
     assert not any(cell.startswith("=") for cell in cells)
 
 
+def test_what_goes_to_a_pipe_or_a_table(cli, model, monkeypatch):
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: False)
+    assert_is_text(cli("run", model, "-o", "out.npz", "--backend=numpy").out)
+    assert cli("verify", model, "--csv=a.csv", "--backend=numpy").status == 0
+    assert_is_text(Path("a.csv").read_text())
+
+
 def test_a_site_keeps_its_name_through_toml(cli, model):
     def decisions(*options):
         return cli("inspect", model, "--json", "--backend=numpy", *options).json["decisions"]

@@ -1,10 +1,11 @@
 """Each pointwise function over its whole domain."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rlx_studio.ir.builder import Value
 from rlx_studio.ir.functions import FUNCTIONS
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.lab.selftest.check import Check, Draft, Tolerance
@@ -82,3 +83,18 @@ def function_checks() -> Iterator[Check]:
                         tolerance=TOLERANCES.get(name, Tolerance()),
                         finite=finite,
                     )
+
+
+def identity_checks() -> Iterator[Check]:
+    """A driver that takes every float for finite simplifies these, and is right on all others."""
+    identities: dict[str, Callable[[Value], Value]] = {
+        "x * 0": lambda x: x * 0,
+        "x - x": lambda x: x - x,
+        "sqrt(x) * sqrt(x)": lambda x: (root := x.map("sqrt")) * root,
+    }
+    for name, identity in identities.items():
+        draft = Draft()
+        x = draft.given(np.array([-4, math.inf, -math.inf, math.nan], np.float32))
+        yield Check(
+            f"{name}, not finite", draft.trial(identity(x)), tolerance=Tolerance(), finite=False
+        )

@@ -19,12 +19,12 @@ from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.host import Host, Worker
 from rlx_studio.lab.selftest.check import Check
 from rlx_studio.lab.selftest.formats import format_checks
-from rlx_studio.lab.selftest.functions import function_checks
+from rlx_studio.lab.selftest.functions import function_checks, identity_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
 from rlx_studio.lab.studies import jobs
 from rlx_studio.lab.studies.study import Progress, Steps, Study
 
-GROUPS = (kernel_checks, format_checks, function_checks)
+GROUPS = (kernel_checks, format_checks, function_checks, identity_checks)
 
 
 class Verdict(StrEnum):

@@ -1,5 +1,6 @@
 """Whether what a profile promised still holds."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.evidence import StepEvidence
 from rlx_studio.profile.registry import find_class
+
+_MOST_REASONS = 3
 
 
 class Claim(NamedTuple):
@@ -110,9 +113,10 @@ def _missing(compilation: Compilation, phase: str, record: StepEvidence | None) 
     for class_id, count in (record.fired if record else asked).items():
         if now[class_id] < count:
             sites = (x for x in compilation.decisions if x.class_id == class_id)
-            reasons = (f"{x.site}: {x.reason}" for x in sites if x.status is not Status.FIRED)
+            reasons = Counter(x.reason for x in sites if x.status is not Status.FIRED)
+            why = "; ".join(f"at {n}: {reason}" for reason, n in reasons.most_common(_MOST_REASONS))
             how = f"fires at {now[class_id]} of {count} recorded sites" if record else "never fires"
-            yield f"{find_class(class_id).label} {how} ({next(reasons, 'it has no other site')})"
+            yield f"{find_class(class_id).label} {how} ({why or 'it has no other site'})"
     if profile.fusion.assert_clean:
         declined = (x for x in compilation.decisions if x.status is Status.DECLINED)
         if first := next(declined, None):

@@ -60,7 +60,14 @@ class Judge:
 
     @cached_property
     def _expected(self) -> Arrays:
-        return self._trial.reference(self._tapped)
+        expected = self._trial.reference(self._tapped)
+        for name in self._trial.hir.output_names:
+            if np.isnan(expected[name]).any():
+                raise StudioError(
+                    f"on these inputs the model's output {name!r} holds NaN even in the reference,"
+                    " so it has no error to measure"
+                )
+        return expected
 
 
 def _layer(node: Node) -> str:
