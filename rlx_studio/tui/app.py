@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from textual import on, work
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.screen import Screen
 
 from rlx_studio.lab.catalog import EXEMPLAR
@@ -16,10 +16,11 @@ from rlx_studio.tui.help import Help
 from rlx_studio.tui.keys import COMMANDS
 from rlx_studio.tui.messages import ExemplarWanted
 from rlx_studio.tui.theme import DARK, LIGHT
+from rlx_studio.tui.typing_ahead import OneKeyAtATime
 from rlx_studio.tui.workbench import Workbench
 
 
-class StudioApp(App[None]):
+class StudioApp(OneKeyAtATime):
     TITLE = "RLX Studio"
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Dialog *, CommandInput"

@@ -51,7 +51,7 @@ class ClassesTab(Vertical):
 
     def __init__(self, profile: CompileProfile, phase: str) -> None:
         super().__init__()
-        self.list = Rows(*_COLUMNS, follows=False)
+        self.list = Rows(*_COLUMNS, follows=False, has_control_at=self._is_on_a_switch)
         self.search = Search("name, group or meaning", self.list)
         self.note = Note()
         self._profile, self.phase = profile, phase
@@ -113,6 +113,7 @@ class ClassesTab(Vertical):
         self.search.end()
         self.list.announce()
 
+    @on(Rows.Operated)
     def action_switch(self) -> None:
         match self.list.row and self.list.row.key:
             case FusionClass(id=class_id):
@@ -145,10 +146,8 @@ class ClassesTab(Vertical):
         else:
             self.action_switch()
 
-    @on(Rows.Clicked)
-    def _click_the_switch(self, event: Rows.Clicked) -> None:
-        if event.x < _SWITCH_WIDTH or not self.entry:
-            self.action_switch()
+    def _is_on_a_switch(self, x: int) -> bool:
+        return x < _SWITCH_WIDTH or not self.entry
 
     @on(Input.Changed)
     def _fill(self) -> None:

@@ -54,6 +54,7 @@ class GraphPane(Pane):
         self._session = session
         self._compilation: Compilation | None = None
         self._previous: Compilation | None = None
+        self._comparable = False
         self._drawn: Compilation | None = None
         """The one whose launches the drawing counts, if it is of launches."""
         self._measurement: Measurement | None = None
@@ -72,10 +73,15 @@ class GraphPane(Pane):
     def show(self, compilation: Compilation, measurement: Measurement | None) -> None:
         self._measurement = measurement
         if compilation is not self._compilation:
-            self._previous, self._compilation = self._compilation, compilation
+            self._previous = self._compilation if self._comparable else None
+            self._compilation, self._comparable = compilation, True
             if self.stage != "hir":
                 self.redraw()
         self._annotate()
+
+    def start_afresh(self) -> None:
+        """Nothing in the next compilation is marked as new."""
+        self._comparable = False
 
     async def draw_ahead(self, compilation: Compilation) -> None:
         """Returns once it is drawn, unless that takes so long that the other panes should go on."""

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
-from textual import events
+from textual import events, on
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
@@ -169,6 +169,15 @@ class GraphView(Lines[_Look]):
             )
         else:
             self.select(box)
+
+    @on(events.MouseScrollUp)
+    @on(events.MouseScrollDown)
+    def _scroll_past_the_window(self, event: events.MouseEvent) -> None:
+        """The next window is laid out around the cursor, so that comes along."""
+        down = isinstance(event, events.MouseScrollDown)
+        at_the_edge = self.scroll_y == (self.max_scroll_y if down else 0)
+        if at_the_edge and (atlas := self.atlas) and len(self._regions) < len(atlas.boxes):
+            self._place(atlas[(max if down else min)(self._regions, key=atlas.places.__getitem__)])
 
     def on_resize(self) -> None:
         self._reveal_cursor()

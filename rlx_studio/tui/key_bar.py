@@ -10,6 +10,9 @@ class KeyBar(Note):
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, self._list_keys)
 
+    def on_resize(self) -> None:
+        self._list_keys(self.screen)
+
     def _list_keys(self, screen: Screen[object]) -> None:
         """Where there is no room for all, the last two stay: help and quit."""
         keys = [

@@ -32,7 +32,7 @@ class ProfileTab(Vertical):
 
     def __init__(self, configuration: Configuration) -> None:
         super().__init__()
-        self.list = Rows(STRETCH, _CONTROL)
+        self.list = Rows(STRETCH, _CONTROL, has_control_at=self._is_on_a_control)
         self.note = Note()
         self._configuration = configuration
 
@@ -54,10 +54,12 @@ class ProfileTab(Vertical):
         else:
             self._choose()
 
-    @on(Rows.Clicked)
-    def _click_the_control(self, event: Rows.Clicked) -> None:
-        if event.x >= self.list.size.width - _CONTROL.width:
-            self.action_step(1)
+    def _is_on_a_control(self, x: int) -> bool:
+        return x >= self.size.width - _CONTROL.width
+
+    @on(Rows.Operated)
+    def _step_on(self) -> None:
+        self.action_step(1)
 
     @on(Rows.Chosen)
     @work

@@ -106,21 +106,23 @@ class Rows(Lines[_Look]):
     class Chosen(Message):
         """By `enter` or a double click."""
 
-    @dataclass
-    class Clicked(Message):
-        """A single click, which has moved the cursor."""
+    class Operated(Message):
+        """A click on the control in the row under the cursor."""
 
-        x: int
-
-    def __init__(self, *columns: Column, follows: bool = True) -> None:
+    def __init__(
+        self,
+        *columns: Column,
+        follows: bool = True,
+        has_control_at: Callable[[int], bool] = lambda x: False,
+    ) -> None:
         """If it `follows`, its cursor goes to what another pane selects."""
         super().__init__()
         self.columns = columns
         self.rows: Sequence[Row] = ()
         self.highlighted: int | None = None
         self.linked: set[int] = set()
-        self._follows = follows
-        self._hovered: int | None = None
+        self._follows, self._has_control_at = follows, has_control_at
+        self._pointer_y: int | None = None
         self._tops = [0]
         """Each row's first line, and then the number of lines."""
         self._contents: dict[int, _Content] = {}
@@ -137,7 +139,9 @@ class Rows(Lines[_Look]):
             self.repaint_changes()
 
     def fill(self, rows: Sequence[Row]) -> None:
-        was_on = self.row and self.row.key
+        """The cursor keeps to its row, and a list that was scrolled away from it stays there."""
+        was_on, top = self.row and self.row.key, self.scroll_offset.y
+        away = not top <= self._tops[self.highlighted or 0] < top + self.size.height
         self.rows, self.highlighted, self._contents = rows, None, {}
         self._tops = list(accumulate((2 if row.below else 1 for row in rows), initial=0))
         self.virtual_size = Size(0, self._tops[-1])
@@ -148,6 +152,8 @@ class Rows(Lines[_Look]):
         self.linked = self._linked_now()
         same = (index for index, row in enumerate(rows) if row.key == was_on)
         self._go_to_first_of(chain(same, self._followed(), range(len(rows))))
+        if away and self.row and self.row.key == was_on:
+            self.scroll_to(y=top, animate=False, immediate=True)
         self.repaint_changes()
 
     def link(self, selection: Subject | None) -> None:
@@ -195,18 +201,18 @@ class Rows(Lines[_Look]):
         if index < len(self.rows) and self.rows[index].key is not None:
             self.go_to(index)
             self.announce()
-            self.post_message(self.Clicked(event.x) if event.chain == 1 else self.Chosen())
+            if self._has_control_at(event.x):
+                self.post_message(self.Operated())
+            elif event.chain > 1:
+                self.post_message(self.Chosen())
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
-        self._hovered = self._row_at(self.scroll_offset.y + event.y)
+        self._pointer_y = event.y
         self.repaint_changes()
 
     def on_leave(self) -> None:
-        self._hovered = None
+        self._pointer_y = None
         self.repaint_changes()
-
-    def on_show(self) -> None:
-        self._reveal_cursor()
 
     def look(self, y: int) -> _Look:
         if (index := self._row_at(y)) >= len(self.rows):
@@ -218,7 +224,9 @@ class Rows(Lines[_Look]):
                 if first
                 else _Content.of((Column(2), STRETCH), (Text(), row.below or Text()))
             )
-        part = "heading" if row.key is None else "hover" if index == self._hovered else "plain"
+        pointer = self._pointer_y
+        hovered = pointer is not None and index == self._row_at(self.scroll_offset.y + pointer)
+        part = "heading" if row.key is None else "hover" if hovered else "plain"
         if index == self.highlighted:
             part = "active" if self.has_focus else "cursor"
         return _Look(self._contents[y], part, first and index in self.linked)
@@ -240,6 +248,8 @@ class Rows(Lines[_Look]):
         if (index := next((x for x in indices if self.rows[x].key is not None), None)) is not None:
             self.go_to(index)
 
+    @on(events.Show)
+    @on(events.Resize)
     def _reveal_cursor(self) -> None:
         if self.highlighted is not None and self.is_mounted:
             top, bottom = self._tops[self.highlighted : self.highlighted + 2]

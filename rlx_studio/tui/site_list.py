@@ -10,7 +10,7 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
+from textual.containers import Vertical, VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
 
@@ -33,6 +33,8 @@ from rlx_studio.views.decisions import (
 from rlx_studio.views.text import line
 
 APPLY = Binding("A", "apply", "apply")
+_AROUND_THE_LIST = 5
+"""The lines of a heading and a note."""
 
 
 def proposal(sites: Sites) -> Text:
@@ -136,12 +138,20 @@ def _cells(sites: Sites) -> Cells:
 class SitesDialog(Dialog[Flipped | Remedied]):
     """Facts, over the sites that they concern. It answers with the edit that was asked for."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "dismiss(None)")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q", "dismiss(None)"),
+        Binding("pageup", "page_the_facts(-1)", priority=True),
+        Binding("pagedown", "page_the_facts(1)", priority=True),
+    ]
 
     def __init__(self, title: str, facts: RenderableType, decisions: Sequence[Decision]) -> None:
         self.sites, self._decisions = SiteList(), decisions
-        keys = "space toggle here · f filter · " * bool(decisions) + "esc close"
-        super().__init__(title, keys, Static(facts), *[self.sites] * bool(decisions))
+        self._facts = VerticalScroll(Static(facts), classes="facts", can_focus=not decisions)
+        keys = "space toggle here · f filter · " * bool(decisions) + "pgup pgdn · esc close"
+        super().__init__(title, keys, self._facts, *[self.sites] * bool(decisions))
+
+    def action_page_the_facts(self, by: int) -> None:
+        self._facts.scroll_relative(y=by * (self._facts.size.height - 1), animate=False)
 
     def open_for(self, asker: Widget) -> None:
         def answered(edit: Flipped | Remedied | None) -> None:
@@ -153,6 +163,7 @@ class SitesDialog(Dialog[Flipped | Remedied]):
     def on_mount(self) -> None:
         if self._decisions:
             self.sites.show(self._decisions)
+            self.sites.styles.max_height = self.sites.list.virtual_size.height + _AROUND_THE_LIST
 
     @on(Flipped)
     @on(Remedied)

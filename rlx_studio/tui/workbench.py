@@ -116,6 +116,9 @@ class Workbench(Screen[None]):
             self.switches.phase = session.workload.phase
             self.edits.forget_times()
             self.studies.forget()
+            if step:  # What differs from the last step is not the result of an edit.
+                self.edits.previous = None
+                self.graph.start_afresh()
             self.graph.redraw()
             self.action_rerun()
 

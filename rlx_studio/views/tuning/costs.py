@@ -11,7 +11,8 @@ from rlx_studio.views.tuning.cells import grid
 _HEADINGS = ("kernel", "runs", "µs each", "~bytes", "~ops", "~GB/s", "~GFLOP/s", "floor", "bound")
 _LEGEND = (
     "bound: the ceiling that alone would take longest. floor: that time, as a share of the"
-    " kernel's; above 100%, it ran from a cache. ~ estimated from shapes"
+    " kernel's. Above 100%, its data was in a cache or the machine's speed has changed."
+    " ~ estimated from shapes"
 )
 
 
