@@ -72,8 +72,8 @@ def test_schedules_still_give_the_right_numbers(monkeypatch):
 def test_a_tuned_file_can_still_be_checked():
     profile, _ = saved("tuned")
     with Session("tiny-llama", profile=profile, backend="numpy", isolate=False) as session:
-        errors = [x for x in session.check().result().claims if x.kind == "error"]
-    assert [(x.phase, x.holds) for x in errors] == [("decode", True), ("prefill", True)]
+        claims = session.check().result().claims
+    assert [(x.phase, x.holds) for x in claims] == [("decode", True)] * 2 + [("prefill", True)] * 2
 
 
 def test_a_newer_format_is_refused_by_name_before_anything_else_in_it():
