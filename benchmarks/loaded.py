@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.ir.backend import Device, find_backend, reference
+from rlx_studio.ir.backend import Device, find_backend
 from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.measuring import Step, Trial
 
@@ -29,7 +29,7 @@ class Loaded(NamedTuple):
     def error(self) -> float:
         """Against the unfused graph in float64. Past the profile's bound, no time is given."""
         trial = self.trial
-        expected = reference().evaluate(trial.hir, {**trial.inputs, **trial.state}, trial.position)
+        expected = trial.reference(trial.hir)
         error, bound = relative_error(self.step.outputs(), expected), error_bound(self.compilation)
         if not error <= bound:
             raise SystemExit(f"{trial.hir.name} has an error of {error:.2g}, past {bound:.2g}")

@@ -36,11 +36,6 @@ REST_S = 0.5
 """Between toggles. That is too short for a measurement to end, so each toggle interrupts one."""
 
 
-def figures() -> list[Figure]:
-    """The rows about a GPU are left out where the adapter is software."""
-    return [*cpu_figures(), *(gpu_figures() if _has_gpu() else ())]
-
-
 def cpu_figures() -> list[Figure]:
     return [figure for measure in _ON_THE_CPU.values() for figure in measure()]
 

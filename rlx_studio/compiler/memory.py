@@ -40,5 +40,5 @@ def plan_memory(
             slot = len(sizes)
             sizes.append(needed)
         freed_after[last].append(slot)
-        planned[index] = Buffer(*buffers[index][:4], slot, (first, last), *buffers[index][6:])
+        planned[index] = buffers[index]._replace(slot=slot, live=(first, last))
     return tuple(planned), tuple(sizes)

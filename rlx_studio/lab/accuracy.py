@@ -1,12 +1,13 @@
 """How far outputs are from the reference, and how far they are allowed to be."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
 
 EXACT = 1e-4
@@ -29,6 +30,11 @@ def error_bound(compilation: Compilation) -> float:
     fired = {x.class_id for x in compilation.decisions if x.status is Status.FIRED}
     bounds = [bound for (key, value), bound in LOSSY_SETTINGS.items() if get(key) == value]
     return sum(bounds + [LOSSY_CLASSES[name] for name in fired & LOSSY_CLASSES.keys()]) or EXACT
+
+
+def compared(outputs: Iterable[str], bound: float) -> list[str]:
+    """Logits that are allowed to differ may well draw another token."""
+    return [name for name in outputs if name != NEXT_TOKEN or bound <= EXACT]
 
 
 def relative_error(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> float:

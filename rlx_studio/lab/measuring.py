@@ -15,9 +15,8 @@ from rlx_studio.ir.backend import Adapter, Device, Executable, reference
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import BufferKind, Program
-from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.accuracy import EXACT, relative_error
+from rlx_studio.lab.accuracy import compared, relative_error
 from rlx_studio.lab.bench import Bench, allocate_state, finite, load
 from rlx_studio.lab.measurement import Accuracy, Measurement
 from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
@@ -135,8 +134,7 @@ def _accuracy(bench: Bench, trial: Trial, outputs: Arrays, standard: Standard) -
     if trial.key not in bench.expected:
         bench.expected = {trial.key: trial.reference(trial.hir)}
     bound = standard.bound
-    # Logits that are allowed to differ may well draw another token.
-    names = [name for name in outputs if name != NEXT_TOKEN or bound <= EXACT]
+    names = compared(outputs, bound)
     error = relative_error(outputs, {name: bench.expected[trial.key][name] for name in names})
     if error > bound and (routing := Routing(trial.hir)).routers:
         tapped = routing.tapped()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import find_field
 from rlx_studio.profile.registry import find_class
 from rlx_studio.views.decisions import Sites
 from rlx_studio.views.text import distinct
@@ -50,7 +51,7 @@ def remedied(
     assert sites.remedy
     on, off, reset = sites.remedy
     if reset:
-        profile = profile.with_setting(reset, CompileProfile().get(reset))
+        profile = profile.with_setting(reset, find_field(reset).default)
     near = [x for x in decisions if not sites.origin.isdisjoint(x.origin)]
     for class_id in (*on, *off):
         for where in ((), *((x.site,) for x in near if x.class_id == class_id)):

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from rlx_studio.ir.program import Buffer, Program
 from rlx_studio.names import plain
-from rlx_studio.views.layers import in_any_layer
+from rlx_studio.views.layers import within_its_layer
 from rlx_studio.views.text import distinct, size
 
 
@@ -24,7 +24,7 @@ class BufferRow(NamedTuple):
 def buffer_rows(program: Program) -> list[BufferRow]:
     alike: dict[tuple[str, object], list[int]] = defaultdict(list)
     for index, buffer in enumerate(program.buffers):
-        name = in_any_layer(buffer.name).removeprefix("layer*/")
+        name = within_its_layer(buffer.name)
         alike[name, (buffer.kind, buffer.type)].append(index)
     users: dict[int, list[int]] = defaultdict(list)
     for index, launch in enumerate(program.launches):

@@ -10,8 +10,7 @@ from rich.text import Text
 
 from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
 from rlx_studio.names import plain
-from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import spell
+from rlx_studio.profile.fields import find_field, spell
 from rlx_studio.profile.registry import CLASSES, FusionClass, find_class
 from rlx_studio.views.layers import in_any_layer, spanning
 from rlx_studio.views.text import tallied, times
@@ -104,7 +103,7 @@ def outcome_of(sites: Sites) -> Text:
 
 def remedy_in_words(remedy: Remedy) -> str:
     if remedy.reset:
-        return f"sets {remedy.reset} = {spell(CompileProfile().get(remedy.reset))}"
+        return f"sets {remedy.reset} = {spell(find_field(remedy.reset).default)}"
     classes = " and ".join(map(class_title, remedy.on or remedy.off))
     return f"switches {classes} {'on' if remedy.on else 'off'}"
 

@@ -7,14 +7,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.ir.program import BufferKind, Program
+from rlx_studio.ir.program import Program
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.names import plain
 from rlx_studio.views import timing
 from rlx_studio.views.decisions import class_title, decision_table, status_counts
 from rlx_studio.views.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
-from rlx_studio.views.layers import in_any_layer
-from rlx_studio.views.lifetimes import lifetimes
+from rlx_studio.views.layers import within_its_layer
+from rlx_studio.views.lifetimes import bytes_allocated, lifetimes
 from rlx_studio.views.text import counted, line, size, tallied
 
 _BAR_WIDTH = 10
@@ -36,8 +36,7 @@ def memory_dump(compilation: Compilation) -> RenderableType:
     """What each kind of buffer takes, then which temporaries share each allocation."""
     program = compilation.program
     counts = Counter(buffer.kind for buffer in program.buffers)
-    held = {kind: program.nbytes(kind) for kind in BufferKind}
-    held[BufferKind.TEMPORARY] = sum(program.slots)
+    held = bytes_allocated(program)
     unshared = sum(x.type.nbytes for x in program.buffers if x.slot is not None)
     kinds = _table("kind", _figures("buffers"), _figures("size"))
     for kind, nbytes in held.items():
@@ -53,7 +52,7 @@ def memory_dump(compilation: Compilation) -> RenderableType:
 def _slot_table(program: Program) -> Table:
     tenants: dict[int | None, list[str]] = defaultdict(list)
     for buffer in program.buffers:
-        tenants[buffer.slot].append(in_any_layer(buffer.name).removeprefix("layer*/"))
+        tenants[buffer.slot].append(within_its_layer(buffer.name))
     table = _table(_figures("slot"), _figures("size"), Column("holds in turn", overflow="fold"))
     for slot, nbytes in enumerate(program.slots):
         table.add_row(str(slot), size(nbytes), Text(plain(tallied(tenants[slot]))))

@@ -22,6 +22,11 @@ def in_any_layer(text: str) -> str:
     return _MENTION.sub(r"\1*", text)
 
 
+def within_its_layer(name: str) -> str:
+    """`in_any_layer`, less the layer's own scope."""
+    return in_any_layer(name).removeprefix("layer*/")
+
+
 def spanning(scopes: Iterable[str]) -> str:
     """One name for the same scope of several layers, such as `layer0-2,5/mlp`."""
     scopes = list(scopes)

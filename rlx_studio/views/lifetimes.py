@@ -6,11 +6,17 @@ from itertools import accumulate
 from rich.text import Text
 
 from rlx_studio.ir.graph import join_scope
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.names import plain
 from rlx_studio.views.text import size
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
+
+
+def bytes_allocated(program: Program) -> dict[BufferKind, int]:
+    """By kind. The temporaries take only the allocations that they share."""
+    held = {kind: program.nbytes(kind) for kind in BufferKind}
+    return held | {BufferKind.TEMPORARY: sum(program.slots)}
 
 
 def bytes_alive(program: Program) -> list[int]:

@@ -60,10 +60,11 @@ def graph_picture(graph: Graph, folded: bool = True, lowered: bool = False) -> P
             classes=node.classes,
             parts=frozenset([node.role] if lowered else ()),
         )
+    states = _state_names(graph)
     results = [
         (name, Edge(node, str(graph[node].type)))
         for node, name in names.items()
-        if name not in _state_names(graph)
+        if name not in states
     ]
     return fold(_with_outputs(list(boxes.values()), results), folded)
 
@@ -91,13 +92,22 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
         }
         result = ", ".join(distinct(edge.type for edge in writes.values()))
         box, scope = _launch_box(graph, launch, described)
-        here = Box(len(boxes), box.kind, box.name, scope, frozenset(launch.origin), reads, *box[6:])
-        boxes.append(here._replace(result=result, launches=(index,)))
+        boxes.append(
+            box._replace(
+                id=len(boxes),
+                scope=scope,
+                origin=frozenset(launch.origin),
+                inputs=reads,
+                result=result,
+                launches=(index,),
+            )
+        )
         written |= writes
+    states = _state_names(graph)
     results = [
         (output.name, written[output.buffer]._replace(type=str(output.type)))
         for output in program.outputs
-        if output.buffer in written and output.name not in _state_names(graph)
+        if output.buffer in written and output.name not in states
     ]
     boxes = _with_outputs(boxes, results)
     return fold(gather_parts(boxes) if folded else boxes, folded)

@@ -6,14 +6,13 @@ from rich.console import Console
 from rich.text import Text
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.ir.program import BufferKind
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.models.model import Workload
 from rlx_studio.names import plain
 from rlx_studio.views import decisions, text, timing
 from rlx_studio.views.kernels import kernel_rows
-from rlx_studio.views.lifetimes import bytes_alive
+from rlx_studio.views.lifetimes import bytes_alive, bytes_allocated
 from rlx_studio.views.svg import graph_svg
 from rlx_studio.views.tuning import cells
 from rlx_studio.views.tuning.ablation import gain_of, shares_of_step
@@ -33,7 +32,6 @@ def report_html(
     sites = decisions.fold_decisions(compilation.decisions)
     gains = ablation.classes if ablation else ()
     spans = {row.class_id: shares_of_step(row.change) for row in gains if row.change}
-    held = {kind: program.nbytes(kind) for kind in BufferKind}
 
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.globals |= {"decisions": decisions, "text": text, "timing": timing, "cells": cells}
@@ -48,7 +46,7 @@ def report_html(
         by_status={x: [y for y in sites if y.status is x] for x in decisions.CURIOUS_FIRST},
         spans=spans,
         reach=max((abs(share) for span in spans.values() for share in span), default=0) or 1,
-        held=held | {BufferKind.TEMPORARY: sum(program.slots)},
+        held=bytes_allocated(program),
         peak=max(bytes_alive(program), default=0),
     )
 

@@ -83,13 +83,13 @@ def test_without_timestamps_the_host_times_each_kernel_and_says_so(monkeypatch, 
 
 def test_the_host_s_clock_is_shared_among_a_kernel_s_repeats(monkeypatch):
     """On this clock a submit takes 160 µs, and each dispatch in it 7 more."""
-    executable, now, record = counting(StandIn().open(), 2).executable, [0.0], native.record
+    executable, now, record = counting(StandIn().open(), 2).executable, [0.0], native.record_pass
 
     def wait(_):
         now[0] += 160e-6 + 7e-6 * len(recorded.pop())
 
     recorded = []
-    monkeypatch.setattr(native, "record", lambda to, x: recorded.append(x) or record(to, x))
+    monkeypatch.setattr(native, "record_pass", lambda to, x: recorded.append(x) or record(to, x))
     monkeypatch.setattr(GPUQueue, "on_submitted_work_done_sync", wait)
     monkeypatch.setattr("rlx_studio_wgpu.runtime.timer.time.perf_counter", lambda: now[0])
     times = executable.time_launches()

@@ -5,6 +5,8 @@ from typing import Any
 
 import wgpu
 
+from rlx_studio_wgpu.runtime.native import Dispatch, record_pass
+
 SOUND_MESA = 26
 """Lavapipe is known to be sound from this version on. An older one is put to the test."""
 
@@ -38,10 +40,6 @@ def _turns_completed(handle: Any) -> int:
     entries = [{"binding": 0, "resource": {"buffer": word}}]
     group = device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
     encoder = device.create_command_encoder()
-    compute_pass = encoder.begin_compute_pass()
-    compute_pass.set_pipeline(pipeline)
-    compute_pass.set_bind_group(0, group)
-    compute_pass.dispatch_workgroups(1)
-    compute_pass.end()
+    record_pass(encoder, [Dispatch(pipeline, group, (1, 1, 1))])
     device.queue.submit([encoder.finish()])
     return int.from_bytes(device.queue.read_buffer(word), "little")

@@ -90,9 +90,7 @@ class WgpuExecutable:
         batches, encoders = self._program.batches[first:], []
         for batch in batches[: self._program.target.passes_in_flight]:
             encoders.append(self._device.create_command_encoder())
-            compute_pass = encoders[-1].begin_compute_pass()
-            native.record(compute_pass, self._dispatches[batch.start : batch.stop])
-            compute_pass.end()
+            native.record_pass(encoders[-1], self._dispatches[batch.start : batch.stop])
         if len(encoders) == len(batches):
             self._hand_on(encoders[-1])
         return [finish(encoder) for encoder in encoders]

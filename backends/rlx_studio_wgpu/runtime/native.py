@@ -25,8 +25,14 @@ class Dispatch(NamedTuple):
     grid: tuple[int, int, int]
 
 
-def record(compute_pass: Any, dispatches: Sequence[Dispatch]) -> None:
+def record_pass(encoder: Any, dispatches: Sequence[Dispatch], **options: Any) -> None:
     """Any error surfaces when the encoder is finished, through the public call."""
+    compute_pass = encoder.begin_compute_pass(**options)
+    _record(compute_pass, dispatches)
+    compute_pass.end()
+
+
+def _record(compute_pass: Any, dispatches: Sequence[Dispatch]) -> None:
     if lib is None:
         for pipeline, bind_group, grid in dispatches:
             compute_pass.set_pipeline(pipeline)

@@ -49,7 +49,7 @@ class Timer:
     def _on_host(self, dispatches: Sequence[Dispatch]) -> float:
         """One repeat's share of the wall time of a submit."""
         encoder = self._device.create_command_encoder()
-        _record_pass(encoder, dispatches)
+        native.record_pass(encoder, dispatches)
         commands, start = encoder.finish(), time.perf_counter()
         self._device.queue.submit([commands])
         self._device.queue.on_submitted_work_done_sync()
@@ -90,7 +90,7 @@ class _Timestamps:
                 "beginning_of_pass_write_index": 2 * index,
                 "end_of_pass_write_index": 2 * index + 1,
             }
-            _record_pass(encoders[-1], dispatches, timestamp_writes=writes)
+            native.record_pass(encoders[-1], dispatches, timestamp_writes=writes)
         device.queue.submit([encoder.finish() for encoder in encoders])
         # On Metal, timestamps that are resolved before the work is done can read as zero.
         device.queue.on_submitted_work_done_sync()
@@ -99,9 +99,3 @@ class _Timestamps:
         encoder.copy_buffer_to_buffer(self._ticks, 0, self._readback.buffer, 0, 8 * count)
         device.queue.submit([encoder.finish()])
         return np.frombuffer(self._readback.read(), np.uint64, count)
-
-
-def _record_pass(encoder: Any, dispatches: Sequence[Dispatch], **options: Any) -> None:
-    compute_pass = encoder.begin_compute_pass(**options)
-    native.record(compute_pass, dispatches)
-    compute_pass.end()

@@ -8,9 +8,8 @@ import numpy as np
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import DType
-from rlx_studio.lab.accuracy import EXACT, error_bound, relative_error
+from rlx_studio.lab.accuracy import compared, error_bound, relative_error
 from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.routing import Arrays, Flip, Routing, near_ties, tap
 from rlx_studio.lab.studies.rig import Rig
@@ -44,8 +43,7 @@ class Judge:
         """Inner values come from a second compile, which also stores them."""
         bound = bound or error_bound(compilation)
         got, expected = self._rig.outputs(compilation), self._expected
-        # Logits that are allowed to differ may well draw another token.
-        names = [name for name in got if name != NEXT_TOKEN or bound <= EXACT]
+        names = compared(got, bound)
         flips, layers = tuple[Flip, ...](), {}
         routing = self._routing
         if by_layer or (routing.routers and max(_errors(got, expected, names).values()) > bound):

@@ -11,6 +11,7 @@ from rlx_studio.ir.leaves import Constant
 from rlx_studio.ir.types import DType
 from rlx_studio.models.onnx.ops.table import Known, Site, op, ops, require
 from rlx_studio.models.onnx.tensors import (
+    LARGEST,
     Tensor,
     cast,
     computed,
@@ -19,8 +20,6 @@ from rlx_studio.models.onnx.tensors import (
     numpy_type,
     unsupported,
 )
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 _UNARY = "Abs Atan Ceil Cos Erf Exp Floor Log Neg Not Round Sigmoid Sign Sin Softplus Sqrt Tan Tanh"
 _ASSOCIATIVE = {
@@ -125,8 +124,8 @@ def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
 
 @op("IsInf")
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    below = x.map("lt", -_LARGEST if detect_negative else x)
-    return below.map("or", (_number(x, _LARGEST) if detect_positive else x).map("lt", x))
+    below = x.map("lt", -LARGEST if detect_negative else x)
+    return below.map("or", (_number(x, LARGEST) if detect_positive else x).map("lt", x))
 
 
 @op("Cast")
