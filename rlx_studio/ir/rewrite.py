@@ -5,6 +5,8 @@ from collections.abc import Callable, Container, Sequence
 from rlx_studio.ir.composites import Composite, Defined, definition
 from rlx_studio.ir.graph import Graph, Node, Op, join_scope
 
+_DROPPED = -1
+
 
 class Rewriter:
     """The new graph so far. Every node given to it has operands that are ids in the new graph."""
@@ -13,6 +15,7 @@ class Rewriter:
         self.nodes: list[Node] = []
 
     def keep(self, node: Node) -> int:
+        assert _DROPPED not in node.inputs, f"{node.title} reads a node that was dropped"
         new = len(self.nodes)
         self.nodes.append(node if node.id == new else node.renumbered(new, node.inputs))
         return new
@@ -47,8 +50,9 @@ def rewrite(graph: Graph, visit: Callable[[Rewriter, Node, Sequence[int]], int |
         placed = visit(
             new, node if inputs == node.inputs else node.renumbered(node.id, inputs), ids
         )
-        ids.append(-1 if placed is None else placed)
+        ids.append(_DROPPED if placed is None else placed)
     outputs = tuple(ids[output] for output in graph.outputs)
+    assert _DROPPED not in outputs, "an output was dropped"
     return Graph(graph.name, tuple(new.nodes), outputs, graph.output_names)
 
 

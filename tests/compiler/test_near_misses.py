@@ -130,3 +130,26 @@ def test_a_scalar_gain_is_not_taken_into_a_matmul():
     assert not statuses(
         s.compile(normed.matmul(s.weight(4, 8)[0]), using=using), "gemv_norm_epilogue"
     )
+
+
+@pytest.mark.parametrize("last", ["copy", "relu"])
+def test_a_norm_whose_bias_is_its_own_mean_keeps_that_mean(last):
+    s = Sketch()
+    (x, xs), (gain, gains) = s.random(3, 16), s.weight(16)
+    mean = x.reduce("mean")
+    centred = x - mean
+    y = centred * ((centred * centred).reduce("mean") + 1e-5).map("rsqrt") * gain + mean
+    compilation = s.compile(y.map(last))
+    assert "is both a part of it and one of its operands" in reasons(compilation, "layer_norm")[0]
+    means = xs.mean(-1, keepdims=True)
+    expected = (xs - means) / np.sqrt(xs.var(-1, keepdims=True) + 1e-5) * gains + means
+    assert_close(s.run(compilation)[0], np.maximum(expected, 0) if last == "relu" else expected)
+
+
+def test_a_norm_whose_gain_is_its_own_result_keeps_that_result():
+    s = Sketch()
+    x, xs = s.random(3, 16)
+    normed = x * ((x * x).reduce("mean") + 1e-5).map("rsqrt")
+    compilation = s.compile(normed * normed)
+    assert statuses(compilation, "norm_weight") == ["declined"]
+    assert_close(s.run(compilation)[0], xs**2 / ((xs**2).mean(-1, keepdims=True) + 1e-5))

@@ -15,7 +15,7 @@ from rlx_studio.compiler.fusion.decision import (
 from rlx_studio.compiler.fusion.groups import Groups
 from rlx_studio.compiler.fusion.merging import Merger
 from rlx_studio.compiler.fusion.replacement import mark_parts, replace_sites, take_apart
-from rlx_studio.compiler.fusion.rule import Move, Rule
+from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.compiler.fusion.sites import Site, find_sites
 from rlx_studio.compiler.kernels.dataflow import dataflow
 from rlx_studio.compiler.passes import GRAPHS_KEPT
@@ -155,15 +155,19 @@ def _judge_replacements(
             yield refused
         elif owner := next((owners[node] for node in nodes if node in owners), None):
             yield taken_by(owner)
-        elif site.match.replacement and (leak := _outside_reader(graph, nodes)):
+        elif site.match.replacement and (leak := _outside_reader(graph, site.match)):
             yield Verdict(Status.DECLINED, leak)
         else:
             owners |= dict.fromkeys(nodes, site.rule.class_id)
             yield FIRED
 
 
-def _outside_reader(graph: Graph, nodes: tuple[int, ...]) -> str | None:
+def _outside_reader(graph: Graph, match: Match) -> str | None:
+    """A replacement drops all of its nodes but the last, so nothing that stays may read them."""
+    nodes = match.nodes
     for node in nodes[:-1]:
+        if node in match.operands:
+            return f"{graph[node].title} is both a part of it and one of its operands"
         if node in graph.outputs:
             return f"{graph[node].title} is an output of the graph"
         for reader in graph.readers[node]:
