@@ -10,7 +10,16 @@ from rlx_studio.views.text import distinct
 
 
 def fold(boxes: Sequence[Box], merge_layers: bool = True) -> Picture:
+    """Layers that do not run in the order of their numbers are drawn apart: folded, they would
+    make a cycle."""
     boxes = _detach_shared(boxes)
+    picture = _folded(boxes, merge_layers)
+    places = {box.id: place for place, box in enumerate(picture.boxes)}
+    forwards = all(places[x.source] < places[box.id] for box in picture.boxes for x in box.inputs)
+    return picture if forwards else _folded(boxes, merge_layers=False)
+
+
+def _folded(boxes: Sequence[Box], merge_layers: bool) -> Picture:
     layers: dict[int, list[Box]] = defaultdict(list)
     for box in boxes:
         if (layer := layer_of(box.scope)) is not None:

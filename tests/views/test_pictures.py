@@ -202,3 +202,17 @@ def test_a_report_holds_everything_and_fetches_nothing(smollm):
         assert part in page
     assert "<script" not in page
     assert not re.search(r"""(src|href)="(?!#|data:)|url\(|@import""", page)
+
+
+def test_layers_that_run_against_their_numbers_are_drawn_apart():
+    builder = Builder("backwards")
+    x = builder.input("x", Type((4,)))
+    for number in (2, 1, 0):
+        with builder.scope(f"layer{number}"):
+            x = x.map("tanh", name="act")
+    assert edges(graph_picture(builder.finish({"y": x}))) == {
+        ("x", "layer2/act"),
+        ("layer2/act", "layer1/act"),
+        ("layer1/act", "layer0/act"),
+        ("layer0/act", "y"),
+    }

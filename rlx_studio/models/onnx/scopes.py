@@ -66,13 +66,16 @@ def _block(path: Modules) -> Modules:
 
 
 def _layers(paths: Sequence[Modules]) -> dict[Modules, str]:
-    """Numbered blocks that have siblings, counted in the order that they run."""
+    """Numbered blocks that have siblings, counted in the order that they end.
+
+    Where a block starts says little: exporters move the copies of its weights to the top.
+    """
 
     def stack(block: Modules) -> Modules:
         return (*block[:-1], block[-1].rstrip("0123456789"))
 
-    sizes = Counter(filter(None, map(_block, paths)))
-    blocks = [block for block, size in sizes.items() if size >= _FEWEST_NODES_IN_A_LAYER]
+    sizes = Counter(filter(None, map(_block, reversed(paths))))
+    blocks = [block for block in reversed(sizes) if sizes[block] >= _FEWEST_NODES_IN_A_LAYER]
     stacks = Counter(map(stack, blocks))
     repeated = (block for block in blocks if stacks[stack(block)] > 1)
     return {block: f"layer{index}" for index, block in enumerate(repeated)}
