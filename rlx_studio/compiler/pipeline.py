@@ -22,6 +22,7 @@ from rlx_studio.compiler.passes import (
 from rlx_studio.compiler.settings import Settings
 from rlx_studio.compiler.splitting import split_large_tensors
 from rlx_studio.compiler.storage import quantise_activations, quantise_weights
+from rlx_studio.compiler.view_chains import cut_view_chains
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
@@ -49,6 +50,7 @@ def compile_graph(
         ("quantise_weights", weights != "as_loaded", lambda x: quantise_weights(x, DType(weights))),
         ("quantise_activations", profile.storage.activations == "int8", quantise_activations),
         ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
+        ("cut_view_chains", True, cut_view_chains),
         ("store_outputs", True, store_outputs),
     ]
     for name, enabled, run in passes:

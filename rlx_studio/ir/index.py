@@ -67,6 +67,12 @@ class Index:
     def highest(self) -> int:
         return self.offset + sum((atom.extent - 1) * factor for atom, factor in self.terms)
 
+    @property
+    def size(self) -> int:
+        """How many terms it takes to write out, those inside its divisions included."""
+        divisions = (atom for atom, _ in self.terms if isinstance(atom, Quotient | Remainder))
+        return len(self.terms) + sum(division.dividend.size for division in divisions)
+
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.offset + other)

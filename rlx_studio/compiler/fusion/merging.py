@@ -42,6 +42,7 @@ class Merger:
                 if owners
                 else Verdict(Status.DECLINED, "it is one launch already")
             )
+        site = self._within_limit(site)
         merged = self._groups.union(site.match.nodes, site.rule.chains)
         if objection := self._ownership(site, merged) or self._legality(site, merged):
             return objection
@@ -58,6 +59,13 @@ class Merger:
             if nodes == site.match.nodes
             else site._replace(match=site.match._replace(nodes=nodes))
         )
+
+    def _within_limit(self, site: Site) -> Site:
+        """A region that would be too large leaves out its earliest launches, down to two nodes."""
+        most, nodes = site.rule.most_nodes, site.match.nodes
+        while most and nodes[2:] and len(self._groups.union(nodes, False).members) > most:
+            nodes = nodes[1:]
+        return site._replace(match=site.match._replace(nodes=nodes)) if most else site
 
     def _rivals(self, site: Site) -> list[str]:
         """The other class that first took each of the site's nodes."""

@@ -27,6 +27,10 @@ from rlx_studio.ir.types import Dims, DType, resized, strides
 
 Given = Callable[[Index], Expression]
 
+MAX_ADDRESS_TERMS = 256
+MAX_READS = 2048
+"""Each transposed reshape doubles an address, and each concatenation the reads of its source."""
+
 
 class FormingError(Exception):
     """These nodes cannot be one kernel."""
@@ -56,6 +60,8 @@ class Reader:
     def at(self, node: int, index: Index) -> Expression:
         """The element at a row-major index."""
         if (node, index) not in self._read:
+            if index.size > MAX_ADDRESS_TERMS or len(self._read) > MAX_READS:
+                raise LimitError("its index arithmetic would be too long for one kernel")
             given = self._given.get(node)
             self._read[node, index] = given(index) if given else self._of(self.graph[node], index)
         return self._read[node, index]

@@ -6,13 +6,13 @@ from rlx_studio.compiler.fusion.edges import (
     also_read,
     applies,
     before_constant,
+    is_constant,
     is_output,
     operands,
     read_once,
     readers,
     sole_projection,
     unbroadcast,
-    upstream,
 )
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
 from rlx_studio.ir.builder import Value
@@ -105,7 +105,7 @@ mul_add = _pair("mul_add", "mul", "add")
 @rule("elementwise_regions", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=LONGEST_CHAIN)
 def elementwise_regions(graph: Graph, join: Node) -> Match | None:
     """A site is an op that joins two results. It takes in all that only it reads, and whatever
-    both of its sides share."""
+    both of its sides share. Of a long region, that is the latest nodes."""
     sides = _links(graph, join)
     if len(sides) < 2:
         return None
@@ -114,7 +114,11 @@ def elementwise_regions(graph: Graph, join: Node) -> Match | None:
         pointwise = isinstance(node.op, Pointwise) and node.type.size == join.type.size
         return pointwise and all(isinstance(x.op, Pointwise) for x in readers(graph, node))
 
-    region = upstream(graph, [join], own)
+    region, frontier = list[Node](), {join.id}
+    while frontier and len(region) <= LONGEST_CHAIN:
+        region.append(latest := graph[max(frontier)])
+        frontier.remove(latest.id)
+        frontier.update(x for x in latest.inputs if not is_constant(graph, x) and own(graph[x]))
     return together(region) if all(side in region for side in sides) else None
 
 
