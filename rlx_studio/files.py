@@ -8,11 +8,38 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from rlx_studio.errors import StudioError
 from rlx_studio.limits import TEXT_BYTES, Limit
 
 _PACKAGE = Path(__file__).parent
+
+
+class FileVersion(NamedTuple):
+    """A file as it was at one moment. Saving it again, in any way, makes another version."""
+
+    path: Path
+    stamp: tuple[int, ...] | None
+    """None if there was no such file."""
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        try:
+            now = path.stat()
+        except OSError:
+            return cls(path.absolute(), None)
+        return cls(path.absolute(), (now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns))
+
+    @property
+    def is_current(self) -> bool:
+        return self == self.of(self.path)
+
+    def require_current(self) -> None:
+        if not self.is_current:
+            raise StudioError(
+                f"{self.path} has changed on disk since it was opened; open the model again"
+            )
 
 
 def bundled(folder: str) -> Path:

@@ -1,21 +1,24 @@
 """Weights in safetensors files, whole or sharded. Nothing is opened until a tensor is needed."""
 
 import json
+import math
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import read_text, reading
+from rlx_studio.files import FileVersion, read_text, reading
 from rlx_studio.flow.weights import WeightSource, require_shape
 from rlx_studio.ir.types import Array, Dims, DType
-from rlx_studio.ir.weights import Weight
+from rlx_studio.ir.weights import Rows, Weight
 from rlx_studio.models.json_text import parse_json
 from rlx_studio.models.neighbours import neighbour
+from rlx_studio.models.raw import read_array
 from rlx_studio.models.repository import Repository
 
 WHOLE = "model.safetensors"
@@ -27,7 +30,7 @@ _FORMATS = {"F32": DType.F32, "F16": DType.F16, "BF16": DType.BF16}
 
 
 class Tensor(NamedTuple):
-    file: Path
+    file: FileVersion
     format: str
     shape: Dims
     offset: int
@@ -36,9 +39,21 @@ class Tensor(NamedTuple):
 @dataclass(frozen=True)
 class Checkpoint(WeightSource):
     repository: Repository
-    renames: Renames = ()
-    whole: str = WHOLE
+    renames: Renames
+    whole: str
     """The name of the file, if there are no shards."""
+    files: tuple[FileVersion, ...] = field(default=(), hash=False)
+    """Those that were on this machine when it was opened. A commit pins any that come later."""
+
+    @classmethod
+    def open(cls, repository: Repository, renames: Renames, whole: str) -> Self:
+        find = repository.find
+        listing = find(whole) or find(cls(repository, renames, whole).index)
+        files = [FileVersion.of(listing)] if listing else []
+        if listing and listing.name != whole:
+            with suppress(StudioError):  # A bad index matters only once a tensor is needed.
+                files += map(FileVersion.of, filter(None, map(find, _shard_names(listing))))
+        return cls(repository, renames, whole, tuple(files))
 
     @property
     def index(self) -> str:
@@ -94,25 +109,45 @@ class Stored(Weight):
     def locate(self) -> Tensor:
         """Where the values are, once the header shows them to be what the model needs."""
         tensor = self.checkpoint.tensor(self.name)
-        what = f"tensor {self.name!r} in {tensor.file}"
+        what = f"tensor {self.name!r} in {tensor.file.path}"
         if tensor.format not in _FORMATS:
             raise StudioError(f"{what} is {tensor.format}, but Studio reads {', '.join(_FORMATS)}")
         require_shape(what, tensor.shape, self.shape)
         return tensor
 
     def load(self) -> Array:
-        file, format, shape, offset = self.locate()
-        try:
-            return np.asarray(np.memmap(file, _FORMATS[format].numpy, "r", offset, shape))
-        except (OSError, ValueError) as error:
-            raise StudioError(f"cannot read tensor {self.name!r} in {file}: {error}") from None
+        return self.span(0, self.shape)
+
+    def span(self, start: int, shape: Dims) -> Array:
+        """Values that begin at this row."""
+        tensor = self.locate()
+        dtype = np.dtype(_FORMATS[tensor.format].numpy)
+        skipped = start * math.prod(self.shape[1:]) * dtype.itemsize
+        return read_array(tensor.file, tensor.offset + skipped, dtype, shape)
+
+    def rows(self, start: int, count: int) -> Weight:
+        span = super().rows(start, count)
+        return StoredRows(span.name, span.shape, self, start)
+
+
+@dataclass(frozen=True)
+class StoredRows(Rows):
+    """Reads no more of the file than its own rows."""
+
+    whole: Stored
+
+    def load(self) -> Array:
+        return self.whole.span(self.start, self.shape)
 
 
 @lru_cache(maxsize=16)
 def _tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
+    opened = {version.path: version for version in checkpoint.files}
+    for version in checkpoint.files:
+        version.require_current()
     for file in checkpoint.fetch():
-        for name, tensor in _header(file).items():
+        for name, tensor in _header(opened.get(file) or FileVersion.of(file)).items():
             for pattern, replacement in checkpoint.renames:
                 name = re.sub(pattern, replacement, name)
             if name in tensors:
@@ -133,17 +168,19 @@ def _shard_names(index: Path) -> list[str]:
     return names
 
 
-def _header(file: Path) -> dict[str, Tensor]:
-    """The library validates the file, but does not give the offsets that mapping it needs."""
+def _header(file: FileVersion) -> dict[str, Tensor]:
+    """The library validates the file, but does not give the offsets that reading a part needs."""
     from safetensors import SafetensorError, safe_open
 
     try:
-        with reading(file) as stream, safe_open(file, framework="numpy"):
+        with reading(file.path) as stream, safe_open(file.path, framework="numpy"):
             start = stream.read(8)
             length = int.from_bytes(start, "little")
             entries = json.loads(stream.read(length))
     except SafetensorError as error:
-        raise StudioError(f"{file} is truncated, or is not a safetensors file: {error}") from None
+        raise StudioError(
+            f"{file.path} is truncated, or is not a safetensors file: {error}"
+        ) from None
     entries.pop("__metadata__", None)
     data = len(start) + length
     return {

@@ -1,6 +1,8 @@
 """The one recipe for decoders. A family supplies data: a spec for each layer."""
 
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from rlx_studio.flow.shape import DType, Shape
 from rlx_studio.flow.stages import transform
 from rlx_studio.flow.weights import WeightSource
 from rlx_studio.ir.builder import Value
+from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
 from rlx_studio.models.chat import ChatTemplate
 from rlx_studio.models.decoder_spec import DecoderSpec, derive_plan
@@ -21,6 +24,7 @@ from rlx_studio.models.inputs import conform, token_shape
 from rlx_studio.models.model import DEFAULT_TOKENS, MAX_TOKENS, Workload, bucket
 from rlx_studio.models.plan import ExecutionPlan
 from rlx_studio.models.pretrained import Pretrained, Source
+from rlx_studio.models.tied_head import HEAD, Ends, tied_ends
 
 
 class Decoder(Pretrained):
@@ -34,6 +38,25 @@ class Decoder(Pretrained):
         super().__init__(source)
         self.spec = spec
         self.generates = spec.causal
+        self._ends = Ends(spec.embedding_key, spec.embedding_key if spec.tied_head else HEAD)
+        with suppress(StudioError):  # Inspecting fetches no weights, and bears with damaged ones.
+            if spec.tied_head and self.checkpoint and self.checkpoint.is_local:
+                self._ends = tied_ends(self.checkpoint, spec.embedding_key)
+        if spec.tied_head and self._ends.head != self._ends.embedding:
+            warnings.warn(
+                f"{self.name} sets tie_word_embeddings, but stores a {HEAD} that differs from"
+                " its embedding; the stored head is used",
+                stacklevel=2,
+            )
+
+    def check_weights(self, graph: Graph) -> None:
+        tied = self.checkpoint if self.spec.tied_head else None
+        if tied and tied_ends(tied, self.spec.embedding_key) != self._ends:
+            raise StudioError(
+                f"{self.name} sets tie_word_embeddings, but its weights, now downloaded, turn out"
+                f" to need their {HEAD}; open the model again, and it will be used"
+            )
+        super().check_weights(graph)
 
     def flow(self, workload: Workload) -> ModelFlow:
         spec, batch, seq, capacity = self.spec, workload.batch, workload.seq, workload.capacity
@@ -43,7 +66,7 @@ class Decoder(Pretrained):
         if capacity:
             flow.kv_cache(capacity)
         flow.stage(transform("rope", self._read_angles))
-        flow.embed(spec.embedding_key, vocab_size=spec.vocab_size, hidden_size=spec.hidden_size)
+        flow.embed(self._ends.embedding, vocab_size=spec.vocab_size, hidden_size=spec.hidden_size)
         if scale := spec.embedding_scale:
             flow.stage(transform("scale", lambda _, x: x.map("mul", scale, name="embed_scale")))
         if spec.positions:
@@ -62,9 +85,8 @@ class Decoder(Pretrained):
 
     def _logits(self, emit: Emit, x: Value) -> Value:
         spec = self.spec
-        key = spec.embedding_key if spec.tied_head else "lm_head.weight"
         x = norm(emit, x, spec.final_norm, "final_norm")
-        logits = project(emit, x, key, spec.vocab_size, "lm_head")
+        logits = project(emit, x, self._ends.head, spec.vocab_size, "lm_head")
         if cap := spec.final_logit_softcap:
             squashed = logits.map("div", cap, name="softcap").map("tanh", name="softcap")
             return squashed.map("mul", cap, name="softcap")

@@ -1,11 +1,12 @@
 """What every kind of model offers, and the step that it is asked to build."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from rlx_studio.errors import StudioError, unknown
+from rlx_studio.files import FileVersion
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array
@@ -64,6 +65,8 @@ class Model(ABC):
     random_weights: bool
     generates: bool = False
     """Whether it takes `input_ids`, gives `logits`, and can decode over a cache."""
+    files: Collection[FileVersion] = ()
+    """What it was opened from. It does not run once any of them has changed."""
 
     def workload(
         self,
@@ -135,6 +138,8 @@ class Model(ABC):
 
     def check_weights(self, graph: Graph) -> None:
         """Fetch a graph's weights if need be, and check their names and shapes."""
+        for file in self.files:
+            file.require_current()
         for node in graph.nodes:
             if isinstance(node.op, Param) and isinstance(node.op.weight, Stored | Stack):
                 node.op.weight.locate()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import bundled, read_text
+from rlx_studio.files import FileVersion, bundled, read_text
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.limits import NODES
@@ -105,10 +105,11 @@ def _find(source: str | Path) -> Source | Model:
 def _folder(path: Path) -> Source:
     if not (path / CONFIG).is_file():
         raise StudioError(f"{path} has no {CONFIG}")
-    folder = Folder.open(path)
+    folder = Folder(path.resolve())
+    files = (FileVersion.of(path / CONFIG),)
     # Weights that cannot be read must fail, and never give way to random ones.
     has_weights = any(_WEIGHT_FILE.search(file.name) for file in path.iterdir())
-    return Source(folder.path.name, Config.read(path / CONFIG), folder, has_weights)
+    return Source(folder.path.name, Config.read(path / CONFIG), folder, has_weights, files=files)
 
 
 def _file(file: Path) -> Source | Model:
@@ -117,13 +118,16 @@ def _file(file: Path) -> Source | Model:
     if file.suffix.lower() != ".json" or _WEIGHT_FILE.search(file.name):
         kinds = ", ".join(_READERS)
         raise StudioError(f"cannot open {file}: name a model's folder, or a {kinds} or .json file")
-    text = read_text(file)
+    files, text = (FileVersion.of(file),), read_text(file)
     NODES.check(text.count('"inputs"'), file)  # A graph has one in each node; parsing takes longer.
     document = parse_json(text, file)
     if isinstance(document, dict) and document.keys() & {"nodes", "mir"}:
-        return _read("rlx_json", file, document)
+        model = _read("rlx_json", file, document)
+        model.files = files
+        return model
     config = Config.of(document, str(file), text)
-    return Source(file.absolute().parent.name if file.name == CONFIG else file.stem, config)
+    name = file.absolute().parent.name if file.name == CONFIG else file.stem
+    return Source(name, config, files=files)
 
 
 def _read(reader: str, file: Path, *options: object) -> Model:

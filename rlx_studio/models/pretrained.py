@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from rlx_studio.files import read_text
+from rlx_studio.files import FileVersion, read_text
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.flow.weights import RandomWeights, WeightSource
 from rlx_studio.ir.graph import Graph
@@ -30,6 +30,8 @@ class Source:
     """Whether a decoder's q and k rows are ordered so that RoPE turns neighbours."""
     gains_include_one: bool = False
     """Whether the norms that multiply by 1 + w hold that sum."""
+    files: tuple[FileVersion, ...] = ()
+    """What the config was read from."""
 
 
 def family_key(config: Config) -> str:
@@ -48,6 +50,11 @@ class Pretrained(Model):
         self.random_weights = not source.has_weights
         self._source = source
         self._graphs: dict[Workload, Graph] = {}
+        self.checkpoint: Checkpoint | None = None
+        """The safetensors files, if they are where the weights come from."""
+        if source.has_weights and source.repository and not source.weights:
+            self.checkpoint = Checkpoint.open(source.repository, self.renames, self.weights_file)
+        self.files = source.files + (self.checkpoint.files if self.checkpoint else ())
 
     @abstractmethod
     def flow(self, workload: Workload) -> ModelFlow:
@@ -63,14 +70,6 @@ class Pretrained(Model):
     def weights(self) -> WeightSource:
         given = None if self.random_weights else self._source.weights
         return given or self.checkpoint or RandomWeights()
-
-    @property
-    def checkpoint(self) -> Checkpoint | None:
-        """The safetensors files, if they are where the weights come from."""
-        source = self._source
-        if self.random_weights or source.weights or not source.repository:
-            return None
-        return Checkpoint(source.repository, self.renames, self.weights_file)
 
     @cached_property
     def stop_tokens(self) -> frozenset[int]:

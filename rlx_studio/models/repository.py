@@ -16,7 +16,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class Repository(ABC):
-    """One version of a model's files: equal repositories hold equal bytes."""
+    """A model's files, by name."""
 
     @abstractmethod
     def find(self, name: str) -> Path | None:
@@ -38,13 +38,6 @@ class Repository(ABC):
 @dataclass(frozen=True)
 class Folder(Repository):
     path: Path
-    version: int
-    """Tells a folder from the same one after its weights were saved again."""
-
-    @classmethod
-    def open(cls, path: Path) -> "Folder":
-        stats = [file.stat() for file in sorted(path.glob("*.safetensors*")) if file.exists()]
-        return cls(path.resolve(), hash(tuple((s.st_size, s.st_mtime_ns) for s in stats)))
 
     def find(self, name: str) -> Path | None:
         return file if (file := self.path / name).is_file() else None

@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
+from rlx_studio.files import FileVersion
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
 from rlx_studio.ir.types import DType
@@ -30,7 +31,8 @@ def packed(tmp_path):
         else:
             data = gguf.quantize(rng.standard_normal(shape, np.float32), kind).view(np.uint8)
         data.tofile(tmp_path / name)
-        return Tensor("w", shape, kind, tmp_path / name, 0), gguf.dequantize(data, kind)
+        file = FileVersion.of(tmp_path / name)
+        return Tensor("w", shape, kind, file, 0), gguf.dequantize(data, kind)
 
     return make
 

@@ -113,6 +113,17 @@ def test_null_turns_a_default_off():
     assert open_family(absent).plan().memory.sliding_window == 4096
 
 
+@pytest.mark.parametrize(
+    ("name", "heads"), [("qwen2", 32), ("qwen3", 32), ("qwen2_moe", 16), ("qwen3_moe", 4)]
+)
+def test_qwen_s_key_heads_default_as_in_transformers(name, heads):
+    values = source(name, hidden_size=256, num_attention_heads=64).config.values
+    absent = {key: x for key, x in values.items() if key != "num_key_value_heads"}
+    for config, expected in ((absent, heads), (absent | {"num_key_value_heads": None}, 64)):
+        model = open_family(Source(name, Config(config, name)))
+        assert model.spec.layers[0].attention.num_kv_heads == expected
+
+
 def test_learned_positions_run_out():
     model = opened("gpt2")
     assert (model.workload().past, model.workload().capacity) == (54, 55)

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.weights import MapWeights
-from rlx_studio.ir.leaves import State
+from rlx_studio.ir.leaves import Param, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.models.config import Config
@@ -153,6 +153,29 @@ def test_a_checkpoint_of_the_bare_model(tmp_path, name, prefix):
     bare = {key.removeprefix(prefix): tensor for key, tensor in tensors.items()}
     assert bare.keys().isdisjoint(tensors)
     assert_gives_logits_of(name, reopened(tmp_path, config, bare))
+
+
+def test_a_tied_config_gives_way_to_a_stored_head_that_differs(tmp_path):
+    config, tensors = stored("mistral")
+    assert "lm_head.weight" in tensors
+    with pytest.warns(UserWarning, match="the stored head is used"):
+        model = reopened(tmp_path, config | {"tie_word_embeddings": True}, tensors)
+    assert_gives_logits_of("mistral", model)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("head_alone", [False, True])
+@pytest.mark.parametrize(
+    ("name", "key"), [("gpt2", "transformer.wte.weight"), ("gemma2", "model.embed_tokens.weight")]
+)
+def test_a_tied_head_that_is_stored_is_held_once(tmp_path, name, key, head_alone):
+    config, tensors = stored(name)
+    tensors["lm_head.weight"] = tensors.pop(key) if head_alone else tensors[key].copy()
+    model = reopened(tmp_path, config, tensors)
+    assert_gives_logits_of(name, model)
+    nodes = model.graph(model.workload()).nodes
+    held = {node.op.weight.name for node in nodes if isinstance(node.op, Param)}
+    assert ("lm_head.weight" in held) == head_alone
 
 
 def test_experts_stored_as_stacks(tmp_path):

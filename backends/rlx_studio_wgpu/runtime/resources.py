@@ -52,8 +52,8 @@ def _write_bytes(device: Any, buffer: Any, array: Array, offset: int = 0) -> Non
 
 
 def _chunks(weight: Weight, dtype: DType) -> Iterator[tuple[int, Array]]:
-    """A weight's bytes a little at a time, with their offsets, so that a mapped file is never
-    copied whole. One that is already in this format is not decoded on the host."""
+    """A weight's bytes a little at a time, with their offsets, so that it is never
+    converted whole. One that is already in this format is not decoded on the host."""
     if dtype is weight.format and dtype in FORMATS:
         planes, element = FORMATS[dtype].planes(weight.encoded()), np.dtype(np.uint8)
     else:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import reading
+from rlx_studio.files import FileVersion, reading
 from rlx_studio.limits import LIST_ITEMS, TENSORS, TEXT_BYTES
 from rlx_studio.models.config import Config
 from rlx_studio.models.gguf.tensor import Tensor
@@ -39,6 +39,7 @@ _MOST_AXES = 4
 class Header(NamedTuple):
     metadata: Config
     tensors: dict[str, Tensor]
+    files: tuple[FileVersion, ...]
 
     @property
     def architecture(self) -> str:
@@ -61,23 +62,25 @@ def read_header(file: Path) -> Header:
     numbers = range(1, named.metadata.size("split.count") + 1)
     files = (file.with_name(f"{match[1]}-{number:05}-of-{match[2]}") for number in numbers)
     parts = [named if each == file else _read_part(each) for each in files]
-    return Header(parts[0].metadata, {k: x for part in parts for k, x in part.tensors.items()})
+    tensors = {name: x for part in parts for name, x in part.tensors.items()}
+    return Header(parts[0].metadata, tensors, tuple(x for part in parts for x in part.files))
 
 
 def _read_part(file: Path) -> Header:
+    version = FileVersion.of(file)
     try:
         with reading(file) as stream:
             if stream.read(4) != b"GGUF":
                 raise StudioError(f"{file} is not a GGUF file")
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _Parser(file, data).header()
+                return _Parser(file, version, data).header()
     except (struct.error, OverflowError):
         raise StudioError(f"{file} is truncated or corrupt: it ends within its header") from None
 
 
 class _Parser:
-    def __init__(self, file: Path, data: mmap.mmap) -> None:
-        self._file = file
+    def __init__(self, file: Path, version: FileVersion, data: mmap.mmap) -> None:
+        self._file, self._version = file, version
         self._data = data
         self._at = len(b"GGUF")
         self._items = 0
@@ -109,7 +112,7 @@ class _Parser:
             name: self._tensor(name, shape, code, start + offset)
             for name, (shape, code, offset) in entries.items()
         }
-        return Header(metadata, tensors)
+        return Header(metadata, tensors, (self._version,))
 
     def _tensor(self, name: str, shape: tuple[int, ...], code: int, offset: int) -> Tensor:
         if code not in GGML_QUANT_SIZES:
@@ -124,7 +127,7 @@ class _Parser:
                 f"{self._file} is truncated: it has {len(self._data)} bytes, "
                 f"but tensor {name!r} ends at byte {end}"
             )
-        return Tensor(name, shape, kind, self._file.absolute(), offset)
+        return Tensor(name, shape, kind, self._version, offset)
 
     def _value(self, key: str) -> Any:
         (code,) = self._unpack("I")

@@ -46,6 +46,7 @@ class GgufDecoder(Decoder):
             weights=self._weights,
             interleaved_rope=self._weights.architecture == "llama",
             gains_include_one=True,
+            files=header.files,
         )
         spec = config.choice("model_type", FAMILIES)(source).spec
         super().__init__(source, replace(spec, layers=tuple(map(_untransposed, spec.layers))))
@@ -71,6 +72,7 @@ class GgufDecoder(Decoder):
         )
 
     def check_weights(self, graph: Graph) -> None:
+        super().check_weights(graph)
         for name in self._weights.taken:
             self._header.tensor(name).require_decodable()
 

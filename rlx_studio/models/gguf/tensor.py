@@ -1,16 +1,17 @@
-"""A tensor in a GGUF file, mapped into memory only when a device asks for it."""
+"""A tensor in a GGUF file, read only when a device asks for it."""
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import gguf
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from rlx_studio.errors import StudioError
+from rlx_studio.files import FileVersion
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
+from rlx_studio.models.raw import read_array
 
 DEVICE_FORMATS = {GGMLQuantizationType[x.name]: x for x in DType if x.computed is DType.F32}
 
@@ -18,7 +19,7 @@ DEVICE_FORMATS = {GGMLQuantizationType[x.name]: x for x in DType if x.computed i
 @dataclass(frozen=True)
 class Tensor(Weight):
     kind: GGMLQuantizationType
-    file: Path
+    file: FileVersion
     offset: int
 
     @property
@@ -31,7 +32,7 @@ class Tensor(Weight):
             gguf.dequantize(np.zeros((1, GGML_QUANT_SIZES[self.kind][1]), np.uint8), self.kind)
         except NotImplementedError:
             raise StudioError(
-                f"tensor {self.name!r} in {self.file} is {self.kind.name}, "
+                f"tensor {self.name!r} in {self.file.path} is {self.kind.name}, "
                 "which the gguf package cannot decode"
             ) from None
 
@@ -54,7 +55,4 @@ class Tensor(Weight):
         return gguf.quant_shape_to_byte_shape(self.shape, self.kind)
 
     def _bytes(self) -> Array:
-        try:
-            return np.asarray(np.memmap(self.file, np.uint8, "r", self.offset, self._byte_shape))
-        except (OSError, ValueError) as error:
-            raise StudioError(f"cannot read tensor {self.name!r} in {self.file}: {error}") from None
+        return read_array(self.file, self.offset, np.uint8, self._byte_shape)

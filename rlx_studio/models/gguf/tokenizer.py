@@ -21,6 +21,7 @@ _TURN_ENDS = {
     "<end_of_turn>",
 }
 """A file often names one stop token where its model has several."""
+_KEEP_SPACE_IN_PHI3 = "<unk>", "<s>", "<|endoftext|>"
 
 
 class _Splitting(NamedTuple):
@@ -145,9 +146,18 @@ class Vocabulary:
 
     def _added_tokens(self) -> list[Json]:
         """Tokens that are matched in the raw text, before anything cuts it up."""
-        plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        plain = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+        # No key says that Phi-3's tokens swallow the space after them; llama.cpp goes by the name.
+        name = "".join(self._metadata.items("general.name", str)).lower()
+        is_phi3 = "phi-3" in name or "phi3" in name
         return [
-            {"id": index, "content": token, "special": kind != TokenType.USER_DEFINED, **plain}
+            {
+                "id": index,
+                "content": token,
+                "special": kind != TokenType.USER_DEFINED,
+                "rstrip": is_phi3 and token not in _KEEP_SPACE_IN_PHI3,
+                **plain,
+            }
             for index, (token, kind) in enumerate(zip(self._tokens, self._types(), strict=True))
             if kind in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         ]

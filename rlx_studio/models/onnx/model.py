@@ -15,7 +15,7 @@ from rlx_studio.models.inputs import conform, require_names
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.onnx.definitions import OLDEST_OPSET, is_outdated, opset_of
 from rlx_studio.models.onnx.signature import Argument, OnnxWorkload, Port
-from rlx_studio.models.onnx.storage import Mapped, OnnxFile
+from rlx_studio.models.onnx.storage import External, OnnxFile
 from rlx_studio.models.onnx.survey import Survey
 from rlx_studio.models.onnx.tensors import numpy_type
 from rlx_studio.models.onnx.translation import translate
@@ -30,7 +30,7 @@ class OnnxModel(Model):
 
     def __init__(self, file: OnnxFile, name: str) -> None:
         self.name = name
-        self._file = file
+        self._file, self.files = file, file.versions.values()
         graph, title = file.model.graph, file.path.name
         stored = {tensor.name for tensor in graph.initializer}
         inputs = [info for info in graph.input if info.name not in stored]
@@ -107,9 +107,10 @@ class OnnxModel(Model):
             }
 
     def check_weights(self, graph: Graph) -> None:
+        super().check_weights(graph)
         for node in graph.nodes:
-            if isinstance(node.op, Param) and isinstance(node.op.weight, Mapped):
-                node.op.weight.load()
+            if isinstance(node.op, Param) and isinstance(node.op.weight, External):
+                node.op.weight.locate()
 
     def _port(self, info: onnx.ValueInfoProto) -> Port:
         try:

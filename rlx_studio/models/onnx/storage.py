@@ -1,7 +1,7 @@
-"""Reading an ONNX file without its weights, which are memory-mapped when a device asks."""
+"""Reading an ONNX file without its weights, which are read when a device asks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import reading
+from rlx_studio.files import FileVersion
 from rlx_studio.ir.types import Array
 from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.neighbours import neighbour
 from rlx_studio.models.onnx.soundness import inlined
 from rlx_studio.models.onnx.tensors import is_weight, numpy_type
 from rlx_studio.models.onnx.wire import read_model
+from rlx_studio.models.raw import read_array
 from rlx_studio.models.repository import Hub
 
 
@@ -25,39 +26,52 @@ class DataFile:
 
     model: Path
     location: str
-    version: int
-    """Tells a file from the same one after it was saved again."""
+    version: FileVersion | None
+    """None if it is yet to come from the hub."""
     hub: Hub | None
 
-    def locate(self) -> Path:
+    def locate(self) -> FileVersion:
         file = neighbour(self.model, self.location)
         if self.hub and not file.exists():
             self.hub.fetch(self.hub.name_of(file))
         if not file.is_file():
             raise StudioError(f"{self.model} keeps weights in {self.location}, which is missing")
-        return file
+        return self.version or FileVersion.of(file)
 
 
 @dataclass(frozen=True)
-class Mapped(Weight):
+class External(Weight):
     file: DataFile
     offset: int
     dtype: np.dtype[Any]
 
+    def locate(self) -> FileVersion:
+        file, size = self.file.locate(), math.prod(self.shape) * self.dtype.itemsize
+        file.require_current()
+        if file.path.stat().st_size < self.offset + size:
+            raise StudioError(f"{file.path} is truncated: it ends before {self.name!r} does")
+        return file
+
     def load(self) -> Array:
-        path = self.file.locate()
-        try:
-            with reading(path) as stream:
-                return np.asarray(np.memmap(stream, self.dtype, "r", self.offset, self.shape))
-        except ValueError:
-            raise StudioError(f"{path} is truncated: it ends before {self.name!r} does") from None
+        return read_array(self.locate(), self.offset, self.dtype, self.shape)
+
+    def rows(self, start: int, count: int) -> Weight:
+        span = super().rows(start, count)
+        skipped = start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return replace(self, name=span.name, shape=span.shape, offset=self.offset + skipped)
 
 
 class OnnxFile:
     def __init__(self, path: Path, hub: Hub | None = None) -> None:
         self.path = path.absolute()
         self._hub = hub
+        self.versions = {path.name: FileVersion.of(path)}
+        """Of this file and its external data, by location."""
+        self._awaited: set[str] = set()
         self.model = inlined(read_model(path), path)
+        for tensor in self.model.graph.initializer:
+            if tensor.data_location == tensor.EXTERNAL:
+                self._data_file(tensor)
         if not self.model.graph.output:
             raise StudioError(f"{path} holds no ONNX graph with an output")
 
@@ -66,22 +80,34 @@ class OnnxFile:
         dtype, shape = numpy_type(proto.data_type), tuple(proto.dims)
         if is_weight(proto):
             if proto.data_location == proto.EXTERNAL:
-                return self._mapped(proto)
+                return self._external(proto)
             return Literal.of(proto.name, onnx.numpy_helper.to_array(proto))
         if proto.data_location == proto.EXTERNAL:
-            return self._mapped(proto).load() if math.prod(shape) else np.empty(shape, dtype)
+            return self._external(proto).load() if math.prod(shape) else np.empty(shape, dtype)
         return np.asarray(onnx.numpy_helper.to_array(proto))
 
-    def _mapped(self, proto: onnx.TensorProto) -> Mapped:
-        entries = {entry.key: entry.value for entry in proto.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    def _external(self, proto: onnx.TensorProto) -> External:
+        entries = _entries(proto)
+        offset = int(entries.get("offset", 0))
         dtype, shape = numpy_type(proto.data_type), tuple(proto.dims)
-        file = neighbour(self.path, location)
         size = math.prod(shape) * dtype.itemsize
         if offset < 0 or int(entries.get("length", size)) != size:
             raise StudioError(
                 f"tensor {proto.name!r} does not hold the {size} bytes of {dtype}{list(shape)}"
             )
-        version = file.stat().st_mtime_ns if file.exists() and not self._hub else 0
-        data = DataFile(self.path, location, version, self._hub)
-        return Mapped(proto.name, shape, data, offset, dtype)
+        return External(proto.name, shape, self._data_file(proto), offset, dtype)
+
+    def _data_file(self, proto: onnx.TensorProto) -> DataFile:
+        """Every graph gets the version that was seen first, whenever it is built."""
+        location = _entries(proto).get("location", "")
+        if location not in self.versions:
+            file = neighbour(self.path, location)
+            if self._hub and not file.exists():
+                self._awaited.add(location)
+            if location not in self._awaited:
+                self.versions[location] = FileVersion.of(file)
+        return DataFile(self.path, location, self.versions.get(location), self._hub)
+
+
+def _entries(proto: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.external_data}

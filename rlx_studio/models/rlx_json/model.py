@@ -73,6 +73,7 @@ class RlxModel(Model):
         return workload, conform(self.graph(workload), inputs)
 
     def check_weights(self, graph: Graph) -> None:
+        super().check_weights(graph)
         refuse_foreign_ops(graph)
 
     def _translate(self, batch: int, seq: int, past: int) -> Graph:

@@ -8,6 +8,7 @@ import pytest
 from gguf_conversion import Conversion
 
 from rlx_studio import Session
+from rlx_studio.files import FileVersion
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import DType
 from rlx_studio.models.gguf import open_file
@@ -145,7 +146,7 @@ def test_regrouped_heads_stay_packed_where_blocks_allow(tmp_path, layout, column
     kind, shape = gguf.GGMLQuantizationType.Q8_0, (6, columns)
     stored = gguf.quantize(np.random.default_rng(0).standard_normal(shape, np.float32), kind)
     stored.tofile(tmp_path / "w")
-    weight = layout("w", shape, Tensor("w", shape, kind, tmp_path / "w", 0), 2, 6)
+    weight = layout("w", shape, Tensor("w", shape, kind, FileVersion.of(tmp_path / "w"), 0), 2, 6)
     axis = 1 if layout is GroupedColumns else 0
     heads = np.split(gguf.dequantize(stored, kind), 6, axis)
     expected = np.concatenate([heads[x] for x in (0, 2, 4, 1, 3, 5)], axis)

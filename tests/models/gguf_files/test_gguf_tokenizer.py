@@ -117,3 +117,28 @@ def test_control_tokens_are_matched_whole_and_hidden_when_decoded(tmp_path):
 def test_a_tokenizer_that_cannot_be_built_is_refused_by_name(tmp_path, fields, message):
     with pytest.raises(StudioError, match=message):
         byte_level(tmp_path / "a.gguf", "gpt-2", **fields).tokenizer()
+
+
+@pytest.mark.parametrize(
+    ("name", "turn"),
+    [
+        ("Phi-3-mini-4k-instruct", [266, 264, 267, 268]),
+        ("Phi3", [266, 264, 267, 268]),
+        ("LLaMA", [266, 259, 13, 262, 267, 259, 13, 268, 259, 13]),
+    ],
+)
+def test_phi3_drops_the_space_after_special_tokens(tmp_path, name, turn):
+    """The ids are those of llama.cpp's `llama-tokenize`."""
+    plain = ["▁", "H", "i", "Hi", "▁H", "▁Hi"]
+    special = ["<|endoftext|>", "<|user|>", "<|end|>", "<|assistant|>"]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{x:02X}>" for x in range(256)), *plain, *special]
+    tokenizer = write(
+        tmp_path / "a.gguf",
+        name=name,
+        tokenizer_model="llama",
+        token_list=tokens,
+        token_scores=[-float(index) for index in range(len(tokens))],
+        token_types=[2, 3, 3] + [TokenType.BYTE] * 256 + [1] * 6 + [3] * 4,
+    ).tokenizer()
+    assert tokenizer.encode("<|user|>\nHi<|end|>\n<|assistant|>\n").ids == turn
+    assert tokenizer.encode("<|endoftext|>\nHi").ids == [265, 259, 13, 262]

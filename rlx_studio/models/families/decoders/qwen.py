@@ -10,7 +10,7 @@ from rlx_studio.models.families.decoders import routing
 from rlx_studio.models.families.decoders.reader import Reader
 from rlx_studio.models.pretrained import Source
 
-DEFAULTS = {"sliding_window": 4096, "max_window_layers": 28}
+DEFAULTS = {"sliding_window": 4096, "max_window_layers": 28, "num_key_value_heads": 32}
 
 
 def qwen2(source: Source) -> Decoder:
@@ -25,7 +25,7 @@ def qwen2(source: Source) -> Decoder:
 
 
 def qwen2_moe(source: Source) -> Decoder:
-    read = Reader(source, "Qwen2MoeForCausalLM", defaults=DEFAULTS)
+    read = Reader(source, "Qwen2MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 16})
     masks = _masks(read, lambda index, split: index % 2 == 0 and index < split)
     bias = read.config.flag("qkv_bias", True)
     shared = read.config.size("shared_expert_intermediate_size")
@@ -46,7 +46,7 @@ def qwen3(source: Source) -> Decoder:
 
 
 def qwen3_moe(source: Source) -> Decoder:
-    read = Reader(source, "Qwen3MoeForCausalLM", defaults=DEFAULTS)
+    read = Reader(source, "Qwen3MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 4})
     return _qwen3(read, _masks(read, lambda *_: True), lambda index: _sparse_ffn(read, index))
 
 
