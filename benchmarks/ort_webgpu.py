@@ -174,7 +174,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1)
     parser.add_argument("--past", type=int, default=128)
     given = parser.parse_args()
-    lavapipe.offer_to_vulkan()
+    os.environ.update(lavapipe.offer_to_vulkan())
     print(file_ms(given.file) if given.file else decoder_ms(given.tokens, given.past))
 
 

@@ -1,3 +1,7 @@
+import os
+import uuid
+from pathlib import Path
+
 import pytest
 
 from rlx_studio.lab.interpreter import tune_interpreter
@@ -7,6 +11,33 @@ from support.hub import Hub
 from support.oracle import CASES
 
 tune_interpreter()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for name in [name for name in os.environ if name.startswith("RLX_STUDIO_")]:
+    del os.environ[name]
+
+
+def _variables():
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind(monkeypatch, tmp_path_factory):
+    """Each test has drafts and measurements of its own. One that changes the environment or the
+    working directory for good fails, and the change is undone for the next."""
+    before, folder = _variables(), Path.cwd()
+    own = tmp_path_factory.getbasetemp() / uuid.uuid4().hex
+    monkeypatch.setenv("RLX_STUDIO_DRAFTS", str(own / "drafts"))
+    monkeypatch.setenv("RLX_STUDIO_MEASUREMENTS", str(own / "measurements"))
+    yield
+    monkeypatch.undo()
+    after, moved_to = _variables(), Path.cwd()
+    changed = {name for name, _ in before.items() ^ after.items()}
+    for name in changed - before.keys():
+        del os.environ[name]
+    os.environ.update(before)
+    os.chdir(folder)
+    assert not changed, "the test left these environment variables changed"
+    assert moved_to == folder, "the test left the working directory changed"
 
 
 @pytest.fixture(autouse=True)

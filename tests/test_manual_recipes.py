@@ -23,7 +23,6 @@ ROOT = Path(__file__).parent.parent
 def test_the_tutorial_s_commands_end_as_it_says(tmp_path, monkeypatch, capfd):
     """With less time for each measurement, and on the oracle's smaller LLaMA."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RLX_STUDIO_MEASUREMENTS", str(tmp_path / "measurements"))
     monkeypatch.setattr("rlx_studio.lab.session.Session", partial(Session, isolate=False))
     for module in (timing, measuring):
         monkeypatch.setattr(module, "repeat", lambda sample, _: repeat(sample, Budget(0, 1)))

@@ -141,7 +141,7 @@ class Setup:
         bool, Option("--random-weights", help="Read a folder's or a hub id's config alone.")
     ] = False
 
-    def open(self, model: str | None) -> "Session":
+    def open(self, model: str | None, niceness: int = 0) -> "Session":
         from rlx_studio.lab.session import Session
         from rlx_studio.profile import CompileProfile, load_profile
 
@@ -158,6 +158,7 @@ class Setup:
             backend=self.backend,
             adapter=self.adapter,
             random_weights=self.random_weights,
+            niceness=niceness,
         )
         if profile is None and session.profile_name.endswith(".toml"):
             note(f"Using the sidecar {session.profile_name}.")

@@ -1,6 +1,5 @@
 """Opening the TUI."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -8,7 +7,11 @@ from typer import Argument
 
 from rlx_studio.cli import completion
 from rlx_studio.cli.options import MODEL_HELP, Setup
+from rlx_studio.environment import unless_set, variables
 from rlx_studio.errors import StudioError
+
+_NICENESS = 19
+"""The worker's. A software adapter fills every core, and would leave the screen a part of one."""
 
 
 def tui(
@@ -19,23 +22,14 @@ def tui(
     setup: Setup,
 ) -> None:
     """Open the TUI. This is the command when none is named."""
-    if in_a_terminal := sys.stdin.isatty() or sys.stderr.isatty():
-        _favour_the_screen()
-    with setup.open(model) as session:
-        if not in_a_terminal:
+    with setup.open(model, _NICENESS) as session:
+        if not (sys.stdin.isatty() or sys.stderr.isatty()):
             raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")
         from rlx_studio.views.layout import prepare_layout
 
         prepare_layout()
-        from rlx_studio.tui import run_tui
+        # Textual may wait two periods before a frame, and paints none unless something has changed.
+        with variables(unless_set("TEXTUAL_FPS", "240")):
+            from rlx_studio.tui import run_tui
 
         run_tui(session)
-
-
-def _favour_the_screen() -> None:
-    from rlx_studio.lab.worker import NICENESS_VARIABLE
-
-    # A software adapter fills every core, and would leave the screen a part of one.
-    os.environ.setdefault(NICENESS_VARIABLE, "19")
-    # Textual may wait two periods before a frame, and paints none unless something has changed.
-    os.environ.setdefault("TEXTUAL_FPS", "240")

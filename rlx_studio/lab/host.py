@@ -62,8 +62,8 @@ class InProcess:
 class Worker:
     """Starts its process on first use, and another if that one has died."""
 
-    def __init__(self, backend: str, adapter: str | None) -> None:
-        self._settings = backend, adapter
+    def __init__(self, backend: str, adapter: str | None, niceness: int = 0) -> None:
+        self._settings = backend, adapter, niceness
         self._starting = threading.Lock()
         self._process: WorkerProcess | None = None
 

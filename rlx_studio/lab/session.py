@@ -65,11 +65,12 @@ class Session:
         adapter: str | None = None,
         isolate: bool = True,
         random_weights: bool = False,
+        niceness: int = 0,
     ) -> None:
         self.source = model
         self._open_model = partial(find_model, model, random_weights)
         self._request = phase, batch, seq, past
-        self._isolate = isolate
+        self._new_host = partial(Worker, niceness=niceness) if isolate else InProcess
         self._opening = threading.Lock()
         self._connect(backend, adapter)
         with ExitStack() as unless_opened:
@@ -268,7 +269,7 @@ class Session:
 
     def _connect(self, backend: str, adapter: str | None) -> None:
         self._backend = find_backend(backend)
-        self._host: Host = (Worker if self._isolate else InProcess)(backend, adapter)
+        self._host: Host = self._new_host(backend, adapter)
         self._adapter = None
         self._host.begin(running.describe)
 

@@ -21,15 +21,18 @@ Requests = SimpleQueue[tuple[int, bytes]]
 
 
 def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-    from rlx_studio.lab.bench import Bench  # Slow, so the lifeline is tied first.
-
-    bench, requests = Bench(*pickle.load(incoming)), Requests()
-    threading.Thread(target=_receive, args=[incoming, requests], daemon=True).start()
-
     def reply(ticket: int, message: object) -> None:
         outgoing.write(pickle.dumps((ticket, message)))
         outgoing.flush()
 
+    pickle.dump(os.getpid(), outgoing)
+    outgoing.flush()
+    backend, adapter, niceness = pickle.load(incoming)
+    _give_way(niceness)
+    from rlx_studio.lab.bench import Bench  # Slow, and it starts threads, so all that comes first.
+
+    bench, requests = Bench(backend, adapter), Requests()
+    threading.Thread(target=_receive, args=[incoming, requests], daemon=True).start()
     while True:
         ticket, request = requests.get()
         try:
@@ -70,17 +73,16 @@ def _volunteer_for_the_oom_killer() -> None:
         Path("/proc/self/oom_score_adj").write_text("500")
 
 
-def _give_way() -> None:
+def _give_way(niceness: int) -> None:
     """Before the driver starts its threads, which inherit the priority."""
     with suppress(AttributeError, OSError, ValueError):  # Windows has no `nice`.
-        os.nice(int(os.environ.get(NICENESS_VARIABLE, "0")))
+        os.nice(int(os.environ.get(NICENESS_VARIABLE) or niceness))
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(int(sys.argv[1]))
     _volunteer_for_the_oom_killer()
-    _give_way()
     tune_interpreter()
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

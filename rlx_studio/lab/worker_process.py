@@ -17,6 +17,7 @@ import psutil
 
 from rlx_studio.errors import DeviceError
 from rlx_studio.lab.hangs import PATIENCE_VARIABLE, HangDetector, Signs
+from rlx_studio.lab.lifeline import kill_tree
 from rlx_studio.lab.pickling import pickled
 
 Replies = SimpleQueue[Any]
@@ -32,6 +33,7 @@ class WorkerProcess:
         self._tickets = itertools.count()
         self._waiting: dict[int, Replies] = {}
         self._replies = 0
+        self._reported_pid: int | None = None
         self._bookkeeping = threading.RLock()
         self._ended = threading.Event()
         self._cause: DeviceError | None = None
@@ -47,7 +49,8 @@ class WorkerProcess:
 
     @property
     def pid(self) -> int:
-        return self._child.pid
+        """The interpreter's, once it has said so. The child may be no more than its launcher."""
+        return self._reported_pid or self._child.pid
 
     @property
     def ended(self) -> bool:
@@ -65,7 +68,7 @@ class WorkerProcess:
 
     def stop(self) -> None:
         self._end(None)
-        self._child.kill()
+        kill_tree(self._child)
         with suppress(subprocess.TimeoutExpired):  # A wedged driver can hold even a killed process.
             self._child.wait(5)
 
@@ -89,7 +92,7 @@ class WorkerProcess:
             self._end(error)
         except Exception as error:
             self._end(DeviceError(f"cannot read the device's answer: {error!r}"))
-        child.kill()
+        kill_tree(child)
         status = child.wait()
         log.join(1)
         self._end(DeviceError(_obituary(status, b"".join(self._last_words.copy()))))
@@ -106,6 +109,7 @@ class WorkerProcess:
 
     def _listen(self, channel: IO[bytes]) -> None:
         with channel, suppress(EOFError, pickle.UnpicklingError):
+            self._reported_pid = pickle.load(channel)
             while True:
                 ticket, reply = pickle.load(channel)
                 if isinstance(reply, DeviceError):  # A fresh process is the surest fresh device.
@@ -119,13 +123,13 @@ class WorkerProcess:
 
     def _watch(self) -> None:
         with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
             while not self._ended.wait(self._detector.interval):
-                signs = Signs(len(self._waiting), self._replies, sum(process.cpu_times()[:2]))
+                cpu_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
+                signs = Signs(len(self._waiting), self._replies, cpu_seconds)
                 if symptom := self._detector.look(signs):
                     advice = f"if it was only slow, raise {PATIENCE_VARIABLE}"
                     self._end(DeviceError(f"the device's process hung: it {symptom} ({advice})"))
-                    self._child.kill()
+                    kill_tree(self._child)
 
     def _end(self, cause: DeviceError | None) -> None:
         """The first cause is the one that everyone is told."""

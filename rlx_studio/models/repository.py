@@ -1,18 +1,19 @@
 """Where a model's files are: in a folder, or on the Hugging Face hub."""
 
-import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
+from rlx_studio.environment import unless_set, variables
 from rlx_studio.errors import StudioError
 
 CONFIG = "config.json"
 
 # The hub's client would otherwise make a request of its own, and report on the user's tools.
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+with variables(unless_set("HF_HUB_DISABLE_TELEMETRY", "1")):
+    import huggingface_hub.constants  # noqa: F401
 
 
 class Repository(ABC):

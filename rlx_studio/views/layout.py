@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from typing import Literal
 
 from rlx_studio.errors import StudioError
+from rlx_studio.lab.lifeline import kill_tree
 
 TIME_LIMIT_S = 60
 
@@ -42,7 +43,7 @@ class _Server:
                 child.stdin.flush()
             answer = child.stdout.readline()
         except BaseException:
-            child.kill()  # Its answer would be taken for the next one's.
+            kill_tree(child)  # Its answer would be taken for the next one's.
             self._last_words.result()
             raise
         if answer.endswith(b"\n"):

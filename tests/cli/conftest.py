@@ -25,7 +25,6 @@ def cli(capfd, monkeypatch, tmp_path):
     """Runs a command line in this process, device and all, from an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("RLX_STUDIO_MEASUREMENTS", str(tmp_path.with_suffix(".measurements")))
     monkeypatch.setattr("rlx_studio.lab.session.Session", partial(Session, isolate=False))
 
     def run(*arguments):

@@ -46,9 +46,52 @@ def test_a_failed_worker_is_explained_and_replaced(worker, job, cause):
 @on_linux
 def test_a_worker_gives_way_only_when_asked(worker, monkeypatch):
     assert psutil.Process(pid(worker)).nice() == psutil.Process().nice()
-    monkeypatch.setenv("RLX_STUDIO_NICENESS", "19")
-    with closing(Worker("numpy", None)) as meek:
+    with closing(Worker("numpy", None, niceness=19)) as meek:
         assert psutil.Process(pid(meek)).nice() == 19
+    monkeypatch.setenv("RLX_STUDIO_NICENESS", "0")
+    with closing(Worker("numpy", None, niceness=19)) as overruled:
+        assert psutil.Process(pid(overruled)).nice() == psutil.Process().nice()
+
+
+@pytest.fixture
+def launched(monkeypatch, tmp_path):
+    """A worker whose `sys.executable` starts the interpreter as a child and waits for it, as that
+    of a Windows venv does. The interpreter has no lifeline to it, as on Windows."""
+    launcher = tmp_path / "launcher"
+    unbound = "import runpy; from rlx_studio.lab import lifeline; lifeline.end_with = id"
+    start = f"{unbound}; runpy.run_module('rlx_studio.lab.worker', run_name='__main__')"
+    launcher.write_text(f'#!/bin/sh\n"{sys.executable}" -c "{start}" 0\nexit $?\n')
+    launcher.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(launcher))
+    with closing(Worker("numpy", None)) as worker:
+        yield worker
+
+
+def test_behind_a_launcher_the_interpreter_s_work_is_what_is_watched(launched, monkeypatch):
+    seen = []
+    monkeypatch.setenv(PATIENCE_VARIABLE, "1")
+    monkeypatch.setattr(HangDetector, "look", lambda _, signs: seen.append(signs.cpu_seconds))
+    interpreter = psutil.Process(pid(launched))
+    assert interpreter.ppid() != os.getpid()
+    used = sum(interpreter.cpu_times()[:2])
+    next(launched.stream(misfortunes.spin, 60))
+    until(lambda: seen and seen[-1] > used + 0.1)
+
+
+@pytest.mark.parametrize("hung", [False, True], ids=["closed", "hung"])
+def test_behind_a_launcher_a_stuck_interpreter_is_ended_too(launched, monkeypatch, hung):
+    symptoms = [None]
+    monkeypatch.setenv(PATIENCE_VARIABLE, "1")
+    monkeypatch.setattr(HangDetector, "look", lambda *_: symptoms[-1])
+    results = launched.stream(misfortunes.deadlock)
+    os.kill(stuck := next(results), signal.SIGSTOP)
+    if hung:
+        symptoms.append("did nothing")
+        with pytest.raises(StudioError, match="hung"):
+            list(results)
+    else:
+        launched.close()
+    until(lambda: has_ended(stuck))
 
 
 def test_a_killed_worker_is_explained(worker):

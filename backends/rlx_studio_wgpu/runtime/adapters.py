@@ -1,6 +1,5 @@
 """Finding adapters, and describing each as a Target."""
 
-import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from rlx_studio.environment import unless_set, variables
 from rlx_studio.errors import NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.target import Target
@@ -26,13 +26,15 @@ _MANY_PASSES = 1 << 14
 @cache
 def find_adapters() -> list[tuple[Adapter, Any]]:
     """Each adapter with wgpu's handle for it, best first."""
+    for_the_loader = {}
     if sys.platform.startswith("linux"):
         # Mesa's device-select layer prints an error wherever there is no desktop session.
-        os.environ.setdefault("NODEVICE_SELECT", "1")
-        lavapipe.offer_to_vulkan()
-    with suppress(RuntimeError):  # wgpu has been started already; the filter below still holds
-        set_instance_extras(backends=APIS)
-    handles = [x for x in wgpu.gpu.enumerate_adapters_sync() if "GL" not in x.info["backend_type"]]
+        for_the_loader = unless_set("NODEVICE_SELECT", "1") | lavapipe.offer_to_vulkan()
+    with variables(for_the_loader):
+        with suppress(RuntimeError):  # wgpu has been started already; the filter below still holds
+            set_instance_extras(backends=APIS)
+        listed = wgpu.gpu.enumerate_adapters_sync()
+    handles = [x for x in listed if "GL" not in x.info["backend_type"]]
     rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
     handles.sort(key=lambda handle: rank.get(handle.info["adapter_type"], rank["Unknown"]))
     return sorted(((describe(x), x) for x in handles), key=lambda found: bool(found[0].defect))

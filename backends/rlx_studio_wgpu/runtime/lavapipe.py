@@ -63,19 +63,19 @@ def damage(prefix: Path) -> str | None:
     return None
 
 
-def offer_to_vulkan() -> None:
-    """If lavapipe has been fetched, list it beside the system's drivers. Call before wgpu looks."""
+def offer_to_vulkan() -> dict[str, str]:
+    """Load a fetched lavapipe's Vulkan loader. Returns the environment variable under which that
+    lists it beside the system's drivers."""
     prefix = folder()
-    if (prefix / _COMPLETE).exists():
-        if found := damage(prefix):
-            warnings.warn(f"{prefix} is damaged, and is not used: {found}", stacklevel=1)
-            return
-        drivers = [str(path) for path in prefix.glob("share/vulkan/icd.d/lvp_icd*.json")]
-        drivers += filter(None, [os.environ.get("VK_ADD_DRIVER_FILES")])
-        os.environ["VK_ADD_DRIVER_FILES"] = os.pathsep.join(dict.fromkeys(drivers))
-        try:
-            ctypes.CDLL(str(prefix / "lib" / "libvulkan.so.1"), ctypes.RTLD_GLOBAL)
-        except OSError as error:
-            raise StudioError(
-                f"{prefix} is damaged ({error}); delete it and fetch again"
-            ) from error
+    if not (prefix / _COMPLETE).exists():
+        return {}
+    if found := damage(prefix):
+        warnings.warn(f"{prefix} is damaged, and is not used: {found}", stacklevel=1)
+        return {}
+    try:
+        ctypes.CDLL(str(prefix / "lib" / "libvulkan.so.1"), ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        raise StudioError(f"{prefix} is damaged ({error}); delete it and fetch again") from error
+    drivers = [str(path) for path in prefix.glob("share/vulkan/icd.d/lvp_icd*.json")]
+    drivers += filter(None, [os.environ.get("VK_ADD_DRIVER_FILES")])
+    return {"VK_ADD_DRIVER_FILES": os.pathsep.join(dict.fromkeys(drivers))}
