@@ -52,7 +52,8 @@ class Bench:
         try:
             yield from job(self, *arguments)
         except Exception as error:
-            if "device" not in vars(self) or _answers(self.device):
+            failed = isinstance(error, DeviceError)
+            if "device" not in vars(self) or (not failed and _answers(self.device)):
                 raise
             adapter, cause = self.device.adapter, str(error.__cause__ or error).strip()
             del self.device

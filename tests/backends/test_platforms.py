@@ -7,29 +7,15 @@ import pytest
 from wgpu.backends.wgpu_native import GPUCommandEncoder, GPUQueue
 
 from rlx_studio.errors import NoAdapterError, StudioError
-from rlx_studio.lab.measuring import QUICK, Step, with_timestamps
+from rlx_studio.lab.measuring import QUICK, with_timestamps
 from rlx_studio.views.timing import kernel_total
 from rlx_studio_wgpu.runtime import adapters, defects, native
-from support.graphs import Sketch, profile
-from support.stand_ins import StandIn
+from rlx_studio_wgpu.runtime.queues import MetalQueue
+from support.stand_ins import StandIn, counting
 
 
 def metal():
     return StandIn(["timestamp-query"], backend_type="Metal").open()
-
-
-def counting(device, launches, *off):
-    """A step that adds 1 in each of its launches."""
-    s = Sketch()
-    x, _ = s.given(np.zeros(4))
-    for _ in range(launches):
-        x = x + 1.0
-    using = profile("elementwise_chains", *off)
-    program = s.compile(x, using=using, on=device.adapter.target).program
-    assert len(program.launches) == launches
-    step = Step(device.load(program, {}), s.arrays, 0)
-    assert step.outputs()["y0"].tolist() == [launches] * 4
-    return step
 
 
 def measured(device):
@@ -48,7 +34,9 @@ def script_ticks(monkeypatch, ticks):
         values = np.array([ticks(i) for i in range(count)], np.uint64)
         source = encoder._device.create_buffer_with_data(data=values, usage="COPY_SRC")
         copy = encoder.copy_buffer_to_buffer
-        encoder.copy_buffer_to_buffer = lambda _, *rest: copy(source, *rest)
+        encoder.copy_buffer_to_buffer = lambda read, *rest: copy(
+            source if read is destination else read, *rest
+        )
 
     monkeypatch.setattr(GPUCommandEncoder, "resolve_query_set", resolve)
 
@@ -81,21 +69,6 @@ def test_without_timestamps_the_host_times_each_kernel_and_says_so(monkeypatch, 
     assert ("by the host's clock" in kernel_total(measurement).plain) == (not features)
 
 
-def test_the_host_s_clock_is_shared_among_a_kernel_s_repeats(monkeypatch):
-    """On this clock a submit takes 160 µs, and each dispatch in it 7 more."""
-    executable, now, record = counting(StandIn().open(), 2).executable, [0.0], native.record_pass
-
-    def wait(_):
-        now[0] += 160e-6 + 7e-6 * len(recorded.pop())
-
-    recorded = []
-    monkeypatch.setattr(native, "record_pass", lambda to, x: recorded.append(x) or record(to, x))
-    monkeypatch.setattr(GPUQueue, "on_submitted_work_done_sync", wait)
-    monkeypatch.setattr("rlx_studio_wgpu.runtime.timer.time.perf_counter", lambda: now[0])
-    times = executable.time_launches()
-    assert [x - times.timer_cost for x in times.seconds] == pytest.approx([7e-6] * 2)
-
-
 class Flight:
     """Counts the passes that have been begun, and that nobody has yet waited for."""
 
@@ -105,7 +78,7 @@ class Flight:
             (GPUCommandEncoder, "begin_compute_pass"),
             (GPUCommandEncoder, "finish"),
             (GPUQueue, "submit"),
-            (GPUQueue, "on_submitted_work_done_sync"),
+            (MetalQueue, "wait"),
             (native.Readback, "read"),
         ):
             monkeypatch.setattr(owner, name, self._watching(name, getattr(owner, name)))

@@ -1,7 +1,11 @@
 """This machine's adapter posing as a lesser one. wgpu then holds its device to those limits."""
 
+import numpy as np
+
+from rlx_studio.lab.measuring import Step
 from rlx_studio_wgpu.runtime.adapters import choose_adapter, describe
 from rlx_studio_wgpu.runtime.device import WgpuDevice
+from support.graphs import Sketch, profile
 
 DEFAULT_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
@@ -31,3 +35,17 @@ class StandIn:
 
     def open(self):
         return WgpuDevice(describe(self), self)
+
+
+def counting(device, launches, *off):
+    """A step that adds 1 in each of its launches."""
+    s = Sketch()
+    x, _ = s.given(np.zeros(4))
+    for _ in range(launches):
+        x = x + 1.0
+    using = profile("elementwise_chains", *off)
+    program = s.compile(x, using=using, on=device.adapter.target).program
+    assert len(program.launches) == launches
+    step = Step(device.load(program, {}), s.arrays, 0)
+    assert step.outputs()["y0"].tolist() == [launches] * 4
+    return step

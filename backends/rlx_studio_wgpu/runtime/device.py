@@ -15,6 +15,7 @@ from rlx_studio_wgpu.render import render
 from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
 from rlx_studio_wgpu.runtime.native import Dispatch
+from rlx_studio_wgpu.runtime.queues import CHECKSUM_SHADER, MetalQueue, Queue
 from rlx_studio_wgpu.runtime.resources import (
     Pipeline,
     Pipelines,
@@ -45,10 +46,13 @@ class WgpuDevice:
         device = handle.request_device_sync(required_features=sorted(FEATURES & handle.features))
         self._device = device
         self._known_to_fit = 0
-        self._weights, self._pipelines = Weights(device), Pipelines(device)
-        (tiny,) = self._pipelines.built([Recipe(_TINY, (True,))])
-        probe = self._dispatch(tiny, [{"buffer": allocate(device, 4)}], (1, 1, 1), self._uniform())
-        self._timer = Timer(device, adapter.target, probe)
+        self._pipelines, target = Pipelines(device), adapter.target
+        self._queue = Queue(device, target)
+        if target.metal:
+            words = allocate(device, 8)
+            self._queue = MetalQueue(device, target, words, self._alone(CHECKSUM_SHADER, words))
+        self._weights = Weights(self._queue)
+        self._timer = Timer(self._queue, target, self._alone(_TINY, allocate(device, 4)))
 
     def can_hold(self, nbytes: int) -> bool:
         """The last model's weights are still here, so only the bytes beyond those are tried."""
@@ -94,7 +98,7 @@ class WgpuDevice:
                 ]
                 dispatches.append(self._dispatch(pipeline, resources, source.grid, position))
             return WgpuExecutable(
-                self._device, program, buffers, held, position, dispatches, self._timer
+                self._queue, program, buffers, held, position, dispatches, self._timer
             )
 
     def _buffers(self, program: Program, state: Mapping[str, Any]) -> list[Any]:
@@ -113,6 +117,11 @@ class WgpuDevice:
             return allocate(self._device, buffer.type.nbytes)
 
         return [find(buffer) for buffer in program.buffers]
+
+    def _alone(self, shader: str, buffer: Any) -> Dispatch:
+        """One thread that writes one buffer."""
+        (pipeline,) = self._pipelines.built([Recipe(shader, (True,))])
+        return self._dispatch(pipeline, [{"buffer": buffer}], (1, 1, 1), self._uniform())
 
     def _uniform(self) -> Any:
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST

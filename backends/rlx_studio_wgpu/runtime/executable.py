@@ -9,9 +9,9 @@ import numpy as np
 from rlx_studio.ir.backend import LaunchTimes
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.ir.types import Array, DType
-from rlx_studio_wgpu.runtime import native
 from rlx_studio_wgpu.runtime.commands import finish
 from rlx_studio_wgpu.runtime.native import Dispatch
+from rlx_studio_wgpu.runtime.queues import Queue
 from rlx_studio_wgpu.runtime.resources import padded, write
 from rlx_studio_wgpu.runtime.timer import Timer
 
@@ -19,7 +19,7 @@ from rlx_studio_wgpu.runtime.timer import Timer
 class WgpuExecutable:
     def __init__(
         self,
-        device: Any,
+        queue: Queue,
         program: Program,
         buffers: Sequence[Any],
         state: Mapping[str, Any],
@@ -27,7 +27,7 @@ class WgpuExecutable:
         dispatches: Sequence[Dispatch],
         timer: Timer,
     ) -> None:
-        self._device = device
+        self._queue, self._device = queue, queue.device
         self._program = program
         self._buffers = buffers
         self._position = position
@@ -38,7 +38,8 @@ class WgpuExecutable:
         self._inputs = [(x, handle) for x, handle in bound if x.kind is BufferKind.INPUT]
         *offsets, size = accumulate((padded(x.type.nbytes) for x in program.outputs), initial=0)
         self._outputs = list(zip(program.outputs, offsets, strict=True))
-        self._readback = native.Readback(device, max(size, 4))
+        self._readback = queue.readback(size)
+        self._way_home = queue.readback(max((x.nbytes for *_, x in self._visiting), default=0))
         self._encoded = self._encode_from(0)
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
@@ -53,14 +54,14 @@ class WgpuExecutable:
         batches, most = self._program.batches, self._program.target.passes_in_flight
         for first in range(0, len(batches), most):
             if first:
-                self._device.queue.on_submitted_work_done_sync()
+                self._queue.wait()
             encoded = self._encode_from(first) if first else self._encoded
             for batch, commands in zip(batches[first:], encoded, strict=False):
                 self._submit(batch, commands)
         if len(batches) > most // 2:  # The next step's passes would be too many beside these.
-            self._device.queue.on_submitted_work_done_sync()
+            self._queue.wait()
         self._encoded = self._encode_from(0)
-        data = self._readback.read()
+        data = self._queue.read(self._readback)
         return self._program.collect(
             np.frombuffer(data, held.dtype.numpy, held.size, offset)
             for (_, _, held), offset in self._outputs
@@ -76,21 +77,22 @@ class WgpuExecutable:
 
     def _submit(self, batch: range, commands: Any) -> None:
         """State that lives on the host visits the device for the batches that use it."""
-        queue = self._device.queue
         for buffer, handle, home in self._visiting:
             if buffer.live and buffer.live[0] == batch.start:
                 write(self._device, handle, home, buffer.type.dtype)
-        queue.submit([commands])
+        self._queue.submit([commands], passes=1)
         for buffer, handle, home in self._visiting:
             if buffer.live and buffer.live[1] == batch.stop - 1:
-                home.flat = np.frombuffer(queue.read_buffer(handle, 0, home.nbytes), home.dtype)
+                encoder = self._device.create_command_encoder()
+                data = self._queue.fetch(encoder, handle, home.nbytes, self._way_home)
+                home.flat = np.frombuffer(data, home.dtype, home.size)
 
     def _encode_from(self, first: int) -> list[Any]:
         """As many batches as may be in flight."""
         batches, encoders = self._program.batches[first:], []
         for batch in batches[: self._program.target.passes_in_flight]:
             encoders.append(self._device.create_command_encoder())
-            native.record_pass(encoders[-1], self._dispatches[batch.start : batch.stop])
+            self._queue.record_pass(encoders[-1], self._dispatches[batch.start : batch.stop])
         if len(encoders) == len(batches):
             self._hand_on(encoders[-1])
         return [finish(encoder) for encoder in encoders]
@@ -103,3 +105,4 @@ class WgpuExecutable:
         for source, target in self._program.feedback:
             destination = self._position if target is None else buffers[target]
             copy(buffers[source], 0, destination, 0, self._program.buffers[source].type.nbytes)
+        self._queue.seal(encoder, self._readback)

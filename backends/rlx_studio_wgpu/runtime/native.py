@@ -5,7 +5,7 @@ these calls would cost more than the GPU's work.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import wgpu
@@ -14,9 +14,6 @@ try:
     from wgpu.backends.wgpu_native._ffi import ffi, lib
 except ImportError:
     ffi = lib = None
-
-SPIN_SECONDS = 0.005
-"""How long a result is polled for. A thread that sleeps for it wakes about 0.1 ms late."""
 
 
 class Dispatch(NamedTuple):
@@ -54,15 +51,20 @@ def nanoseconds_per_tick(device: Any) -> float | None:
     return None if lib is None else float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
 
 
+def poll(device: Any, block: bool) -> bool:
+    """Run the callbacks of finished work, and say whether all is finished."""
+    if lib is None:
+        device.queue.on_submitted_work_done_sync()
+        return True
+    return bool(lib.wgpuDevicePoll(device._internal, block, ffi.NULL))
+
+
 class Readback:
     """A buffer that results are copied into, reused from step to step."""
 
     def __init__(self, device: Any, size: int) -> None:
         usage = wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ
         self.buffer = device.create_buffer(size=size, usage=usage)
-        self._device = device
-        shares_the_cores = device.adapter.info["adapter_type"] == "CPU"
-        self._spin_seconds = 0 if shares_the_cores else SPIN_SECONDS
         if lib is not None:
             statuses = self._statuses = list[int]()
             signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
@@ -71,8 +73,8 @@ class Readback:
             fields = {"mode": mode, "callback": self._callback}
             self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
 
-    def read(self) -> bytearray:
-        """Wait for the submitted work, on this thread, and copy the buffer out."""
+    def read(self, poll: Callable[[float], object]) -> bytearray:
+        """Copy the buffer out. Until that can be done, `poll` is called with the seconds so far."""
         if lib is None:
             self.buffer.map_sync(wgpu.MapMode.READ)
             data = bytearray(self.buffer.read_mapped(copy=False))
@@ -80,9 +82,9 @@ class Readback:
             return data
         handle, size = self.buffer._internal, self.buffer.size
         lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._request[0])
-        sleep_from = time.perf_counter() + self._spin_seconds
+        start = time.perf_counter()
         while not self._statuses:
-            lib.wgpuDevicePoll(self._device._internal, time.perf_counter() >= sleep_from, ffi.NULL)
+            poll(time.perf_counter() - start)
         if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
             raise wgpu.GPUError("the device was lost while a result was being read")
         data = bytearray(ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size))

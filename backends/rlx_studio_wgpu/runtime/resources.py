@@ -11,6 +11,7 @@ import wgpu
 
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.ir.weights import Weight
+from rlx_studio_wgpu.runtime.queues import Queue
 from rlx_studio_wgpu.wgsl.formats import FORMATS
 
 SPARE_WEIGHT_BYTES = 2 << 30
@@ -66,8 +67,8 @@ def _chunks(weight: Weight, dtype: DType) -> Iterator[tuple[int, Array]]:
 
 
 class Weights:
-    def __init__(self, device: Any) -> None:
-        self._device = device
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._device = queue, queue.device
         self._buffers: dict[Stored, Any] = {}
         self._writing = threading.Lock()
         self._in_flight = 0
@@ -85,7 +86,7 @@ class Weights:
         return held
 
     def _upload(self, key: Stored) -> Any:
-        (weight, dtype), queue = key, self._device.queue
+        weight, dtype = key
         with self._writing:
             buffer = allocate(self._device, Type(weight.shape, dtype).nbytes)
         for offset, chunk in _chunks(weight, dtype):
@@ -93,8 +94,7 @@ class Weights:
                 _write_bytes(self._device, buffer, chunk, offset)
                 self._in_flight += chunk.nbytes
                 if self._in_flight > UPLOAD_BYTES_IN_FLIGHT:
-                    queue.submit([])
-                    queue.on_submitted_work_done_sync()
+                    self._queue.flush()
                     self._in_flight = 0
         return buffer
 
