@@ -208,6 +208,7 @@ def bench_record(
         "host_clock": measurement.host_clock,
         "timer_ms": measurement.timer_ms,
         "unexplained_ms": measurement.unexplained_ms,
+        "too_noisy": [*measurement.too_noisy, *(analysis.too_noisy if analysis else ())],
         "accuracy": accuracy and accuracy_record(accuracy) | {"flips": accuracy.flips},
         "ceilings": analysis and analysis.ceilings and analysis.ceilings._asdict(),
         "launches": [
@@ -233,4 +234,5 @@ def _cost_record(cost: "LaunchCost") -> Record:
         "gflop_per_s": cost.gflop_per_s,
         "bound": cost.bound,
         "floor_ms": cost.floor_ms,
+        "under_floor": cost.under_floor,
     }

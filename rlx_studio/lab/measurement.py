@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.noise import contradictions
 
 
 @dataclass(frozen=True)
@@ -66,3 +67,9 @@ class Measurement:
         if self.launch_ms is None:
             return None
         return (self.step_ms if self.gpu_ms is None else self.gpu_ms) - sum(self.launch_ms)
+
+    @property
+    def too_noisy(self) -> tuple[str, ...]:
+        """How its times contradict each other, if they do. They come from separate runs, so that
+        shows that the machine's speed changed meanwhile."""
+        return contradictions(self.step_ms, self.gpu_ms, self.launch_ms or ())

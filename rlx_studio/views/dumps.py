@@ -92,6 +92,8 @@ def summary(measurement: Measurement) -> RenderableType:
     if measurement.gpu_ms is not None:
         table.add_row(timing.device_word(measurement), timing.milliseconds(measurement.gpu_ms))
     table.add_row("kernels", timing.kernel_total(measurement))
+    if noise := timing.noise_note(measurement.too_noisy):
+        table.add_row("", Text(noise, "yellow"))
     if measurement.change:
         table.add_row("change", timing.change_in_time(measurement.change))
     if measurement.accuracy:

@@ -74,6 +74,8 @@ def _heat_caption(measurement: Measurement | None) -> list[str]:
     software = [SOFTWARE_NOTE] * measurement.adapter.target.software
     notes = software + [HOST_CLOCK_NOTE] * measurement.host_clock
     notes += ["the result is wrong: its error is over the bound"] * measurement.wrong
+    if measurement.too_noisy:
+        notes.append("the run was too noisy: its times contradict each other")
     return [f"Shares of all kernel time, {how} on", plain(str(measurement.adapter)), *notes]
 
 

@@ -1,5 +1,7 @@
 """A measurement in words. The command line and the screen arrange the same phrases."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from rlx_studio.lab.measurement import Accuracy, Change, Measurement
@@ -17,12 +19,18 @@ def device_word(measurement: Measurement) -> str:
     return "device" if measurement.adapter.target.software else "GPU"
 
 
+def noise_note(contradictions: Sequence[str]) -> str:
+    return f"This run was too noisy: {'; '.join(contradictions)}." if contradictions else ""
+
+
 def step_time(measurement: Measurement) -> Text:
     text = Text.assemble((milliseconds(measurement.step_ms), "bold"))
     if measurement.wrong:
         text = Text.assemble((text.plain, "strike"), (" of a wrong result", "bold red"))
     if measurement.provisional:
         text.append(" provisional", "yellow")
+    elif measurement.too_noisy:
+        text.append(" too noisy", "yellow")
     if measurement.estimated:
         text.append(" estimate: too big for the device, timed a layer at a time", "yellow")
     return text
@@ -52,4 +60,7 @@ def kernel_total(measurement: Measurement) -> Text:
         return Text("not timed", "dim")
     total, rest = figure(sum(measurement.launch_ms)), figure(measurement.unexplained_ms)
     clock = (f" ({HOST_CLOCK_NOTE})" * measurement.host_clock, "yellow")
-    return Text.assemble(f"{total} ms", clock, (f", {rest} ms unexplained", "dim"))
+    remark = (
+        (", too noisy", "yellow") if measurement.too_noisy else (f", {rest} ms unexplained", "dim")
+    )
+    return Text.assemble(f"{total} ms", clock, remark)

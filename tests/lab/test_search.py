@@ -77,6 +77,26 @@ def test_identical_programs_are_not_timed(clock):
     assert row.sites > 0 and row.change is None
 
 
+def dying(*_):
+    raise DeviceError("the device's process died")
+
+
+@pytest.mark.parametrize("name", ["AddNorm", "KvCacheQuant"], ids=["on", "off"])
+def test_a_row_that_cannot_be_timed_keeps_its_other_figures(clock, monkeypatch, name):
+    (whole,) = llama().ablate([name]).result().classes
+    monkeypatch.setattr(Rig, "compare", dying)
+    (failed,) = llama().ablate([name]).result().classes
+    assert failed == replace(whole, change=None, failure="the device's process died")
+    assert failed.fired == failed.sites > 0
+
+
+@pytest.mark.parametrize(("name", "fires"), [("AddNorm", 4), ("KvCacheQuant", None)])
+def test_a_row_that_cannot_be_compiled_makes_up_no_figure(monkeypatch, name, fires):
+    monkeypatch.setattr("rlx_studio.lab.studies.ablation.switched", dying)
+    (row,) = llama().ablate([name]).result().classes
+    assert (row.fired, row.launches_saved, row.bytes_saved) == (fires, None, None)
+
+
 def test_a_stopped_ablation_keeps_its_rows(clock):
     study = llama().ablate()
     for progress in study:

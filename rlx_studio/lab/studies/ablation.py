@@ -1,7 +1,7 @@
 """What each class is worth: the step with it, against the same step without."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from threading import Event
 
@@ -29,11 +29,12 @@ class ClassGain:
     on: bool
     """In the profile."""
     sites: int
-    fired: int = 0
+    fired: int | None = 0
     """With the class on."""
-    launches_saved: int = 0
-    bytes_saved: int = 0
-    """An estimate, from shapes."""
+    launches_saved: int | None = 0
+    bytes_saved: int | None = 0
+    """An estimate, from shapes. Each of these three is None if it takes a program that does not
+    compile."""
     change: Change | None = None
     """On, against off. None if both are one program, or if there is a `failure`."""
     error: float | None = None
@@ -80,11 +81,13 @@ def ablate(
             return result
         row = ClassGain(class_id, is_active(start, class_id), count)
         try:
-            rows.append(_weighed(row, rig, judge, start, accuracy, len(sites) * shapes))
+            for findings in _weigh(row, rig, judge, start, accuracy, len(sites) * shapes):
+                row = findings
         except SupersededError:
             raise
         except StudioError as failure:
-            rows.append(replace(row, failure=str(failure)))
+            row = replace(row, failure=str(failure))
+        rows.append(row)
     return replace(result, classes=_ranked(rows), complete=True)
 
 
@@ -117,26 +120,35 @@ def along(model: Model, step: Workload, axis: str, values: Sequence[int]) -> dic
     return {value: model.workload(phase, **shape | {axis: value}) for value in sorted(values)}
 
 
-def _weighed(
+def _weigh(
     row: ClassGain, rig: Rig, judge: Judge, start: Compilation, own: Accuracy, among: int
-) -> ClassGain:
+) -> Iterator[ClassGain]:
+    """The row as it stands ahead of each step that can fail, so that a failure loses no fact."""
+    row = replace(row, fired=None, launches_saved=None, bytes_saved=None)
+    if row.on:
+        row = replace(row, fired=fired(start)[row.class_id], error=own.error)
+    else:
+        row = replace(row, error_off=own.error)
+    yield row
     other = rig.compile(switched(start.profile, row.class_id, not row.on, None))
     on, off = (start, other) if row.on else (other, start)
-    row = replace(row, fired=fired(on)[row.class_id], error=own.error, error_off=own.error)
-    if rig.fingerprint(other) == rig.fingerprint(start):
-        return row
-    with_it, without = (own, judge.accuracy(other))[:: 1 if row.on else -1]
-    wrong = [name for name, x in (("on", with_it), ("off", without)) if not x.passed]
     moved = [sum(bytes_moved(x, rig.workload.past) for x in y.program.launches) for y in (on, off)]
-    return replace(
+    row = replace(
         row,
+        fired=fired(on)[row.class_id],
         launches_saved=len(off.program.launches) - len(on.program.launches),
         bytes_saved=moved[1] - moved[0],
-        change=None if wrong else rig.compare(on, off, among)[1],
-        error=with_it.error,
-        error_off=without.error,
-        failure=f"the error is over its bound with it {' and '.join(wrong)}" * bool(wrong),
     )
+    yield row
+    if rig.fingerprint(other) == rig.fingerprint(start):
+        yield replace(row, error=own.error, error_off=own.error)
+        return
+    with_it, without = (own, judge.accuracy(other))[:: 1 if row.on else -1]
+    yield (row := replace(row, error=with_it.error, error_off=without.error))
+    if wrong := [name for name, x in (("on", with_it), ("off", without)) if not x.passed]:
+        yield replace(row, failure=f"the error is over its bound with it {' and '.join(wrong)}")
+    else:
+        yield replace(row, change=rig.compare(on, off, among)[1])
 
 
 def _ranked(rows: Sequence[ClassGain]) -> tuple[ClassGain, ...]:

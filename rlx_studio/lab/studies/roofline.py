@@ -22,6 +22,8 @@ from rlx_studio.profile.compile_profile import CompileProfile
 
 Bound = Literal["launch", "memory", "arithmetic"]
 
+UNDER_FLOOR = "a kernel's time is under its floor, which only noise or a cache can explain"
+
 _CHAIN = 128
 
 
@@ -51,6 +53,11 @@ class LaunchCost(NamedTuple):
     def gflop_per_s(self) -> float | None:
         return self.operations / self.ms / 1e6 if self.ms else None
 
+    @property
+    def under_floor(self) -> bool:
+        """Its time and the ceilings then disagree, and neither explains the other."""
+        return self.ms is not None and self.floor_ms is not None and self.ms < self.floor_ms
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -58,6 +65,11 @@ class Analysis:
     """None on an adapter without timestamps."""
     launches: tuple[LaunchCost, ...]
     """One for each of the program's."""
+
+    @property
+    def too_noisy(self) -> tuple[str, ...]:
+        """As `Measurement.too_noisy`, for the times against the ceilings."""
+        return (UNDER_FLOOR,) if any(cost.under_floor for cost in self.launches) else ()
 
 
 _measured: dict[Adapter, Ceilings | None] = {}

@@ -7,7 +7,7 @@ from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain, Sweep
 from rlx_studio.profile.registry import find_class
 from rlx_studio.views.text import line
-from rlx_studio.views.tuning.cells import error, gain, grid, measured_on, signed_size
+from rlx_studio.views.tuning.cells import count, error, gain, grid, measured_on, signed_size
 
 _HEADINGS = ("class", "now", "fires", "launches saved", "~bytes saved", "error on", "off", "gain")
 _LEGEND = (
@@ -22,9 +22,9 @@ def ablation_table(ablation: Ablation) -> RenderableType:
         (
             find_class(row.class_id).label,
             "on" if row.on else "off",
-            f"{row.fired}/{row.sites}",
-            str(row.launches_saved).replace("-", "−"),
-            signed_size(row.bytes_saved),
+            f"{count(row.fired)}/{row.sites}",
+            count(row.launches_saved),
+            "-" if row.bytes_saved is None else signed_size(row.bytes_saved),
             error(row.error),
             error(row.error_off),
             gain_of(row),

@@ -38,5 +38,9 @@ def gain(gain_ms: float, low_ms: float, high_ms: float) -> Text:
     return Text.assemble((f"{figure(gain_ms, '+')} ms", style), interval)
 
 
+def count(number: int | None) -> str:
+    return "-" if number is None else str(number).replace("-", "−")
+
+
 def error(value: float | None) -> str:
     return "-" if value is None else f"{value:.1e}"

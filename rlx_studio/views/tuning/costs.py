@@ -4,15 +4,15 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rlx_studio.ir.program import Program
-from rlx_studio.lab.studies.roofline import Analysis, Ceilings, LaunchCost
+from rlx_studio.lab.studies.roofline import UNDER_FLOOR, Analysis, Ceilings, LaunchCost
 from rlx_studio.views.text import figure, size
+from rlx_studio.views.timing import noise_note
 from rlx_studio.views.tuning.cells import grid
 
 _HEADINGS = ("kernel", "runs", "µs each", "~bytes", "~ops", "~GB/s", "~GFLOP/s", "floor", "bound")
 _LEGEND = (
     "bound: the ceiling that alone would take longest. floor: that time, as a share of the"
-    " kernel's. Above 100%, its data was in a cache or the machine's speed has changed."
-    " ~ estimated from shapes"
+    " kernel's. ~ estimated from shapes"
 )
 
 
@@ -22,9 +22,13 @@ def cost_table(program: Program, analysis: Analysis) -> RenderableType:
     for launch, cost in zip(program.launches, analysis.launches, strict=True):
         alike.setdefault((launch.name, launch.kernel), []).append(cost)
     ranked = sorted(alike.items(), key=lambda item: -sum(cost.ms or 0 for cost in item[1]))
-    rows = ((name, f"×{len(costs)}", *_cells(costs)) for (name, _), costs in ranked)
+    means = [(name, len(costs), _mean(costs)) for (name, _), costs in ranked]
+    rows = ((name, f"×{runs}", *_cells(mean)) for name, runs, mean in means)
+    notes = [Text(_LEGEND, "dim")]
+    if any(mean.under_floor for *_, mean in means):
+        notes.insert(0, Text(noise_note([UNDER_FLOOR]), "yellow"))
     table = grid(_HEADINGS, rows, range(1, 8))
-    return Group(Text(ceilings_in_words(analysis.ceilings)), table, Text(_LEGEND, "dim"))
+    return Group(Text(ceilings_in_words(analysis.ceilings)), table, *notes)
 
 
 def ceilings_in_words(ceilings: Ceilings | None) -> str:
@@ -36,14 +40,18 @@ def ceilings_in_words(ceilings: Ceilings | None) -> str:
     )
 
 
-def _cells(costs: list[LaunchCost]) -> tuple[str, ...]:
-    mean = costs[0]._replace(ms=sum(cost.ms or 0 for cost in costs) / len(costs))
+def _mean(costs: list[LaunchCost]) -> LaunchCost:
+    times = [cost.ms for cost in costs if cost.ms is not None]
+    return costs[0]._replace(ms=sum(times) / len(times) if times else None)
+
+
+def _cells(mean: LaunchCost) -> tuple[str, ...]:
+    share = f"{mean.floor_ms / mean.ms:.0%}" if mean.floor_ms and mean.ms else "-"
     rates = (figure(x) if x is not None else "-" for x in (mean.gb_per_s, mean.gflop_per_s))
     return (
         figure(mean.ms * 1e3) if mean.ms else "-",
         size(mean.nbytes),
         f"{mean.operations:,}",
         *rates,
-        f"{mean.floor_ms / mean.ms:.0%}" if mean.floor_ms and mean.ms else "-",
-        mean.bound or "-",
+        *(("noisy", "-") if mean.under_floor else (share, mean.bound or "-")),
     )

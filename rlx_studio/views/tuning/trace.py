@@ -11,6 +11,8 @@ def chrome_trace(program: Program, measurement: Measurement) -> dict[str, Any]:
     """Launches are laid end to end: their lengths are measured, but not when each began."""
     step = "step (estimate)" if measurement.estimated else "step"
     step += " (wrong result)" * measurement.wrong
+    if measurement.too_noisy:
+        step += " (too noisy)"
     events = [
         _name("process_name", 0, str(measurement.adapter)),
         _name("thread_name", 1, "wall"),
