@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -82,15 +82,13 @@ class Edits:
                 note(f"{switch} needs {', '.join(map(str, added))}: switched on too.")
         return profile
 
-    def note_missing_sites(self, session: "Session") -> None:
-        """Not an error: another phase, or other shapes, may have the site."""
-        from rlx_studio.profile.switches import Switch
+    def spelt_out(self, profile: "CompileProfile") -> "CompileProfile":
+        """With the site switches that `applied_to` drops, as they repeat what holds anyway."""
+        from rlx_studio.profile.switches import Switch, in_order
 
-        for switch in map(Switch.parse, (*(self.on or ()), *(self.off or ()))):
-            if switch.site:
-                decisions = session.compile(strict=False).decisions
-                if (switch.class_id, switch.site) not in {(x.class_id, x.site) for x in decisions}:
-                    note(f"{switch} names no site here; `inspect --stage fusion` lists them.")
+        named = map(Switch.parse, (*(self.on or ()), *(self.off or ())))
+        idle = {switch: profile.is_on(*switch) for switch in named if switch.site}
+        return replace(profile, switches=in_order(idle | dict(profile.switches)))
 
 
 def _with_needs(
@@ -163,7 +161,7 @@ class Setup:
         if profile is None and session.profile_name.endswith(".toml"):
             note(f"Using the sidecar {session.profile_name}.")
         session.profile = self.edits.applied_to(session.profile)
-        self.edits.note_missing_sites(session)
+        session.misfits(self.edits.spelt_out(session.profile))
         return session
 
 

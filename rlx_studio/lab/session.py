@@ -24,6 +24,7 @@ from rlx_studio.ir.types import Array
 from rlx_studio.lab import measuring, running
 from rlx_studio.lab.accuracy import error_bound
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
+from rlx_studio.lab.fit import Fit
 from rlx_studio.lab.host import Host, InProcess, Job, Worker
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
@@ -124,7 +125,15 @@ class Session:
         If `strict`, a site that `fusion.assert_clean` forbids raises `CheckError`.
         """
         profile = profile or self.profile
+        self.misfits(profile)
         return self._compile(self._step(self.workload, profile), self.workload, profile, strict)
+
+    def misfits(self, profile: CompileProfile | None = None) -> list[str]:
+        """Site switches that name no site of this model, and evidence that is of another.
+
+        Whatever compiles, runs or studies a profile asks this too. Each is warned of once.
+        """
+        return self._fit.misfits(profile or self.profile, self.workload)
 
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
@@ -210,6 +219,7 @@ class Session:
 
     def ablate(self, classes: Sequence[str] = ()) -> Study[ablation.Ablation]:
         """What each class with a site saves, gains and costs in error; or only these classes."""
+        self.misfits()
         return Study(partial(ablation.ablate, self._rig(self.workload), self.profile, classes))
 
     def sweep(
@@ -218,6 +228,7 @@ class Session:
         """`ablate` at each of several values of `seq`, `batch` or `past`."""
         workloads = ablation.along(self.model, self.workload, axis, values)
         rigs = {value: self._rig(workload) for value, workload in workloads.items()}
+        self.misfits()
         return Study(partial(ablation.sweep, axis, rigs, self.profile, classes))
 
     def verify(
@@ -228,6 +239,7 @@ class Session:
         With `inputs`, the step is the uncached pass that `run` makes.
         """
         rig = self._rig(self.workload) if inputs is None else self._rig(*self.model.bind(inputs))
+        self.misfits()
         return Study(partial(verification.verify, rig, self.profile, max_error))
 
     def tune(
@@ -239,16 +251,21 @@ class Session:
         """
         workloads = tuner.steps_to_tune(self.model, self.workload, both_phases)
         rigs = [self._rig(workload) for workload in workloads]
+        self.misfits()
         return Study(partial(tuner.tune, rigs, self.profile, budget, max_error))
 
     def check(self, *, slower_by: float | None = None) -> Study[checking.Check]:
         """Whether the profile's evidence still holds. Times count only if given a tolerance."""
         workloads = checking.recorded_steps(self.model, self.workload, self.profile)
         rigs = [self._rig(workload) for workload in workloads]
-        return Study(partial(checking.check, rigs, self.profile, slower_by))
+        self.misfits()
+        stale = self._fit.stale_switches(self.profile, self.workload)
+        return Study(partial(checking.check, rigs, self.profile, stale, slower_by))
 
     def diff(self, a: CompileProfile, b: CompileProfile) -> Study[comparison.Difference]:
         """What changes from `a` to `b`. With no adapter, all but the time and the error."""
+        self.misfits(a)
+        self.misfits(b)
         return Study(partial(comparison.diff, self._rig(self.workload), a, b))
 
     def analyse(
@@ -265,6 +282,7 @@ class Session:
     def _adopt(self, model: Model) -> None:
         self.model, self.workload = model, model.workload(*self._request)
         self._graph = lru_cache(8)(model.graph)
+        self._fit = Fit(model, lambda x, profile: self._rig(x).compile(profile))
         self._reference_key = uuid.uuid4()
 
     def _connect(self, backend: str, adapter: str | None) -> None:
@@ -305,6 +323,7 @@ class Session:
 
     def _runnable(self, hir: Graph, workload: Workload) -> Program:
         self._prepare_to_run(hir)
+        self.misfits()
         return self._compile(hir, workload, self.profile).program
 
     def _prepare_to_run(self, hir: Graph) -> None:

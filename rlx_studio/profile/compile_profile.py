@@ -1,5 +1,6 @@
 """CompileProfile: upstream's 12 keys and Studio's class switches, as one immutable value."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlx_studio.errors import StudioError, unknown
-from rlx_studio.files import bundled, read_text, write_whole
+from rlx_studio.files import FileVersion, bundled, read_text, write_whole
 from rlx_studio.ir.target import Schedule
 from rlx_studio.limits import PROFILE_BYTES
 from rlx_studio.profile.evidence import Evidence
@@ -57,6 +58,10 @@ class CompileProfile(OwnSettings, Settings):
     """What `tune` measured. It outlasts edits, so that `check` can tell what they broke."""
     _text: str = field(default="", compare=False, repr=False)
     """The file that this came from, whose comments and foreign tables an export keeps."""
+    file: FileVersion | None = field(default=None, compare=False, repr=False)
+    """Where it was read from, before any edits. A preset has none."""
+    ignored: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The warning for each key of its text that has no effect."""
 
     def get(self, key: str) -> Value:
         """A setting, by a key such as `fusion.skip`."""
@@ -107,8 +112,12 @@ class CompileProfile(OwnSettings, Settings):
 
     @classmethod
     def from_toml_str(cls, text: str) -> Self:
+        return cls._parse(text, "")
+
+    @classmethod
+    def _parse(cls, text: str, heading: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, switches, schedules, evidence = read_profile(text)
+        settings, switches, schedules, evidence, strays = read_profile(text)
         differing = {
             switch: on
             for switch, on in switches.items()
@@ -119,16 +128,21 @@ class CompileProfile(OwnSettings, Settings):
             schedules=_sorted(schedules),
             evidence=evidence,
             _text=text,
+            ignored=tuple(
+                f"{heading}{x.key} is ignored: {x.complaint}" for x in strays if x.complaint
+            ),
         )
+        for message in profile.ignored:
+            warnings.warn(message, stacklevel=3)
         for key, value in settings.items():
             profile = profile.with_setting(key, value)
         return profile
 
     @classmethod
     def from_toml_path(cls, path: str | Path) -> Self:
-        text = read_text(Path(path), PROFILE_BYTES)
+        file, text = FileVersion.of(Path(path)), read_text(Path(path), PROFILE_BYTES)
         try:
-            return cls.from_toml_str(text)
+            return replace(cls._parse(text, f"{path}: "), file=file)
         except StudioError as error:
             raise StudioError(f"{path}: {error}") from error
 
@@ -155,7 +169,7 @@ class CompileProfile(OwnSettings, Settings):
         if plain_key(name) not in PRESETS:
             raise unknown("preset", name, (_DEFAULT, *PRESETS))
         path = bundled("profiles") / f"{plain_key(name)}.rlx.toml"
-        return replace(cls.from_toml_path(path), _text="")
+        return replace(cls.from_toml_path(path), _text="", file=None)
 
     @classmethod
     def default_for(cls, family: str, mode: str) -> Self:

@@ -1,11 +1,10 @@
 """The meaning of a profile's TOML.
 
-Upstream ignores a key that it does not know. Here a key is either understood, plainly another
-tool's, or an error.
+Upstream ignores a key that it does not know. Here such a key is set aside, to be warned of. Within
+`[studio]` it is an error.
 """
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import tomli
@@ -16,18 +15,16 @@ from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
 from rlx_studio.profile.lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.strays import UPSTREAM_TABLES, Stray, strays_in
 from rlx_studio.profile.switches import PHASES, Switch
 
 FORMAT = 1
 
 _Table = dict[str, Any]
 
-UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend"}
+_KEYS = {entry.key for entry in FIELDS}
 _OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
-_OWN_KEYS = {entry.key for entry in OWN_FIELDS}
 _STUDIO_KEYS = ("phases", "format", "schedules", "evidence", *_OWN_TABLES)
-_MISSPELLING = 0.75
-"""How alike two names must be for one to count as a slip for the other."""
 
 
 class Contents(NamedTuple):
@@ -35,6 +32,7 @@ class Contents(NamedTuple):
     switches: dict[Switch, bool]
     schedules: dict[str, Schedule]
     evidence: Evidence | None
+    strays: tuple[Stray, ...]
 
 
 def read_profile(text: str) -> Contents:
@@ -43,10 +41,10 @@ def read_profile(text: str) -> Contents:
     except (ValueError, RecursionError) as error:
         raise StudioError(f"broken TOML: {error}") from error
     with naming_lines(text):
-        return _contents(_plain(document, ""))
+        return _contents(_plain(document, ""), tuple(strays_in(document)))
 
 
-def _contents(document: _Table) -> Contents:
+def _contents(document: _Table, strays: tuple[Stray, ...]) -> Contents:
     studio = _plain(document.pop("studio", {}), "studio")
     with at("studio.format"):
         _check_format(studio.pop("format", FORMAT))
@@ -64,7 +62,7 @@ def _contents(document: _Table) -> Contents:
     schedules = {key: read_schedule(key, table) for key, table in tables.items()}
     with at("studio.evidence"):
         evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
-    return Contents(dict(_settings(document, "")) | own, switches, schedules, evidence)
+    return Contents(dict(_settings(document, "")) | own, switches, schedules, evidence, strays)
 
 
 def read_schedule(key: str, table: object) -> Schedule:
@@ -94,30 +92,9 @@ def _settings(table: _Table, path: str) -> Iterator[tuple[str, Value]]:
         key = f"{path}.{name}" if path else name
         if key in UPSTREAM_TABLES:
             yield from _settings(_plain(value, key), key)
-            continue
-        with at(key):
-            if not _is_foreign(name, value, path):
-                found = find_field(key)
-                yield found.key, found.parse(value)
-
-
-def misspelt_table(name: str, path: str) -> str | None:
-    """The table under `path` that a name is a slip for."""
-    tables = (table.rpartition(".") for table in ("studio", *UPSTREAM_TABLES))
-    siblings = [table for parent, _, table in tables if parent == path]
-    return next(iter(get_close_matches(name, siblings, 1, _MISSPELLING)), None)
-
-
-def _is_foreign(name: str, value: object, path: str) -> bool:
-    """Other tools may add tables anywhere, and keys at the top, under names unlike ours."""
-    if isinstance(value, dict):
-        if not path and any(f"{name}.{plain_key(key)}" in _OWN_KEYS for key in value):
-            raise StudioError(f"[{name}] belongs under [studio.{name}]")
-        if meant := misspelt_table(name, path):
-            raise unknown("table", name, [meant])
-        return all(entry.key != f"{path}.{name}" for entry in FIELDS)
-    ours = [spelling for entry in FIELDS for spelling in (entry.key, entry.key.split(".")[-1])]
-    return not path and not get_close_matches(name, ours, cutoff=_MISSPELLING)
+        elif key in _KEYS:
+            with at(key):
+                yield key, find_field(key).parse(value)
 
 
 def _switches(

@@ -3,6 +3,8 @@
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import tomlkit
@@ -10,6 +12,7 @@ import tomlkit
 from rlx_studio.profile.fields import Value
 from rlx_studio.profile.reader import FORMAT
 from rlx_studio.profile.registry import letters
+from rlx_studio.profile.strays import strays_in
 from rlx_studio.profile.switches import Switch, Switches
 
 _Tree = dict[str, Any]
@@ -30,14 +33,27 @@ def write_profile(
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):
         document = tomlkit.parse(original)
+        slips = _take_slips(document)
         _update(document, wanted, new_table)
         _prune(document["studio"], wanted["studio"])
         with suppress(tomllib.TOMLDecodeError):
             text = document.as_string()
             if _values(tomllib.loads(text)) == _values(document.unwrap()):
-                return text
+                return text + slips
     # The layout needs TOML 1.1, which upstream rejects. Only the data can be kept.
-    return tomlkit.dumps(document.unwrap())
+    return tomlkit.dumps(document.unwrap()) + slips
+
+
+def _take_slips(document: Any) -> str:
+    """Remove what was meant for upstream and has no effect, and give it back as comments."""
+    slips: _Tree = {}
+    for stray in list(strays_in(document.unwrap())):
+        if stray.is_slip:
+            del reduce(getitem, stray.path[:-1], document)[stray.path[-1]]
+            _put(slips, list(stray.path), stray.value)
+    lines = filter(None, tomlkit.dumps(slips).split("\n"))
+    comments = "".join(f"# {line}\n" for line in lines)
+    return comments and f"\n# Neither upstream RLX nor Studio reads these:\n{comments}"
 
 
 def _path(switch: Switch) -> list[str]:

@@ -14,6 +14,7 @@ from rlx_studio.views.switches import changes
 from rlx_studio.views.text import bar, line
 
 _BAR_WIDTH = 12
+_MOST_MISFITS = 2
 
 
 class Banner(Static):
@@ -33,6 +34,11 @@ def _trouble(loop: Loop) -> Iterator[Text]:
         yield Text(f"✗ {loop.failure} (r tries again; your edits are kept)", "red")
     if loop.compiled and loop.compiled.failed_check and not loop.compiled_is_stale:
         yield Text(f"✗ {loop.compiled.failed_check}", "red")
+    if loop.compiled and (misfits := loop.compiled.misfits):
+        shown, rest = misfits[-_MOST_MISFITS:], misfits[:-_MOST_MISFITS]
+        yield from (Text(f"! {plain(message)}", "yellow") for message in shown)
+        if rest:
+            yield Text(f"! and {len(rest)} more that `check` lists", "yellow")
     if loop.no_adapter:
         yield Text(f"! Running on the NumPy backend: {loop.no_adapter}", "yellow")
 

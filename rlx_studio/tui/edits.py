@@ -1,8 +1,10 @@
 """The profiles that the user has been through."""
 
-from collections import deque
+from collections import defaultdict, deque
+from pathlib import Path
 from typing import NamedTuple
 
+from rlx_studio.files import FileVersion
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -36,7 +38,9 @@ class Edits:
         """The last settled step time of each that was tried."""
         self._undoable = deque[Configuration](maxlen=REMEMBERED)
         self._redoable: list[Configuration] = []
-        self._on_disk = {start.profile}
+        self._homes = defaultdict[CompileProfile, set[FileVersion | None]](set)
+        """The files that each was read from or written to. None is for a preset, which lasts."""
+        self._homes[start.profile].add(start.profile.file)
 
     @property
     def profile(self) -> CompileProfile:
@@ -50,7 +54,8 @@ class Edits:
 
     @property
     def unexported(self) -> bool:
-        return self.profile != self.current.original and self.profile not in self._on_disk
+        """Whether leaving would lose the profile. A file keeps it only until it is overwritten."""
+        return not any(x is None or x.is_current for x in self._homes.get(self.profile, ()))
 
     @property
     def can_undo(self) -> bool:
@@ -62,6 +67,8 @@ class Edits:
 
     def change(self, profile: CompileProfile, preset: str | None = None) -> None:
         edited = self.current._replace(profile=profile)
+        if preset:
+            self._homes[profile].add(profile.file)
         self.go_to(Configuration.named(preset, profile) if preset else edited)
 
     def go_to(self, configuration: Configuration) -> None:
@@ -89,9 +96,15 @@ class Edits:
     def toggle_pin(self) -> None:
         self.pinned = None if self.pinned == self.profile else self.profile
 
-    def mark_exported(self, name: str) -> None:
-        self._on_disk.add(self.profile)
-        self.current = Configuration.named(name, self.profile)
+    def mark_exported(self, path: Path) -> None:
+        def relabelled(x: Configuration) -> Configuration:
+            return x._replace(original=self.profile) if x.name == path.name else x
+
+        self._homes[self.profile].add(FileVersion.of(path))
+        self.current = Configuration.named(path.name, self.profile)
+        self._undoable = deque(map(relabelled, self._undoable), REMEMBERED)
+        self._redoable = list(map(relabelled, self._redoable))
+        self.tried = {profile: relabelled(x) for profile, x in self.tried.items()}
 
     def _move_to(self, configuration: Configuration) -> None:
         self.previous, self.current = self.profile, configuration

@@ -31,6 +31,7 @@ class Compiled(NamedTuple):
     failed_check: str
     past: int
     """The tokens in the caches."""
+    misfits: list[str]
 
 
 class Step(NamedTuple):
@@ -67,7 +68,7 @@ class Loop:
         self.no_adapter = ""
         """Why the NumPy backend is standing in, if it is."""
         self.script_error = ""
-        """Why the model's script, as last saved, could not be opened."""
+        """Why the model's script or file, as last saved, could not be opened."""
         self._report, self._draw = report, draw
         self._step: Step | None = None
         self._compile = lru_cache(_COMPILES_KEPT)(self._compile_afresh)
@@ -157,7 +158,8 @@ class Loop:
         except CheckError as error:
             compilation, failed_check = self.session.compile(profile, strict=False), str(error)
         sources = self.session.sources(compilation)
-        return Compiled(compilation, sources, failed_check, self.session.workload.past)
+        past, misfits = self.session.workload.past, self.session.misfits(profile)
+        return Compiled(compilation, sources, failed_check, past, misfits)
 
     def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
         """A profile that does not compile has already said so, and is no baseline."""

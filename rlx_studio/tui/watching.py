@@ -1,24 +1,21 @@
-"""Noticing that a file was saved."""
+"""Noticing that a model's file was saved."""
 
 from collections.abc import Callable
-from pathlib import Path
+
+from rlx_studio.files import FileVersion
+from rlx_studio.lab.session import Session
 
 
 class Watch:
-    def __init__(self, path: Path, changed: Callable[[], object]) -> None:
-        self._path, self._changed = path, changed
-        self._seen = self._stamp()
+    def __init__(self, session: Session, changed: Callable[[], object]) -> None:
+        self._session, self._changed = session, changed
+        script = getattr(session.model, "watched", None)
+        self._seen = {script: FileVersion.of(script)} if script else {}
 
     def look(self) -> None:
         """A file that is missing has not changed yet: some editors save by replacing it."""
-        stamp = self._stamp()
-        if stamp and stamp != self._seen:
-            self._seen = stamp
+        seen = {file.path: file for file in self._session.model.files} | self._seen
+        now = (FileVersion.of(path) for path in seen)
+        if saved := {file.path: file for file in now if file.stamp and file != seen[file.path]}:
+            self._seen |= saved
             self._changed()
-
-    def _stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_mtime_ns, status.st_size

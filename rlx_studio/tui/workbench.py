@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from textual import on, work
@@ -12,6 +13,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from rlx_studio.lab.session import Session
+from rlx_studio.names import plain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.tui.banner import Banner
@@ -83,8 +85,9 @@ class Workbench(Screen[None]):
         yield from (self.header, self.banner, self.body, KeyBar())
 
     def on_mount(self) -> None:
-        if script := getattr(self.session.model, "watched", None):
-            self.set_interval(_WATCH_EVERY_S, Watch(script, self._reload).look)
+        self.set_interval(_WATCH_EVERY_S, Watch(self.session, self._reload).look)
+        for message in self.edits.profile.ignored:
+            self.notify(plain(message), severity="warning", timeout=15, markup=False)
         self.action_rerun()
 
     def on_unmount(self) -> None:
@@ -276,8 +279,8 @@ class Workbench(Screen[None]):
 
     @work
     async def action_export(self) -> None:
-        if name := await self._save(profile_dialog(self.session)):
-            self.edits.mark_exported(name)
+        if path := await self._save(profile_dialog(self.session)):
+            self.edits.mark_exported(path)
             self._show()
 
     @work
@@ -289,7 +292,7 @@ class Workbench(Screen[None]):
         current = self._shown and self.studies.ablated == self._shown.compilation.profile
         await self._save(report_dialog(self.loop, self.studies.ablation if current else None))
 
-    async def _save(self, dialog: SaveAs) -> str | None:
+    async def _save(self, dialog: SaveAs) -> Path | None:
         if path := await self.app.push_screen_wait(dialog):
             self.notify(f"Wrote {path}", markup=False)
-        return path.name if path else None
+        return path

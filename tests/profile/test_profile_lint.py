@@ -24,8 +24,8 @@ CASES = {
     "[backend.wgpu]\nskip_fusion = true": [(IGNORED, "backend.wgpu")],
     "version = 2": [(IGNORED, "version")],
     "[tool.mine]\nx = 1\n[[runs]]": [(NOTE, "tool"), (NOTE, "runs")],
-    "[fusion]\nskp = true": [(IGNORED, "fusion.skp"), (REFUSED, "")],
-    "[fusoin]\nskip = true": [(IGNORED, "fusoin"), (REFUSED, "")],
+    "[fusion]\nskp = true": [(IGNORED, "fusion.skp")],
+    "[fusoin]\nskip = true": [(IGNORED, "fusoin")],
     "[fusion]\nskip = 1": [(REJECTED, "fusion.skip"), (REFUSED, "")],
     "[fusion]\ntarget = 'vulkan'": [(REJECTED, "fusion.target"), (REFUSED, "")],
     "passes = true": [(REJECTED, "passes"), (REFUSED, "")],
@@ -39,6 +39,7 @@ def test_lint_finds_what_upstream_rejects_or_ignores(text, expected):
     assert [finding[:2] for finding in lint(text)] == expected
 
 
+@pytest.mark.filterwarnings("ignore:.* is ignored")
 @pytest.mark.parametrize("text", [text for text in CASES if (REFUSED, "") not in CASES[text]])
 def test_whatever_opens_is_exported_in_a_form_that_upstream_accepts(text):
     profile = CompileProfile.from_toml_str(text)
@@ -58,6 +59,33 @@ def test_whatever_opens_is_exported_in_a_form_that_upstream_accepts(text):
 )
 def test_an_ignored_name_comes_with_the_one_meant(text, meant):
     assert lint(text)[0].message.endswith(f"did you mean {meant}?")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning", "kept"),
+    [
+        (
+            "[backend.cpu]\nunfuse_regions = false\nskip_fusion = true",
+            "backend.cpu.skip_fusion is ignored.*did you mean backend.metal.skip_fusion",
+            "skip_fusion = true",
+        ),
+        ("[Fusion]\nskp = true\n[tool]", "Fusion.skp .*did you mean fusion.skip", "skp = true"),
+        ("backend = {cpu = {threads = 4}}", "backend.cpu.threads", "threads = 4"),
+        ("passes.cse = 'a'\npasses.dce = true", "passes.cse", 'cse = "a"'),
+        ("[backend.cpu]\nx = 1\n[tool]\n[backend.metal]", "backend.cpu.x", "x = 1"),
+        ("skip = true", "skip .*did you mean fusion.skip", "skip = true"),
+        ("[fusoin]\nskip = true", "fusoin .*did you mean fusion", "skip = true"),
+        ("[storage]\nweights = 'q8_0'", "did you mean studio.storage", 'weights = "q8_0"'),
+    ],
+)
+def test_a_key_that_upstream_ignores_is_warned_of_and_mended_by_an_export(text, warning, kept):
+    with pytest.warns(UserWarning, match=warning):
+        profile = CompileProfile.from_toml_str(text)
+    assert profile == CompileProfile()
+    assert IGNORED in {finding.kind for finding in lint(text)}
+    mended = profile.to_toml_str()
+    assert {finding.kind for finding in lint(mended)} <= {NOTE}
+    assert f"# {kept}\n" in mended
 
 
 def test_the_presets_are_clean():

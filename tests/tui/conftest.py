@@ -92,8 +92,10 @@ def studio(tmp_path, monkeypatch):
     monkeypatch.setattr("rlx_studio.tui.forms.Session", partial(Session, isolate=False))
 
     @asynccontextmanager
-    async def opened(model=LLAMA, size=(160, 45), backend="numpy", settled=True, app=StudioApp):
-        with Session(model, backend=backend, isolate=backend != "numpy") as session:
+    async def opened(
+        model=LLAMA, size=(160, 45), backend="numpy", settled=True, app=StudioApp, **options
+    ):
+        with Session(model, backend=backend, isolate=backend != "numpy", **options) as session:
             app = app(session)
             async with app.run_test(size=size) as pilot:
                 user = User(app, pilot)

@@ -1,5 +1,10 @@
+import shutil
+
+import pytest
+
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS
+from support.oracle import CASES
 
 GLU = "gate_proj|up_proj+act+glu"
 
@@ -126,6 +131,42 @@ async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
         await user.settle()
         assert not CompileProfile.from_toml_path(kept).is_on("add_norm")
         assert not user.bench.edits.unexported
+
+
+@pytest.mark.parametrize("opened_from_it", [False, True])
+async def test_a_profile_whose_file_was_overwritten_is_unexported(studio, tmp_path, opened_from_it):
+    file = tmp_path / "a.rlx.toml"
+    CompileProfile().with_class("add_norm", False).save(file)
+    async with studio(profile=file if opened_from_it else None) as user:
+        await user.find_class("AddNorm")
+        for _ in range(1 if opened_from_it else 2):
+            await user.press("space")
+            await user.fill("e", file)
+            await user.press("y")
+            await user.settle()
+        assert not user.bench.edits.unexported
+        await user.press("u")
+        assert user.bench.edits.current.title == "a.rlx.toml*"
+        await user.press("q")
+        assert "unexported changes" in user.screen
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+async def test_what_has_no_effect_in_a_profile_is_said(studio):
+    text = "fusion.skp = true\n[studio.sites.add_norm]\nnowhere = false"
+    async with studio(profile=CompileProfile.from_toml_str(text)) as user:
+        assert "AddNorm at nowhere names no site" in user.screen
+        assert any("fusion.skp is ignored" in x.message for x in user.app._notifications)
+
+
+async def test_weights_that_are_saved_again_are_reloaded(studio, tmp_path):
+    folder = shutil.copytree(CASES / "llama", tmp_path / "llama")
+    async with studio(folder) as user:
+        before, file = user.compilation, folder / "model.safetensors"
+        file.write_bytes(file.read_bytes())
+        await user.until(lambda: user.compilation is not before)
+        await user.settle()
+        assert user.bench.loop.fresh_measurement and not user.bench.loop.failure
 
 
 async def test_a_small_terminal_reaches_every_tab_and_saves_the_shown_stage(studio, tmp_path):

@@ -56,12 +56,16 @@ def _step_of(model: Model, phase: str, record: StepEvidence) -> Workload:
 
 
 def check(
-    rigs: Sequence[Rig], profile: CompileProfile, slower_by: float | None, _: Event
+    rigs: Sequence[Rig],
+    profile: CompileProfile,
+    stale_switches: Sequence[str],
+    slower_by: float | None,
+    _: Event,
 ) -> Steps[Check]:
     """It cannot be stopped early, since part of a check would pass for the whole."""
     if slower_by is not None:
         _require_same_adapter(rigs[0], profile)
-    claims = list[Claim]()
+    claims = [Claim(rigs[0].workload.phase, "fusion", False, x) for x in stale_switches]
     for done, rig in enumerate(rigs):
         yield Progress(done / len(rigs), f"checking {rig.workload}")
         phase, compilation = rig.workload.phase, rig.compile(profile)

@@ -1,12 +1,13 @@
 """A tokenizer from a file's metadata, by way of the description that tokenizer.json would hold."""
 
+import re
 from typing import Any, NamedTuple
 
 from gguf import TokenType
 
 from rlx_studio.errors import StudioError
 from rlx_studio.models.config import Config
-from rlx_studio.models.tokenizer import Tokenizer, build_tokenizer
+from rlx_studio.models.tokenizer import Encoding, Tokenizer, build_tokenizer
 
 Json = dict[str, Any]
 
@@ -74,6 +75,21 @@ _SPLITTINGS = {
 """By `tokenizer.ggml.pre`. A file holds only this name, never the patterns."""
 
 
+class _Swallowing:
+    """Drops ASCII white space after some tokens. The library's `rstrip` would drop Unicode's."""
+
+    def __init__(self, inner: Tokenizer, tokens: list[str]) -> None:
+        self._inner = inner
+        self._spaced = re.compile(rf"({'|'.join(map(re.escape, tokens))})\s+", re.ASCII)
+
+    def encode(self, text: str, /, *, add_special_tokens: bool = True) -> Encoding:
+        tight = self._spaced.sub(r"\1", text)
+        return self._inner.encode(tight, add_special_tokens=add_special_tokens)
+
+    def decode(self, ids: list[int], /) -> str:
+        return self._inner.decode(ids)
+
+
 class Vocabulary:
     def __init__(self, metadata: Config) -> None:
         self._metadata = metadata
@@ -94,8 +110,15 @@ class Vocabulary:
             return None
         kinds = {"gpt2": self._byte_level, "llama": self._sentence_piece}
         description = self._metadata.choice(f"{_KEY}model", kinds)()
-        description |= {"version": "1.0", "added_tokens": self._added_tokens()}
-        return build_tokenizer(description, self._metadata.origin)
+        added = self._added_tokens()
+        description |= {"version": "1.0", "added_tokens": added}
+        tokenizer = build_tokenizer(description, self._metadata.origin)
+        # No key says that Phi-3's tokens swallow the space after them; llama.cpp goes by the name.
+        name = "".join(self._metadata.items("general.name", str))
+        swallowing = [x["content"] for x in added if x["content"] not in _KEEP_SPACE_IN_PHI3]
+        if swallowing and re.search("phi-?3", name, re.IGNORECASE):
+            return _Swallowing(tokenizer, swallowing)
+        return tokenizer
 
     def _byte_level(self) -> Json:
         splitting = self._metadata.choice(f"{_KEY}pre", _SPLITTINGS)
@@ -146,18 +169,9 @@ class Vocabulary:
 
     def _added_tokens(self) -> list[Json]:
         """Tokens that are matched in the raw text, before anything cuts it up."""
-        plain = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
-        # No key says that Phi-3's tokens swallow the space after them; llama.cpp goes by the name.
-        name = "".join(self._metadata.items("general.name", str)).lower()
-        is_phi3 = "phi-3" in name or "phi3" in name
+        plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         return [
-            {
-                "id": index,
-                "content": token,
-                "special": kind != TokenType.USER_DEFINED,
-                "rstrip": is_phi3 and token not in _KEEP_SPACE_IN_PHI3,
-                **plain,
-            }
+            {"id": index, "content": token, "special": kind != TokenType.USER_DEFINED, **plain}
             for index, (token, kind) in enumerate(zip(self._tokens, self._types(), strict=True))
             if kind in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         ]

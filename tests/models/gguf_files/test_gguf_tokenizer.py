@@ -142,3 +142,4 @@ def test_phi3_drops_the_space_after_special_tokens(tmp_path, name, turn):
     ).tokenizer()
     assert tokenizer.encode("<|user|>\nHi<|end|>\n<|assistant|>\n").ids == turn
     assert tokenizer.encode("<|endoftext|>\nHi").ids == [265, 259, 13, 262]
+    assert tokenizer.encode("<|user|>\xa0Hi").ids == [266, 259, 197, 163, 262]

@@ -1,0 +1,66 @@
+"""Whether a profile was made for the model that it is used on."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import StudioError
+from rlx_studio.lab.studies.checking import recorded_steps
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.switches import PHASES
+
+
+class Fit:
+    def __init__(
+        self, model: Model, compile: Callable[[Workload, CompileProfile], Compilation]
+    ) -> None:
+        self._model, self._compile = model, compile
+        self._sites = lru_cache(16)(self._find_sites)
+        self._said: set[str] = set()
+
+    def misfits(self, profile: CompileProfile, workload: Workload) -> list[str]:
+        """Each is also a warning, the first time that it is found."""
+        found, name = self.stale_switches(profile, workload), self._model.name
+        if profile.evidence and profile.evidence.model != name:
+            found.append(f"the profile's evidence is of {profile.evidence.model}, not of {name}")
+        for message in found:
+            if message not in self._said:
+                self._said.add(message)
+                warnings.warn(message, stacklevel=3)
+        return found
+
+    def stale_switches(self, profile: CompileProfile, workload: Workload) -> list[str]:
+        """One profile serves both phases, so a switch is stale only if neither has its site."""
+        stale = [switch for switch, _ in profile.switches if switch.site]
+        steps = self._steps(profile, workload)
+        while stale and (step := next(steps, None)):
+            if not any(x.phase in (None, step.phase) for x in stale):
+                continue
+            try:
+                sites = self._sites(step, profile)
+            except StudioError:
+                if step is workload:
+                    return []  # Whoever compiles it next reports why it cannot be.
+                continue
+            stale = [
+                x
+                for x in stale
+                if x.phase not in (None, step.phase) or (x.class_id, x.site) not in sites
+            ]
+        advice = "`inspect --stage fusion` lists them"
+        return [f"{switch} names no site of {self._model.name}; {advice}" for switch in stale]
+
+    def _steps(self, profile: CompileProfile, workload: Workload) -> Iterator[Workload]:
+        yield workload
+        with suppress(StudioError):
+            yield from recorded_steps(self._model, workload, profile)
+        for phase in PHASES:
+            with suppress(StudioError):
+                if phase != workload.phase:
+                    yield self._model.workload(phase, workload.batch)
+
+    def _find_sites(self, step: Workload, profile: CompileProfile) -> set[tuple[str, str]]:
+        return {(x.class_id, x.site) for x in self._compile(step, profile).decisions}
