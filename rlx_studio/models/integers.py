@@ -1,0 +1,92 @@
+"""Integers that stay exact in a graph of 32-bit words and float weights."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.builder import Builder, Value
+from rlx_studio.ir.graph import Node
+from rlx_studio.ir.leaves import Iota, Param
+from rlx_studio.ir.primitives import Pointwise, Reduce
+from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.weights import Literal
+
+F32_BITS = 24
+"""A float holds every integer of this many bits."""
+
+_WRAPPING = {Pointwise(name): Pointwise(name) for name in ("add", "sub", "mul", "neg", "abs")}
+_ON_FLOATS = {**_WRAPPING, Pointwise("quotient"): Pointwise("div"), Reduce("sum"): Reduce("sum")}
+"""The ops whose result may not fit a word, each with the op that estimates it in floats."""
+
+_ALARM = "overflow: "
+
+
+def literal(builder: Builder, values: Array, name: str) -> Value:
+    """Weights are floats, so integers too long for one are carried in two."""
+    if np.array_equal(values.ravel(), np.arange(values.size)):
+        count = builder.add(Iota(values.size))
+        return count if values.ndim == 1 else count.reshape(*values.shape)
+    values = values.astype(np.int64)
+    if np.abs(values).max() <= 2**F32_BITS:
+        return builder.add(Param(Literal.of(name, values)), name=name).map("to_i32")
+    high, low = (literal(builder, part, name) for part in np.divmod(values, 2**16))
+    return high * 2**16 + low
+
+
+def mirrored(x: Value) -> Value:
+    """In the opposite order, and its own inverse. The lowest integer has no negative."""
+    return -x if x.type.dtype is DType.F32 else -1 - x
+
+
+def row_mean(x: Value) -> Value:
+    if x.type.dtype is DType.F32:
+        return x.reduce("mean")
+    return x.reduce("sum").map("quotient", x.shape[-1])
+
+
+class Wide(NamedTuple):
+    """Says of a node that its source has it in 64 bits, so that it must not wrap."""
+
+    place: str
+    through_double: bool = False
+    """Whether it converts to or from a double, for which the graph has only an f32."""
+
+
+def alarms(builder: Builder, wide: Mapping[int, Wide]) -> dict[str, Value]:
+    """Extra outputs, each of which is 1 if a result did not fit. `checked` reads them."""
+    found: dict[str, Value] = {}
+    for node, (place, through_double) in wide.items():
+        bits = F32_BITS if through_double else 31
+        if misses := _misses(Value(builder, node), builder.nodes[node], bits):
+            alarm = misses.map("to_i32").reshape(-1).reduce("max")
+            name = f"{_ALARM}{place}: an integer there reaches 2^{bits}"
+            found[name] = found[name].map("max", alarm) if name in found else alarm
+    return found
+
+
+def checked(outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs without the alarms, if none went off."""
+    for name, values in outputs.items():
+        if name.startswith(_ALARM) and values.any():
+            raise StudioError(f"{name.removeprefix(_ALARM)}, which Studio cannot compute exactly")
+    return {name: values for name, values in outputs.items() if not name.startswith(_ALARM)}
+
+
+def _misses(result: Value, node: Node, bits: int) -> Value | None:
+    operands = result.operands
+    if node.op in _ON_FLOATS and node.dtype is DType.I32:
+        # Wrapping moves a result by 2^32 or more, which is far more than rounding does.
+        first, *others = (x.map("to_f32") for x in operands)
+        distance = first.apply(_ON_FLOATS[node.op], *others) - result.map("to_f32")
+        return _reaches(distance, 31)
+    if node.op == Pointwise("to_f32") and bits == F32_BITS:
+        return _reaches(result, bits)
+    if node.op == Pointwise("to_i32") and operands[0].type.dtype is DType.F32:
+        return _reaches(operands[0], bits)
+    return None
+
+
+def _reaches(x: Value, bits: int) -> Value:
+    return x.builder.constant(2.0**bits) <= x.map("abs")
