@@ -53,6 +53,15 @@ def _round_f16(x: Array) -> Array:
     return np.where(np.isfinite(x), np.clip(x, -F16_MAX, F16_MAX), x).astype(np.float16)
 
 
+def _rounding_to(format: DType) -> Callable[[Array], Array]:
+    return lambda x: x.astype(np.float32).astype(format.numpy).astype(x.dtype)
+
+
+def _product_remainder(a: Array, b: Array, divisor: Array) -> Array:
+    """Of the whole product, which may need two words."""
+    return np.asarray(np.fmod(a.astype(np.int64) * b, divisor))
+
+
 def _quotient(a: Array, b: Array) -> Array:
     """Towards zero. As in WGSL, `a / 0` is `a`."""
     return np.where(b == 0, a, (a - np.fmod(a, b)) // b)
@@ -89,6 +98,7 @@ FUNCTIONS: dict[str, Function] = {
     "div": Function(2, np.divide),
     "quotient": Function(2, _quotient, (DType.I32,)),
     "remainder": Function(2, np.fmod, _NUMBERS),
+    "product_remainder": Function(3, _product_remainder, (DType.I32,)),
     "max": Function(2, np.maximum, _NUMBERS, commutes=True),
     "min": Function(2, np.minimum, _NUMBERS, commutes=True),
     "pow": Function(2, np.power),
@@ -109,6 +119,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, np.ceil),
     "round": Function(1, np.rint),
     "round_f16": Function(1, _round_f16),
+    "to_f16": Function(1, _rounding_to(DType.F16)),
+    "to_bf16": Function(1, _rounding_to(DType.BF16)),
     "tanh": Function(1, np.tanh),
     "sigmoid": Function(1, _sigmoid),
     "relu": Function(1, lambda x: np.maximum(x, 0)),

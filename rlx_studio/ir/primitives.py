@@ -59,7 +59,7 @@ class Pointwise(Primitive):
 
 @dataclass(frozen=True)
 class Reduce(Primitive):
-    """Reduces the last axis to length 1."""
+    """Reduces the last axis to length 1. A sum of integers wraps, and they have no mean."""
 
     kind: ReduceKind
 
@@ -69,8 +69,9 @@ class Reduce(Primitive):
 
     def infer(self, *operands: Type) -> Type:
         (x,) = operands
-        self.require(bool(x.shape) and x.dtype is DType.F32, operands, "rows of floats")
-        return Type((*x.shape[:-1], 1))
+        takes = (DType.F32,) if self.kind == "mean" else (DType.F32, DType.I32)
+        self.require(bool(x.shape) and x.dtype in takes, operands, f"rows of {' or '.join(takes)}")
+        return Type((*x.shape[:-1], 1), x.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(getattr(operands[0], self.kind)(axis=-1, keepdims=True))
@@ -135,13 +136,13 @@ class TopK(Primitive):
 
     def infer(self, *operands: Type) -> Type:
         (x,) = operands
-        fits = x.dtype is DType.F32 and x.shape[-1:] >= (self.count,) > (0,)
-        self.require(fits, operands, f"rows of {self.count} floats or more")
+        fits = x.dtype is not DType.BOOL and x.shape[-1:] >= (self.count,) > (0,)
+        self.require(fits, operands, f"rows of {self.count} numbers or more")
         return Type((*x.shape[:-1], self.count), DType.I32)
 
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
-        return np.lexsort((-x, ~np.isnan(x)))[..., : self.count]
+        return np.lexsort((-x if x.dtype.kind == "f" else ~x, ~np.isnan(x)))[..., : self.count]
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,14 @@ def row_mean(x: Value) -> Value:
     return x.reduce("sum").map("quotient", x.shape[-1])
 
 
+def raised(base: Value, exponent: int) -> Value:
+    """To a power that is not negative, by squaring."""
+    if exponent < 2:
+        return base if exponent else base * 0 + 1
+    root = raised(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
 class Wide(NamedTuple):
     """Says of a node that its source has it in 64 bits, so that it must not wrap."""
 

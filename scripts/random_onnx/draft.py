@@ -100,7 +100,9 @@ class Draft:
         """A tensor of one of NumPy's kinds and of this rank or more, most often a recent one."""
         if not (kinds := kinds.replace("f", "") if self.whole else kinds):
             raise UnfitError
-        found = [x for x in self.pool if x.values.dtype.kind in kinds and x.rank >= rank and fits(x)]
+        found = [
+            x for x in self.pool if x.values.dtype.kind in kinds and x.rank >= rank and fits(x)
+        ]
         if found and self.chance(0.92):
             return found[-1] if self.chance() else self.random.choice(found)
         types = {"f": ["f4"] * 4, "i": ["i8", "i8", "i4"], "b": ["?"]}

@@ -121,7 +121,9 @@ def clip(d: Draft) -> None:
     if d.opset < 11:
         d.add_many("Clip", 1, x, rounds=False, **bounds)
     else:
-        ends = (np.array(bounds[n], x.values.dtype) if n in bounds else None for n in ("min", "max"))
+        ends = (
+            np.array(bounds[n], x.values.dtype) if n in bounds else None for n in ("min", "max")
+        )
         d.add("Clip", x, *ends, rounds=False)
 
 

@@ -52,6 +52,17 @@ def as_half(x):
     return struct.unpack("e", struct.pack("e", held))[0]
 
 
+def to_bits_of_precision(bits, least_exponent, largest):
+    def rounded(x):
+        if not math.isfinite(x):
+            return x
+        step = 2.0 ** (max(math.frexp(x)[1], least_exponent) - bits)
+        nearest = round(x / step) * step
+        return nearest if abs(nearest) <= largest else math.copysign(math.inf, x)
+
+    return rounded
+
+
 def wrapped(function):
     return lambda *values: (function(*values) + 2**31) % 2**32 - 2**31
 
@@ -93,6 +104,8 @@ ON_FLOATS = {
     "gelu": gated(lambda x: erfc(-x / math.sqrt(2)) / 2),
     "gelu_approx": gated(lambda x: (1 + math.tanh(0.7978845608 * (x + 0.044715 * x * x * x))) / 2),
     "round_f16": as_half,
+    "to_f16": to_bits_of_precision(11, -13, 65504),
+    "to_bf16": to_bits_of_precision(8, -125, 255 * 2.0**120),
     "finite_bias": unless_nan(lambda x: x if x >= -1e30 else -1e30 - min(1e34, (-1e30 - x) / 1e5)),
     "to_bits": lambda x: struct.unpack("i", struct.pack("f", x))[0],
 }
@@ -100,6 +113,7 @@ ON_INTEGERS = {
     **{name: wrapped(function) for name, function in ARITHMETIC.items()},
     "quotient": wrapped(lambda a, b: int(Fraction(a, b)) if b else a),
     "remainder": lambda a, b: a - b * int(Fraction(a, b)) if b else 0,
+    "product_remainder": lambda a, b, m: a * b - m * int(Fraction(a * b, m)) if m else 0,
     "pack_bytes": lambda *parts: struct.unpack("<i", bytes(x % 256 for x in parts))[0],
     "signed_byte": lambda word, i: struct.unpack("4b", struct.pack("<i", word))[i],
     "from_bits": lambda x: struct.unpack("f", struct.pack("i", x))[0],

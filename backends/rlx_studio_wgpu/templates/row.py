@@ -9,7 +9,22 @@ from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.templates.team import COMBINE, Combine, Teams
 from rlx_studio_wgpu.wgsl.functions import call
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, ROLLED, Code, ceil_div, power_of_two, sweep
+from rlx_studio_wgpu.wgsl.text import (
+    LANES,
+    LARGEST,
+    LOWEST_INTEGER,
+    ROLLED,
+    Code,
+    ceil_div,
+    power_of_two,
+    sweep,
+    type_name,
+)
+
+_IDENTITIES = {
+    DType.F32: {"sum": "0f", "max": f"-{LARGEST}"},
+    DType.I32: {"sum": "0i", "max": LOWEST_INTEGER},
+}
 
 
 @dataclass(frozen=True)
@@ -34,9 +49,9 @@ class Row:
         teams = Teams(shader, self.lanes, stage.row.extent)
         results: list[Code] = []
         lines = [teams.enter(stage.row)]
-        for number in range(len(stage.reductions)):
+        for number, reduction in enumerate(stage.reductions):
             lines.append(self._reduction(teams, number, results))
-            results.append(Code(f"result{number}"))
+            results.append(Code(f"result{number}", reduction.term.dtype))
         if stage.stores:
             variables = [stage.row, stage.column]
             store = shader.stores("store", stage.stores, variables, results, vector=True)
@@ -49,19 +64,21 @@ class Row:
     def _reduction(self, teams: Teams, number: int, earlier: list[Code]) -> str:
         stage, (kind, expression) = self.stage, self.stage.reductions[number]
         combine: Combine = "max" if kind == "max" else "sum"
-        identity, join = f"-{LARGEST}" if kind == "max" else "0f", COMBINE[combine].format
+        dtype, join = expression.dtype, COMBINE[combine].format
+        identity = _IDENTITIES[dtype][combine]
+        is_ranked = kind == "max" and dtype is DType.F32
         variables = [stage.row, stage.column]
-        if kind == "max":  # WGSL's own maximum may drop a NaN.
+        if is_ranked:  # WGSL's own maximum may drop a NaN.
             expression = Call(DType.F32, "rank", (expression,))
         term = teams.shader.vector(f"term{number}", expression, variables, earlier, identity)
         part = f"part{number}"
         own = join(join(f"{part}.x", f"{part}.y"), join(f"{part}.z", f"{part}.w"))
-        total = teams.reduce(combine, own)
-        if kind == "max":
+        total = teams.reduce(combine, own, dtype)
+        if is_ranked:
             total = call("with_rank", [Code(total)], teams.shader.functions)
         if kind == "mean":
             total = f"({total}) / {stage.column.extent}f"
-        return f"""var {part} = vec4f({identity});
+        return f"""var {part} = {type_name(dtype, True)}({identity});
             {self._sweep(f"{part} = {join(part, f'{term}(row, {{}}{_passed(earlier)})')};")}
             let result{number} = {total};"""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlx_studio.ir.index import Variable
+from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import ceil_div, when
 
@@ -14,6 +15,7 @@ LARGEST_SUBGROUP = 128
 
 COMBINE: dict[Combine, str] = {"sum": "{} + {}", "max": "max({}, {})"}
 _SUBGROUP: dict[Combine, str] = {"sum": "subgroupAdd", "max": "subgroupMax"}
+_SUFFIX = {DType.F32: "", DType.I32: "_i32"}
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,17 @@ class Teams:
             guards.append(f"lane < {first_lanes}u")
         return when(" && ".join(guards), bool(guards), code)
 
-    def reduce(self, combine: Combine, value: str) -> str:
+    def reduce(self, combine: Combine, value: str, dtype: DType = DType.F32) -> str:
         """An expression that gives every lane its team's total. All threads must evaluate it."""
         if self.lanes == 1:
             return value
-        shader, name = self.shader, f"team_{combine}_{self.lanes}"
-        shader.shared("partials", "f32", shader.threads)
+        shader, name = self.shader, f"team_{combine}_{self.lanes}" + _SUFFIX[dtype]
+        shader.shared("partials" + _SUFFIX[dtype], dtype, shader.threads)
         if not shader.target.subgroups:
-            shader.functions[name] = self._through_memory(name, combine)
+            shader.functions[name] = self._through_memory(name, combine, dtype)
             return f"{name}({value}, thread)"
         shader.uses_subgroups = True
-        shader.functions[name] = self._through_subgroups(name, combine)
+        shader.functions[name] = self._through_subgroups(name, combine, dtype)
         return f"{name}({value}, thread, subgroup)"
 
     @property
@@ -69,34 +71,35 @@ class Teams:
     def _distances(self) -> list[int]:
         return [self.lanes >> level for level in range(1, self.lanes.bit_length())]
 
-    def _through_memory(self, name: str, combine: Combine) -> str:
+    def _through_memory(self, name: str, combine: Combine, dtype: DType) -> str:
+        partials = "partials" + _SUFFIX[dtype]
         levels = "\n".join(
             f"""if (lane < {distance}u) {{
-                partials[thread] = {COMBINE[combine].format("partials[thread]", other)};
+                {partials}[thread] = {COMBINE[combine].format(f"{partials}[thread]", other)};
             }}
             workgroupBarrier();"""
             for distance in self._distances
-            for other in [f"partials[thread + {distance}u]"]
+            for other in [f"{partials}[thread + {distance}u]"]
         )
-        return f"""fn {name}(value: f32, thread: u32) -> f32 {{
+        return f"""fn {name}(value: {dtype}, thread: u32) -> {dtype} {{
             let lane = thread % {self.lanes}u;
-            partials[thread] = value;
+            {partials}[thread] = value;
             workgroupBarrier();
             {levels}
-            let total = partials[thread - lane];
+            let total = {partials}[thread - lane];
             workgroupBarrier();
             return total;
         }}"""
 
-    def _through_subgroups(self, name: str, combine: Combine) -> str:
+    def _through_subgroups(self, name: str, combine: Combine, dtype: DType) -> str:
         """Right for any subgroup size. The driver knows the size, and drops the other paths."""
-        join, lanes = COMBINE[combine].format, self.lanes
+        join, lanes, partials = COMBINE[combine].format, self.lanes, "partials" + _SUFFIX[dtype]
         shuffles = "\n".join(
             f"total = {join('total', f'subgroupShuffleXor(total, {distance}u)')};"
             for distance in self._distances
             if distance < LARGEST_SUBGROUP
         )
-        return f"""fn {name}(value: f32, thread: u32, subgroup: u32) -> f32 {{
+        return f"""fn {name}(value: {dtype}, thread: u32, subgroup: u32) -> {dtype} {{
             var total = value;
             if (subgroup > {lanes}u) {{
                 {shuffles}
@@ -104,12 +107,12 @@ class Teams:
                 total = {_SUBGROUP[combine]}(total);
             }}
             if (subgroup < {lanes}u) {{
-                partials[thread] = total;
+                {partials}[thread] = total;
                 workgroupBarrier();
                 let first = thread - thread % {lanes}u;
-                total = partials[first];
+                total = {partials}[first];
                 for (var other = subgroup; other < {lanes}u; other += subgroup) {{
-                    total = {join("total", "partials[first + other]")};
+                    total = {join("total", f"{partials}[first + other]")};
                 }}
                 workgroupBarrier();
             }}

@@ -8,7 +8,7 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType
 from rlx_studio_wgpu.templates.team import Teams
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LARGEST, Code, power_of_two
+from rlx_studio_wgpu.wgsl.text import LARGEST, LARGEST_INTEGER, LOWEST_INTEGER, Code, power_of_two
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,32 @@ class TopK:
         return cls(stage, threads=max(lanes, 128), lanes=lanes)
 
     def write(self, shader: Shader) -> tuple[int, str]:
-        """Columns are held as floats, so that the team's maximum also finds the lowest of them."""
         stage, teams = self.stage, Teams(shader, self.lanes, self.stage.row.extent)
-        ranked = Call(DType.F32, "rank", (stage.value,))
+        ranked, dtype = stage.value, stage.value.dtype
+        lowest, largest = LOWEST_INTEGER, LARGEST_INTEGER
+        if dtype is DType.F32:
+            ranked, lowest, largest = Call(dtype, "rank", (ranked,)), f"-{LARGEST}", LARGEST
         value = shader.scalar("value", ranked, [stage.row, stage.column])
         found = [Code("found", DType.I32)]
         store = shader.stores("store", stage.stores, [stage.row, stage.rank], found, vector=False)
         width, lanes = stage.column.extent, self.lanes
         code = f"""{teams.enter(stage.row)}
-            var last = {LARGEST};
-            var last_column = -1f;
+            var last = {largest};
+            var last_column = -1i;
             for (var rank = 0u; rank < {stage.rank.extent}u; rank++) {{
-                var best = -{LARGEST};
-                var best_column = {width}f;
+                var best = {lowest};
+                var best_column = {width}i;
                 for (var column = thread % {lanes}u; column < {width}u; column += {lanes}u) {{
                     let x = {value}(row, column);
-                    let remains = x < last || (x == last && f32(column) > last_column);
-                    if (remains && (x > best || best_column == {width}f)) {{
+                    let remains = x < last || (x == last && i32(column) > last_column);
+                    if (remains && (x > best || best_column == {width}i)) {{
                         best = x;
-                        best_column = f32(column);
+                        best_column = i32(column);
                     }}
                 }}
-                last = {teams.reduce("max", "best")};
-                let candidate = select({width}f, best_column, best == last);
-                last_column = -({teams.reduce("max", "-candidate")});
-                {teams.store(f"{store}(row, rank, min(i32(last_column), {width - 1}));", 1)}
+                last = {teams.reduce("max", "best", dtype)};
+                let candidate = select({width}i, best_column, best == last);
+                last_column = -({teams.reduce("max", "-candidate", DType.I32)});
+                {teams.store(f"{store}(row, rank, min(last_column, {width - 1}));", 1)}
             }}"""
         return teams.workgroups, code

@@ -63,7 +63,7 @@ class Body:
         if axis is None or axis.extent % LANES == 0:
             return code
         inside = f"{axis.name} * {LANES}u + vec4u(0, 1, 2, 3) < vec4u({axis.extent})"
-        return code._replace(text=f"select(vec4f({padding}), {code.text}, {inside})")
+        return code._replace(text=f"select({code.type}({padding}), {code.text}, {inside})")
 
     def run(self, expression: Expression) -> list[str]:
         return [self.vector(expression, lanes).text for lanes in self._spans]

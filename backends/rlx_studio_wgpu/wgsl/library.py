@@ -84,6 +84,15 @@ LIBRARY = {
         let steps = round(held * bitcast<F>((254u << 23u) - step));
         return select(x, steps * bitcast<F>(step), is_finite_F(x));
     }}""",
+    "to_f16": f"""(x: F) -> F {{
+        let infinity = signed_as_F(with_bits_F(U({_INFINITY})), x);
+        return select(round_f16_F(x), infinity, (abs(x) >= F(65520)) & is_finite_F(x));
+    }}""",
+    "to_bf16": """(x: F) -> F {
+        let bits = bitcast<U>(x);
+        let rounded = (bits + U(0x7fffu) + ((bits >> U(16)) & U(1))) & U(0xffff0000u);
+        return select(bitcast<F>(rounded), x, is_nan_F(x));
+    }""",
     "finite_bias": f"""(x: F) -> F {{
         let depth = max((x - F({MASKED})) * 1e-5, F({DEEPEST_BIAS}));
         return select(x, depth + F({MASKED}), x < F({MASKED}));
@@ -217,5 +226,16 @@ LIBRARY = {
     }""",
     "integer_remainder": """(a: I, b: I) -> I {
         return select(a - a / b * b, I(0), b == I(0));
+    }""",
+    # Long multiplication of the magnitudes, a bit at a time. No sum reaches twice the divisor.
+    "product_remainder": """(a: I, b: I, divisor: I) -> I {
+        let modulus = max(bitcast<U>(abs(divisor)), U(1));
+        var term = bitcast<U>(abs(a)) % modulus;
+        var total = U(0);
+        for (var bits = bitcast<U>(abs(b)); any(bits != U(0)); bits >>= U(1)) {
+            total = (total + term * (bits & U(1))) % modulus;
+            term = (term + term) % modulus;
+        }
+        return bitcast<I>(total) * sign(a) * sign(b);
     }""",
 }

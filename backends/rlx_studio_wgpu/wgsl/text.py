@@ -14,6 +14,7 @@ ROLLED = 0
 """An unroll factor that hides the loop's length behind `id.z`, which is always 0. Lavapipe would
 otherwise unroll a short loop itself, and take seconds to compile the result."""
 
+LOWEST_INTEGER, LARGEST_INTEGER = "i32(-2147483648)", "2147483647i"
 LARGEST = "3.4028234e38f"
 
 _SCALARS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "bool"}

@@ -101,7 +101,7 @@ class StageFormer:
                 raise FormingError("its reductions run over different rows")
             term = self.reader.at(rows.id, flat(row, column))
             reductions.append(Reduction(anchor.op.kind, term))
-            self._own(anchor, Result(DType.F32, number), row)
+            self._own(anchor, Result(anchor.dtype, number), row)
         once = [x for x in self.outputs if self._written(x[0]).type.size == row.extent]
         each = self._stores([x for x in self.outputs if x not in once], row, column)
         return RowStage(row, column, tuple(reductions), each, self._stores(once, row))

@@ -1,6 +1,6 @@
 """The fused graph as launches see it: which nodes need one, and what passes between them."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
 from rlx_studio.compiler.kernels.body import Formed, cut_kernel
@@ -9,8 +9,17 @@ from rlx_studio.compiler.settings import Storage
 from rlx_studio.ir.fused import ExpertSum, SplitAttention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.int8 import Dequantise
-from rlx_studio.ir.leaves import Blank, Input, Leaf, Param, State
-from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul, Narrow, Reshape, RowWrite, View
+from rlx_studio.ir.leaves import Blank, Constant, Input, Leaf, Param, State
+from rlx_studio.ir.primitives import (
+    ExpertMatMul,
+    Gather,
+    MatMul,
+    Narrow,
+    Pointwise,
+    Reshape,
+    RowWrite,
+    View,
+)
 from rlx_studio.ir.types import DType
 
 _ADDRESSES = Leaf | View | Dequantise
@@ -59,16 +68,27 @@ class Dataflow:
             self.storage.halve_temporaries
             and not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention)
             and node not in self.results
-            and self.graph[node].dtype is DType.F32
+            and node not in self._from_integers
             and not any(self._holder(x) == node for x in self.consumers[node])
         )
+
+    @cached_property
+    def _from_integers(self) -> set[int]:
+        """Integers, and the floats that are made of them alone, such as counts and positions."""
+        found = set[int]()
+        for node in self.graph.nodes:
+            derived = found.issuperset(node.inputs) and not isinstance(node.op, Leaf | Dequantise)
+            if derived or node.dtype is not DType.F32 or isinstance(node.op, Constant):
+                found.add(node.id)
+        return found
 
     def _is_matrix(self, param: int) -> bool:
         readers = [self.graph[consumer].op for consumer in self.consumers[param]]
         multiplied = all(
             isinstance(op, MatMul | ExpertMatMul | ExpertSum | Gather) for op in readers
         )
-        return len(self.graph[param].shape) > 1 and multiplied
+        integers = any(self.graph[x].op == Pointwise("to_i32") for x in self.graph.readers[param])
+        return len(self.graph[param].shape) > 1 and multiplied and not integers
 
     def _is_stored(self, member: int, members: set[int]) -> bool:
         consumers = self.consumers[member]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.types import Array
 from rlx_studio.limits import HOST_VALUES
 from rlx_studio.models.onnx.soundness import messages
-from rlx_studio.models.onnx.tensors import SMALL, Tensor, host_type, unsupported
+from rlx_studio.models.onnx.tensors import SMALL, Tensor, host_type, numpy_type, unsupported
 
 OLDEST_OPSET = 7
 
@@ -44,8 +45,36 @@ def runs_on_host(node: onnx.NodeProto) -> bool:
     return onnx.defs.has(name) and not name.startswith(_RANDOM) and not makes_a_container
 
 
+def result_types(
+    node: onnx.NodeProto, operands: Sequence[np.dtype[Any] | None], opset: int
+) -> list[np.dtype[Any] | None]:
+    """Of each output, where the op's schema ties it to an operand's type or allows only one."""
+    if node.op_type == "Cast":
+        return [numpy_type(onnx.helper.get_node_attr_value(node, "to"))]
+    rules = _type_rules(node.op_type, opset)
+    chosen = (rules[min(place, len(rules) - 1)] for place in range(len(node.output)))
+    return [operands[rule] if isinstance(rule, int) else rule for rule in chosen]
+
+
+@cache
+def _type_rules(op: str, opset: int) -> list[int | np.dtype[Any] | None]:
+    """For each output: the place of the operand whose type it has, or its type."""
+    schema = (
+        onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else onnx.defs.get_schema(op)
+    )
+    inputs = [x.type_str for x in schema.inputs]
+    fixed = {"tensor(bool)": np.dtype(np.bool_), "tensor(int64)": np.dtype(np.int64)}
+    return [
+        inputs.index(x.type_str) if x.type_str in inputs else fixed.get(" ".join(x.types))
+        for x in schema.outputs
+    ]
+
+
 def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[Array]:
-    """A node whose operands are all known, by the standard's reference implementation."""
+    """A node whose operands are all known, by the standard's reference implementation.
+
+    That knows little of older opsets, so it is only for what Studio's own ops do not take.
+    """
     from onnx.reference import ReferenceEvaluator
 
     if any(getattr(part, "external_data", None) for part in messages(node)):

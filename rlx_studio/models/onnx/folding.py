@@ -7,7 +7,7 @@ import numpy as np
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.composites import Defined
 from rlx_studio.ir.graph import Op
-from rlx_studio.ir.leaves import Constant, Iota
+from rlx_studio.ir.leaves import Constant, Input, Iota
 from rlx_studio.ir.primitives import Primitive
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.limits import HOST_VALUES
@@ -23,7 +23,7 @@ class Folder(Builder):
         self.arrays: dict[int, Array] = {}
 
     def known(self, array: Array, dtype: DType) -> Value:
-        value = super().add(_Known(Type(array.shape, dtype)))
+        value = super().add(Input("", Type(array.shape, dtype)))
         self.arrays[value.id] = np.asarray(array, _LAYOUTS[dtype])
         return value
 

@@ -11,10 +11,11 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array, DType, Type
+from rlx_studio.models import integers
 from rlx_studio.models.inputs import conform, require_names
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.onnx.definitions import OLDEST_OPSET, is_outdated, opset_of
-from rlx_studio.models.onnx.signature import Argument, OnnxWorkload, Port
+from rlx_studio.models.onnx.signature import Argument, OnnxWorkload, Port, roles
 from rlx_studio.models.onnx.storage import External, OnnxFile
 from rlx_studio.models.onnx.survey import Survey
 from rlx_studio.models.onnx.tensors import numpy_type
@@ -46,22 +47,23 @@ class OnnxModel(Model):
             )
         self._shaping = survey.shaping
         self._ports = {info.name: self._port(info) for info in inputs}
+        self._roles = roles(self._ports.values())
         self._translated = lru_cache(8)(self._build)
 
     def _workload(
         self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
-        roles = {role for port in self._ports.values() for role in port.roles}
+        counted = {role for axes in self._roles.values() for role in axes}
         for asked, axes, what in (
             (batch != 1, {"batch"}, "batch axis"),
             (seq is not None, {"seq", "side"}, "sequence or image axis"),
             (phase == "decode" or bool(past), {"past"}, "axis for past tokens"),
         ):
-            if asked and not axes & roles:
+            if asked and not axes & counted:
                 raise StudioError(f"{self.name} has no symbolic {what}, so it cannot be set")
         if phase == "decode":
             return self._sized("decode", batch, seq or 1, DEFAULT_TOKENS if past is None else past)
-        if seq is not None or not roles & {"seq"}:
+        if seq is not None or not counted & {"seq"}:
             return self._sized("prefill", batch, seq, past or 0)
         # A file does not say how many positions it has, so the default is the longest that fits.
         options = [self._sized("prefill", batch, None, past or 0, x) for x in _DEFAULT_LENGTHS]
@@ -69,7 +71,7 @@ class OnnxModel(Model):
 
     def _graph(self, workload: Workload) -> Graph:
         assert isinstance(workload, OnnxWorkload), "it comes from `workload` or `bind`"
-        return self._translated(workload.arguments)
+        return self._translated(workload.arguments, workload.guarded)
 
     def preset(self, workload: Workload) -> str:
         return "default"
@@ -85,7 +87,7 @@ class OnnxModel(Model):
             else:
                 arguments.append(Argument(name, array.shape))
                 arrays[name] = array
-        workload = OnnxWorkload("prefill", 1, 1, arguments=tuple(arguments))
+        workload = OnnxWorkload("prefill", 1, 1, arguments=tuple(arguments), guarded=True)
         return workload, conform(self.graph(workload), arrays)
 
     def example_inputs(self, workload: Workload) -> dict[str, Array]:
@@ -103,7 +105,7 @@ class OnnxModel(Model):
         with np.errstate(over="ignore"):
             return {
                 name: array.astype(numpy_type(declared[name])) if declared[name] else array
-                for name, array in outputs.items()
+                for name, array in integers.checked(outputs).items()
             }
 
     def check_weights(self, graph: Graph) -> None:
@@ -125,8 +127,8 @@ class OnnxModel(Model):
         lengths = {"batch": batch, "seq": tokens, "past": past, "total": past + tokens}
         lengths |= {"side": seq or _IMAGE_SIDE, "channels": _IMAGE_CHANNELS}
         arguments = tuple(
-            Argument(name, tuple(lengths[x] if isinstance(x, str) else x for x in port.roles))
-            for name, port in self._ports.items()
+            Argument(name, tuple(lengths[x] if isinstance(x, str) else x for x in axes))
+            for name, axes in self._roles.items()
         )
         return OnnxWorkload(phase, batch, tokens, past, arguments=arguments)
 
@@ -135,7 +137,7 @@ class OnnxModel(Model):
             return bool(self.graph(workload))
         return False
 
-    def _build(self, arguments: tuple[Argument, ...]) -> Graph:
+    def _build(self, arguments: tuple[Argument, ...], guarded: bool) -> Graph:
         inputs: dict[str, Type | Array] = {}
         for argument in arguments:
             name, shape, values = argument
@@ -148,7 +150,7 @@ class OnnxModel(Model):
                 )
             else:
                 inputs[name] = Type(shape, self._ports[name].kind)
-        return translate(self._file, self.name, inputs)
+        return translate(self._file, self.name, inputs, guarded)
 
 
 def _values(port: Port, array: Array) -> tuple[float, ...]:

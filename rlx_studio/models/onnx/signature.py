@@ -1,6 +1,7 @@
 """A file's inputs, and the lengths that their symbolic axes take."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,11 +49,6 @@ class Port(NamedTuple):
         )
         return cls(info.name, dtype, DType.I32 if is_widened else computed(dtype), axes)
 
-    @property
-    def roles(self) -> tuple[int | str, ...]:
-        """Each axis's length, or else what it counts."""
-        return tuple(x if isinstance(x, int) else _role(x, i) for i, x in enumerate(self.axes))
-
     def check(self, shape: Dims) -> None:
         pairs = zip(self.axes, shape, strict=False)
         if len(shape) != len(self.axes) or any(type(x) is int and x != n for x, n in pairs):
@@ -60,9 +56,18 @@ class Port(NamedTuple):
             raise StudioError(f"input {self.name!r} has shape {list(shape)}, not [{wanted}]")
 
 
-def _role(symbol: str, axis: int) -> str:
-    named = (role for role, pattern in _ROLES.items() if re.search(pattern, symbol, re.IGNORECASE))
-    return next(named, "seq" if axis else "batch")
+def roles(ports: Collection[Port]) -> dict[str, tuple[int | str, ...]]:
+    """For each port, each axis's length or else what it counts. A symbol counts one thing."""
+    leading = {port.axes[0] for port in ports if port.axes} - {""}
+
+    def role(symbol: str, axis: int) -> str:
+        named = (role for role, words in _ROLES.items() if re.search(words, symbol, re.IGNORECASE))
+        return next(named, "batch" if axis == 0 or symbol in leading else "seq")
+
+    return {
+        port.name: tuple(x if isinstance(x, int) else role(x, i) for i, x in enumerate(port.axes))
+        for port in ports
+    }
 
 
 class Argument(NamedTuple):
@@ -80,6 +85,8 @@ class Argument(NamedTuple):
 @dataclass(frozen=True)
 class OnnxWorkload(Workload):
     arguments: tuple[Argument, ...] = ()
+    guarded: bool = False
+    """Whether its graph watches for integers that overflow, as one for given inputs does."""
 
     def __str__(self) -> str:
         if not self.arguments:

@@ -8,10 +8,12 @@ import onnx
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
-from rlx_studio.ir.leaves import Iota, Param
+from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Expand
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import DType
 from rlx_studio.ir.weights import Literal, Weight
+from rlx_studio.models import integers
+from rlx_studio.models.onnx.folding import Folder
 
 Tensor = np.ndarray[Any, Any] | Weight | Value
 """Known on the host, a weight that has not been read, or computed when the graph runs."""
@@ -34,12 +36,13 @@ _ON_HOST: dict[DType, np.dtype[Any]] = {
 SMALL = 8
 """Float initializers up to this size are known on the host, since they may be scales or bounds."""
 
-_EXACT_IN_F32 = 2**24
+
+class UnsupportedError(StudioError):
+    """Valid ONNX that Studio cannot run."""
 
 
-def unsupported(what: str) -> StudioError:
-    """The error for valid ONNX that Studio cannot run."""
-    return StudioError(f"Studio does not support {what}")
+def unsupported(what: str) -> UnsupportedError:
+    return UnsupportedError(f"Studio does not support {what}")
 
 
 def numpy_type(element: int) -> np.dtype[Any]:
@@ -76,9 +79,12 @@ def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
         return tensor
     if isinstance(tensor, Weight):
         return builder.add(Param(tensor), name=tensor.name)
-    dtype = computed(tensor.dtype)
+    is_narrow = isinstance(builder, Folder) and tensor.dtype.kind in "iu" and tensor.itemsize < 8
+    dtype = DType.I32 if is_narrow else computed(tensor.dtype)
     if not tensor.size:
         raise unsupported("computing with an empty tensor")
+    if isinstance(builder, Folder):
+        return builder.known(tensor, dtype)
     if dtype is DType.I32 and (outside := tensor[tensor != tensor.astype(np.int32)]).size:
         raise unsupported(f"integers beyond 32 bits, such as {outside[0]}")
     first = tensor.flat[0]
@@ -86,18 +92,8 @@ def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
         number = float(first) if dtype is DType.F32 else int(first)
         return expanded(builder.constant(number, dtype), *tensor.shape)
     if dtype is DType.I32:
-        return _integers(builder, tensor.astype(np.int64), name)
+        return integers.literal(builder, tensor, name)
     return cast(lift(builder, Literal.of(name, tensor)), dtype)
-
-
-def _integers(builder: Builder, values: Array, name: str) -> Value:
-    """Weights are floats, so integers too long for one are carried in two."""
-    if np.array_equal(values.ravel(), np.arange(values.size)):
-        return reshaped(builder.add(Iota(values.size)), *values.shape)
-    if np.abs(values).max() <= _EXACT_IN_F32:
-        return cast(lift(builder, Literal.of(name, values)), DType.I32)
-    high, low = (_integers(builder, part, name) for part in np.divmod(values, 2**16))
-    return high * 2**16 + low
 
 
 def cast(x: Value, dtype: DType) -> Value:

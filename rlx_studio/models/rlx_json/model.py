@@ -9,6 +9,7 @@ import numpy as np
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
+from rlx_studio.models import integers
 from rlx_studio.models.inputs import conform
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.rlx_json.document import Dim, Document, Symbol
@@ -16,6 +17,10 @@ from rlx_studio.models.rlx_json.foreign import refuse_foreign_ops
 from rlx_studio.models.rlx_json.translate import translate
 from rlx_studio.models.rlx_json.values import example_inputs
 from rlx_studio.profile.compile_profile import CompileProfile
+
+
+class _Guarded(Workload):
+    """A step on given inputs, whose graph watches for integers that overflow."""
 
 
 class RlxModel(Model):
@@ -47,7 +52,9 @@ class RlxModel(Model):
         return Workload(self._phase, batch, seq, past)
 
     def _graph(self, workload: Workload) -> Graph:
-        return self._translated(workload.batch, workload.seq, workload.past)
+        return self._translated(
+            workload.batch, workload.seq, workload.past, isinstance(workload, _Guarded)
+        )
 
     def preset(self, workload: Workload) -> str:
         return "default"
@@ -69,23 +76,26 @@ class RlxModel(Model):
         batch = lengths.get(Symbol.BATCH, 1)
         rows = lengths.get(Symbol.ROWS, 0) // self._fixed.get(Symbol.BATCH, max(batch, 1))
         seq = lengths.get(Symbol.SEQ, rows or None)
-        workload = self.workload(None, batch, seq, lengths.get(Symbol.PAST))
+        workload = _Guarded(**vars(self.workload(None, batch, seq, lengths.get(Symbol.PAST))))
         return workload, conform(self.graph(workload), inputs)
+
+    def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        return integers.checked(outputs)
 
     def check_weights(self, graph: Graph) -> None:
         super().check_weights(graph)
         refuse_foreign_ops(graph)
 
-    def _translate(self, batch: int, seq: int, past: int) -> Graph:
+    def _translate(self, batch: int, seq: int, past: int, guarded: bool) -> Graph:
         lengths = (batch, seq, batch * seq, past)
-        return translate(self._document, dict(zip(Symbol, lengths, strict=True)))
+        return translate(self._document, dict(zip(Symbol, lengths, strict=True)), guarded)
 
     def _default_seq(self, batch: int, past: int) -> int:
         """The usual length, halved until the graph's tables of positions cover it."""
         seq = DEFAULT_TOKENS if self._phase == "prefill" else 1
         while seq > 1:
             with suppress(StudioError):
-                self._translated(batch, seq, past)
+                self._translated(batch, seq, past, False)
                 break
             seq //= 2
         return seq

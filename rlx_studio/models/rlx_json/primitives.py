@@ -5,9 +5,11 @@ from typing import Any
 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, Softmax
+from rlx_studio.ir.leaves import Constant
 from rlx_studio.ir.primitives import Expand, Gather, Reduce, Strided
 from rlx_studio.ir.spatial import Conv
 from rlx_studio.ir.types import DType, strides
+from rlx_studio.models.integers import mirrored, raised, row_mean
 from rlx_studio.models.rlx_json.document import variant
 from rlx_studio.models.rlx_json.foreign import UnsupportedError
 from rlx_studio.models.rlx_json.site import Site, choice, converted, transposed
@@ -25,7 +27,7 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 }
 _REDUCTIONS = {"Sum": "sum", "Mean": "mean", "Max": "max", "Min": "max"}
 _CASTS = {
-    **dict.fromkeys(("F16", "F32", "F64"), DType.F32),
+    **dict.fromkeys(("F16", "BF16", "F32", "F64"), DType.F32),
     **dict.fromkeys(("I32", "I64"), DType.I32),
     "Bool": DType.BOOL,
 }
@@ -37,7 +39,11 @@ def activation(site: Site, x: Value, *, kind: str) -> Value:
 
 def binary(site: Site, a: Value, b: Value, *, kind: str) -> Value:
     function = choice(_BINARY, kind)
-    dtype = DType.I32 if site.dtype is DType.I32 and function != "pow" else DType.F32
+    dtype = DType.I32 if site.dtype is DType.I32 else DType.F32
+    if dtype is DType.I32 and function == "pow":
+        if not isinstance(b.op, Constant) or b.op.value < 0:
+            raise UnsupportedError("a power of integers, except by one constant natural number")
+        return raised(converted(a, dtype), int(b.op.value))
     if dtype is DType.I32 and function == "div":
         function = "quotient"
     return converted(a, dtype).map(function, converted(b, dtype), name=site.name)
@@ -56,7 +62,7 @@ def where(site: Site, condition: Value, a: Value, b: Value) -> Value:
 
 def cast(site: Site, x: Value, *, to: str) -> Value:
     x = converted(x, choice(_CASTS, to))
-    return x.map("round_f16", name=site.name) if to == "F16" else x
+    return x.map(f"to_{to.lower()}", name=site.name) if to in ("F16", "BF16") else x
 
 
 def elementwise_region(
@@ -108,10 +114,14 @@ def softmax(site: Site, x: Value, *, axis: int) -> Value:
 def reduce(site: Site, x: Value, *, op: str, axes: list[int], keep_dim: bool) -> Value:
     kind, reduced = Reduce(choice(_REDUCTIONS, op)), {x.axis(axis) for axis in axes}
     kept = [length for axis, length in enumerate(x.shape) if axis not in reduced]
-    rows = _shaped(_ordered(converted(x, DType.F32), _ending_with(x, axes)), [*kept, -1])
-    rows = (rows.map("neg") if op == "Min" else rows).apply(kind, name=site.name)
+    dtype = DType.I32 if site.dtype is DType.I32 else DType.F32
+    rows = _shaped(_ordered(converted(x, dtype), _ending_with(x, axes)), [*kept, -1])
+    if op == "Mean" and dtype is DType.I32:
+        rows = row_mean(rows)
+    else:
+        rows = (mirrored(rows) if op == "Min" else rows).apply(kind, name=site.name)
     with_ones = [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
-    return _shaped(rows.map("neg") if op == "Min" else rows, with_ones if keep_dim else kept)
+    return _shaped(mirrored(rows) if op == "Min" else rows, with_ones if keep_dim else kept)
 
 
 def attention(

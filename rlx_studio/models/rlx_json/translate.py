@@ -16,6 +16,7 @@ from rlx_studio.ir.leaves import Constant, Param
 from rlx_studio.ir.primitives import Expand
 from rlx_studio.ir.types import DType, ShapeError, Type
 from rlx_studio.ir.weights import Literal
+from rlx_studio.models import integers
 from rlx_studio.models.rlx_json.blocks import BLOCKS
 from rlx_studio.models.rlx_json.document import Binding, Document, Entry, Symbol
 from rlx_studio.models.rlx_json.foreign import Foreign, UnsupportedError
@@ -43,12 +44,15 @@ _COMPUTED_AS = {"I": DType.I32, "U": DType.I32, "Bool": DType.BOOL}
 _signature = cache(inspect.signature)
 
 
-def translate(document: Document, binding: Binding) -> Graph:
+def translate(document: Document, binding: Binding, guarded: bool = False) -> Graph:
+    """A `guarded` graph has more outputs, which tell whether an integer overflowed."""
+    wide: dict[int, integers.Wide] = {}
     builder, values = Builder(document.name), list[Value]()
     views: dict[str, dict[tuple[Op, int], Value]] = defaultdict(dict)
     for entry, (scope, name) in zip(document.entries, places(document), strict=True):
         dtype = _COMPUTED_AS.get(entry.dtype.rstrip("0123456789"), DType.F32)
         site = Site(builder, name, entry.shape(binding), dtype, views[scope])
+        start, title = len(builder.nodes), f"{document.path}: node {entry.id} ({entry.op})"
         try:
             with builder.scope(scope):
                 operands = [values[x] for x in entry.inputs]
@@ -57,11 +61,14 @@ def translate(document: Document, binding: Binding) -> Graph:
                     operands = list(map(_full_size, operands, sources))
                 values.append(_node(site, entry, operands))
         except (ShapeError, TypeError, ValueError, LookupError, ArithmeticError) as error:
-            raise StudioError(f"{document.path}: node {entry.id} ({entry.op}): {error}") from error
+            raise StudioError(f"{title}: {error}") from error
+        if guarded and entry.dtype == "I64":
+            wide |= dict.fromkeys(range(start, len(builder.nodes)), integers.Wide(title))
     outputs = {
         f"output_{index}" if index else "output": _full_size(values[x], document.entries[x])
         for index, x in enumerate(document.outputs)
     }
+    outputs |= integers.alarms(builder, wide)
     return with_suitable_weights(builder.finish(outputs), binding[Symbol.PAST])
 
 
@@ -117,8 +124,12 @@ def _constant(site: Site, entry: Entry) -> Value:
     """One that repeats a single number stays a scalar until an op needs its shape."""
     data = np.frombuffer(bytes(list(entry.attributes["data"])), _LAYOUTS[entry.dtype])
     numbers = data.astype(np.float64).reshape(site.shape)
+    if site.dtype is DType.I32 and (data != data.astype(np.int32)).any():
+        raise UnsupportedError("integers beyond 32 bits")
     if len(np.unique(numbers)) == 1:
         return site.builder.constant(numbers.astype(site.dtype.numpy).flat[0].item(), site.dtype)
+    if site.dtype is DType.I32:
+        return integers.literal(site.builder, data.reshape(site.shape), f"constant{entry.id}")
     literal = Literal.of(f"constant{entry.id}", numbers)
     return converted(site.builder.add(Param(literal)), site.dtype)
 

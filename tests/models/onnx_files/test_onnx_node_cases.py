@@ -16,7 +16,7 @@ REFUSALS = [
     "training_mode=(1|True)",
     "reduction=(mul|max|min|mean)",
     "coordinate_transformation_mode=tf_crop_and_resize",
-    "powers of integers",
+    "powers of integers, except .*",
     "its output 'z'",
     "ceil_mode with count_include_pad and dilations.*",
 ]

@@ -78,8 +78,8 @@ class Roberta(Bert):
             raise config.refusal("pad_token_id", "positions start after it, so none is left")
 
     def positions(self, emit: Emit, ids: Value) -> Value:
-        real = ids.map("eq", self.padding).map("not").map("to_f32", name="real")
+        real = ids.map("eq", self.padding).map("not").map("to_i32", name="real")
         place = emit.module.add(Iota(ids.shape[1]))
-        so_far = (place <= place.reshape(-1, 1)).map("to_f32")
-        position = real.matmul(so_far, name="count") * real + self.padding
+        so_far = (place <= place.reshape(-1, 1)).map("where", real.reshape(ids.shape[0], 1, -1), 0)
+        position = so_far.reduce("sum").reshape(*ids.shape, name="count") * real + self.padding
         return blocks.lookup(emit, position, _POSITIONS, self.position_rows, self.geometry.hidden)

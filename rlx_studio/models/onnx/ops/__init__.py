@@ -4,6 +4,7 @@ from rlx_studio.models.onnx.ops import (  # noqa: F401
     elementwise,
     indexing,
     layout,
+    modulo,
     norms,
     products,
     reductions,

@@ -5,17 +5,19 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
+import onnx
 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Constant
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import DType, broadcast
+from rlx_studio.models.integers import raised
 from rlx_studio.models.onnx.ops.table import Known, Site, op, ops, require
 from rlx_studio.models.onnx.tensors import (
     LARGEST,
     Tensor,
     cast,
     computed,
-    host_type,
+    expanded,
     lift,
     numpy_type,
     unsupported,
@@ -26,6 +28,7 @@ _ASSOCIATIVE = {
     **{name: name.lower() for name in ("Add", "And", "Max", "Min", "Mul", "Or")},
     "Sum": "add",
 }
+_ROUNDINGS = {"float16": "to_f16", "bfloat16": "to_bf16"}
 
 
 def _applying(function: str) -> Callable[..., Value]:
@@ -98,20 +101,14 @@ def mish(x: Value) -> Value:
 
 @op("Pow")
 def power(base: Value, exponent: Tensor) -> Value:
-    if base.type.dtype is not DType.F32:
-        raise unsupported("powers of integers")
+    if base.type.dtype is DType.I32:
+        counts = np.unique(exponent) if isinstance(exponent, np.ndarray) else np.empty(0)
+        if counts.size != 1 or counts[0] < 0 or counts[0] % 1:
+            raise unsupported("powers of integers, except by one constant natural number")
+        return expanded(raised(base, int(counts[0])), *broadcast(base.shape, exponent.shape))
     if isinstance(exponent, np.ndarray):
         exponent = exponent.astype(np.float32)
     return base.map("pow", cast(lift(base.builder, exponent), DType.F32))
-
-
-@op("Mod")
-def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    """Without `fmod`, the result has the sign of the divisor."""
-    rest = a.map("remainder", b)
-    if fmod:
-        return rest
-    return (rest.map("sign") * b.map("sign")).map("lt", 0).map("where", rest + b, rest)
 
 
 @op("Clip")
@@ -129,17 +126,24 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 
 @op("Cast")
-def cast_to(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast_to(x: Tensor, *, to: int, site: Site, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern 8-bit floats alone."""
-    return cast(x, computed(numpy_type(to)))
+    dtype = numpy_type(to)
+    kind = computed(dtype)
+    if isinstance(x, np.ndarray):
+        computed(x.dtype)
+        with np.errstate(all="ignore"):
+            return x.astype(dtype)
+    result = cast(lift(site.builder, x), kind)
+    rounding = _ROUNDINGS.get(dtype.name) if site.types[0] != dtype else None
+    return result.map(rounding) if rounding else result
 
 
 @op("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, site: Site, saturate: int = 1) -> Tensor:
-    dtype = host_type(like)
-    if isinstance(x, np.ndarray):
-        return x.astype(dtype)
-    return cast(lift(site.builder, x), computed(dtype))
+def cast_like(
+    x: Tensor, like: Tensor, *, site: Site, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
+    return cast_to(x, to=onnx.helper.np_dtype_to_tensor_dtype(site.types[1]), site=site)
 
 
 @op("Identity")

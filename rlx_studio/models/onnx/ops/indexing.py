@@ -10,6 +10,7 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Input, Iota, Param
 from rlx_studio.ir.primitives import View
 from rlx_studio.ir.types import Array, Dims, DType, strides
+from rlx_studio.models.onnx.ops.products import row_products
 from rlx_studio.models.onnx.ops.table import axis_of, op, require
 from rlx_studio.models.onnx.ops.views import gathered, in_range, picked, swapped
 from rlx_studio.models.onnx.tensors import LARGEST, Tensor, cast, expanded, lift
@@ -51,7 +52,7 @@ def scatter_nd(x: Value, ids: Tensor, updates: Value, *, reduction: str = "none"
 
 def _scatter(x: Value, offsets: Ids, updates: Value, reduction: str) -> Value:
     """Each row looks for its update, since a kernel writes only to its own place."""
-    require("reduction", reduction, ("none", "add") if x.type.dtype is DType.F32 else ("none",))
+    require("reduction", reduction, ("none",) if x.type.dtype is DType.BOOL else ("none", "add"))
     builder, count = x.builder, math.prod(offsets.shape)
     updates = updates.reshape(count, -1)
     rows = x.reshape(-1, updates.shape[1])
@@ -63,15 +64,17 @@ def _scatter(x: Value, offsets: Ids, updates: Value, reduction: str) -> Value:
     own = builder.add(Iota(length)).reshape(length, 1)
     hits = own.map("eq", lift(builder, offsets).reshape(count))
     if reduction == "add":
-        return x + _sums_where(cast(hits, DType.F32), swapped(updates)).reshape(*x.shape)
-    last = hits.map("where", cast(builder.add(Iota(count)), DType.F32), -1).reduce("max")
-    found = gathered(updates, 0, cast(last.map("max", 0), DType.I32).reshape(length))
+        return x + _sums_where(cast(hits, x.type.dtype), swapped(updates)).reshape(*x.shape)
+    last = hits.map("where", builder.add(Iota(count)), -1).reduce("max")
+    found = gathered(updates, 0, last.map("max", 0).reshape(length))
     return last.map("lt", 0).map("where", rows, found).reshape(*x.shape)
 
 
 def _sums_where(hits: Value, values: Value) -> Value:
     """As a product, with what is not finite counted apart: 0 times that is NaN. A NaN counts as
     both infinities."""
+    if values.type.dtype is DType.I32:
+        return row_products(hits, values)
     sums = hits.matmul(values.map("abs").map("le", LARGEST).map("where", values, 0))
     for sign in (1, -1):
         beyond = cast((values * sign).map("le", LARGEST).map("not"), DType.F32)

@@ -73,7 +73,8 @@ def tile(x: Value, repeats: Known) -> Value:
 
 @op("Concat")
 def concat(*tensors: Tensor, axis: int, site: Site) -> Value:
-    parts = [lift(site.builder, x) for x in tensors if 0 not in x.shape]
+    filled = [x for x in tensors if 0 not in x.shape] or tensors
+    parts = [lift(site.builder, x) for x in filled]
     return site.builder.concat(parts, axis) if parts[1:] else parts[0]
 
 

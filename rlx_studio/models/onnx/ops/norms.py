@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, RmsNorm, Softmax
+from rlx_studio.ir.leaves import Iota
+from rlx_studio.ir.primitives import TopK
 from rlx_studio.ir.spatial import BatchNorm
 from rlx_studio.ir.types import broadcast
 from rlx_studio.models.onnx.ops.table import Site, axis_of, op, ops, require
@@ -34,7 +36,15 @@ def _log_softmax(x: Value) -> Value:
     return shifted - rest.map("eq", 0).map("where", rest, rest.map("log").map("softplus"))
 
 
-ops(Softmax=_along_an_axis(lambda x: x.apply(Softmax())), LogSoftmax=_along_an_axis(_log_softmax))
+def _hardmax(x: Value) -> Value:
+    return x.apply(TopK(1)).map("eq", x.builder.add(Iota(x.shape[-1]))).map("to_f32")
+
+
+ops(
+    Hardmax=_along_an_axis(_hardmax),
+    Softmax=_along_an_axis(lambda x: x.apply(Softmax())),
+    LogSoftmax=_along_an_axis(_log_softmax),
+)
 
 
 def _rows(like: Value, axis: int, *tensors: Value) -> list[Value]:
@@ -103,9 +113,14 @@ def batch_norm(
     *statistics: Value,
     epsilon: float = _EPS,
     momentum: float = 0.9,
+    spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
+    """Without `spatial`, each place of a channel has statistics of its own."""
     require("training_mode", training_mode, [0])
+    if not spatial:
+        flat = (y.reshape(-1) for y in statistics)
+        return flattened(x, 1).apply(BatchNorm(epsilon), *flat).reshape(*x.shape)
     return x.apply(BatchNorm(epsilon), *statistics)
 
 

@@ -7,18 +7,27 @@ from typing import NamedTuple
 from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import Strided
-from rlx_studio.ir.types import DType, broadcast, strides
+from rlx_studio.ir.types import DType, ShapeError, broadcast, strides
 from rlx_studio.models.onnx.ops.table import op
 from rlx_studio.models.onnx.ops.views import flattened, swapped
 from rlx_studio.models.onnx.tensors import expanded, permuted, reshaped, unsupported
 
 
+def row_products(a: Value, b: Value) -> Value:
+    """`a · bᵀ`. The matmul kernels take floats alone, so for integers it is a sum of products."""
+    if a.type.dtype is DType.F32:
+        return a.matmul(b)
+    if a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"rows of {a.shape[-1]} and of {b.shape[-1]} have no product")
+    terms = a.reshape(*a.shape[:-1], 1, -1) * b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
+    return terms.reduce("sum").reshape(*terms.shape[:-1])
+
+
 @op("MatMul")
 def matmul(a: Value, b: Value) -> Value:
-    _require_floats(a)
     left = a if a.shape[1:] else a.reshape(1, -1)
     right = swapped(b) if b.shape[1:] else b.reshape(1, -1)
-    product = left.matmul(right)
+    product = row_products(left, right)
     columns = b.shape[-1:] if b.shape[1:] else ()
     return reshaped(product, *product.shape[:-2], *a.shape[-2:-1], *columns)
 
@@ -34,14 +43,15 @@ def gemm(
     trans_a: int = 0,
     trans_b: int = 0,
 ) -> Value:
-    _require_floats(a)
+    if a.type.dtype is DType.I32 and (alpha % 1 or beta % 1):
+        raise unsupported("a product of integers that is scaled by a fraction")
     rows = swapped(a) if trans_a else a if a.shape[1:] else a.reshape(1, -1)
     weight = b if trans_b else swapped(b)
     bias = [c if beta == 1 else c * beta] if c and beta else []
     y = (
         rows.apply(Linear(), weight, *bias)
-        if alpha == 1
-        else sum(bias, rows.matmul(weight) * alpha)
+        if alpha == 1 and a.type.dtype is DType.F32
+        else sum(bias, row_products(rows, weight) * alpha)
     )
     return y if a.shape[1:] else y.reshape(-1)
 
@@ -57,7 +67,6 @@ class _Term(NamedTuple):
 @op("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
     """Operands are contracted from left to right, each pair by one matmul."""
-    _require_floats(operands[0])
     left, arrow, right = equation.replace(" ", "").partition("->")
     written = zip(operands, left.split(","), strict=True)
     terms = [_diagonal(x, _labels(text, len(x.shape))) for x, text in written]
@@ -118,11 +127,6 @@ def _contracted(a: _Term, b: _Term, needed: set[str]) -> _Term:
         )
         for x, outer in zip(sides, lengths, strict=True)
     )
-    product = left.matmul(right)
+    product = row_products(left, right)
     shape = (*product.shape[:-2], *lengths[0], *lengths[1])
     return _Term(reshaped(product, *shape), [*batch, *own[0], *own[1]])
-
-
-def _require_floats(x: Value) -> None:
-    if x.type.dtype is not DType.F32:
-        raise unsupported("products of integer matrices")

@@ -1,4 +1,4 @@
-"""Reductions, rankings and running sums. Integers pass through floats, so are exact to 2**24."""
+"""Reductions, rankings and running sums."""
 
 from collections.abc import Callable
 
@@ -7,26 +7,33 @@ import numpy as np
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import TopK
 from rlx_studio.ir.types import DType
+from rlx_studio.models.integers import mirrored, row_mean
 from rlx_studio.models.onnx.ops.table import Known, axes_of, axis_of, op, ops
 from rlx_studio.models.onnx.ops.views import flattened, from_last, moved, padded, picked, to_last
-from rlx_studio.models.onnx.tensors import LARGEST, cast, reshaped
+from rlx_studio.models.onnx.tensors import LARGEST, cast, reshaped, unsupported
 
 
-def _reducing(rows: Callable[[Value], Value]) -> Callable[..., Value]:
+def _reducing(rows: Callable[[Value], Value], *, integers: bool = True) -> Callable[..., Value]:
     def reduce(
         x: Value, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
+        if x.type.dtype is not DType.F32 and not integers:
+            raise unsupported("roots and logarithms of integers")
         rank = len(x.shape)
         along = [] if axes is None else sorted(set(axes_of(axes, rank)))
         along = along if along or noop_with_empty_axes else list(range(rank))
         start = rank - len(along)
-        result = rows(flattened(moved(cast(x, DType.F32), along, start), start))
+        result = rows(flattened(moved(_numbers(x), along, start), start))
         shape = (
             1 if i in along else n for i, n in enumerate(x.shape) if keepdims or i not in along
         )
         return reshaped(cast(result, x.type.dtype), *shape)
 
     return reduce
+
+
+def _numbers(x: Value) -> Value:
+    return cast(x, DType.I32) if x.type.dtype is DType.BOOL else x
 
 
 def _product(x: Value) -> Value:
@@ -44,21 +51,21 @@ def _log_sum_exp(x: Value) -> Value:
 
 ops(
     ReduceSum=_reducing(lambda x: x.reduce("sum")),
-    ReduceMean=_reducing(lambda x: x.reduce("mean")),
+    ReduceMean=_reducing(row_mean),
     ReduceMax=_reducing(lambda x: x.reduce("max")),
-    ReduceMin=_reducing(lambda x: x.map("neg").reduce("max").map("neg")),
+    ReduceMin=_reducing(lambda x: mirrored(mirrored(x).reduce("max"))),
     ReduceProd=_reducing(_product),
     ReduceL1=_reducing(lambda x: x.map("abs").reduce("sum")),
-    ReduceL2=_reducing(lambda x: (x * x).reduce("sum").map("sqrt")),
+    ReduceL2=_reducing(lambda x: (x * x).reduce("sum").map("sqrt"), integers=False),
     ReduceSumSquare=_reducing(lambda x: (x * x).reduce("sum")),
-    ReduceLogSum=_reducing(lambda x: x.reduce("sum").map("log")),
-    ReduceLogSumExp=_reducing(_log_sum_exp),
+    ReduceLogSum=_reducing(lambda x: x.reduce("sum").map("log"), integers=False),
+    ReduceLogSumExp=_reducing(_log_sum_exp, integers=False),
 )
 
 
 def _ranking(rows: Value, count: int, largest: int) -> Value:
-    scores = cast(rows, DType.F32)
-    return (scores if largest else scores.map("neg")).apply(TopK(count))
+    scores = _numbers(rows)
+    return (scores if largest else mirrored(scores)).apply(TopK(count))
 
 
 def _finding(largest: bool) -> Callable[..., Value]:
@@ -90,7 +97,7 @@ def top_k(x: Value, k: Known, *, axis: int = -1, largest: int = 1, sorted: int =
 def cumulative_sum(x: Value, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """Each round doubles how far back the sums reach."""
     along = axis_of(axis.item(), len(x.shape))
-    sums, length = to_last(cast(x, DType.F32), along), x.shape[along]
+    sums, length = to_last(x, along), x.shape[along]
 
     def shifted(rows: Value, by: int) -> Value:
         margins = [*[(0, 0)] * (len(x.shape) - 1), (0, by) if reverse else (by, 0)]
@@ -99,4 +106,4 @@ def cumulative_sum(x: Value, axis: Known, *, exclusive: int = 0, reverse: int = 
     sums = shifted(sums, 1) if exclusive else sums
     for power in range((length - 1).bit_length()):
         sums = sums + shifted(sums, 1 << power)
-    return from_last(cast(sums, x.type.dtype), along)
+    return from_last(sums, along)

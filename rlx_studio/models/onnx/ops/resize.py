@@ -39,7 +39,7 @@ def resize(
     site: Site,
 ) -> Value:
     if site.opset < 11:
-        scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
+        scales, coordinate_transformation_mode = roi, "asymmetric"
     require("mode", mode, ("nearest", "linear", "cubic"))
     require("nearest_mode", nearest_mode, _NEAREST)
     along = axes_of(axes, len(x.shape))
@@ -49,8 +49,11 @@ def resize(
         length = x.shape[axis]
         if (scale, size) == (1, length):
             continue
-        places = _places(coordinate_transformation_mode, length, scale, size)
+        precision = np.float32 if mode == "nearest" else np.float64
+        places = _places(coordinate_transformation_mode, length, precision(scale), size)
         if mode == "nearest":
+            if site.opset < 11:  # The standard leaves this open, and ONNX Runtime does so.
+                nearest_mode = "ceil" if scale < 1 else "floor"
             x = picked(x, axis, _NEAREST[nearest_mode](places).clip(0, length - 1).astype(int))
             continue
         kernel = _triangle if mode == "linear" else partial(_cubic, a=cubic_coeff_a)
@@ -84,19 +87,24 @@ def _targets(
     return scales.tolist(), sizes.astype(int).tolist()
 
 
-def _places(mode: str, length: int, scale: float, size: int) -> Array:
-    """Where in the input each output sample lies."""
-    index, exact = np.arange(size), length * scale
+def _places(mode: str, length: int, scale: np.floating, size: int) -> Array:
+    """Where in the input each output sample lies, in the scale's precision.
+
+    A scale such as 0.6 is no float, so the rounding of each step decides which sample is nearest.
+    In f32 and in this order, they are the samples that ONNX Runtime and PyTorch pick.
+    """
+    index, exact = np.arange(size, dtype=scale.dtype), length * scale
     centred = (index + 0.5) / scale - 0.5
     modes = {
         "half_pixel": centred,
-        "half_pixel_symmetric": centred + length / 2 * (1 - size / exact),
+        "half_pixel_symmetric": length / 2 * (1 - size / exact) + (index + 0.5) / scale - 0.5,
         "pytorch_half_pixel": centred * (size > 1),
         "align_corners": index * (length - 1) / max(size - 1, 1),
         "asymmetric": index / scale,
+        "tf_half_pixel_for_nn": (index + 0.5) / scale,
     }
     require("coordinate_transformation_mode", mode, modes)
-    return np.asarray(modes[mode].round(9))  # so that a place on a sample rounds to that sample
+    return np.asarray(modes[mode], np.float64).round(9)  # so that a blend on a sample has one tap
 
 
 def _triangle(distance: Array) -> Array:

@@ -8,7 +8,7 @@ An annotation says what it needs: a `Value` is a node (as is a parameter with no
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,6 +30,10 @@ class Site(NamedTuple):
     builder: Builder
     opset: int
     outputs: int
+    types: Sequence[np.dtype[Any] | None]
+    """What each operand is in the file."""
+    wide: Container[int]
+    """The nodes that must not wrap."""
 
 
 class Operator:
