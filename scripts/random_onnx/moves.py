@@ -19,7 +19,7 @@ _MOVES: list[Move] = []
 def grown(seed: int) -> Draft:
     d = Draft(seed)
     size = d.random.randint(3, 14)
-    while len(d.results) < size:
+    while len(d.results) < size or d.pool[-1] is not d.results[-1]:
         with suppress(UnfitError):
             d.random.choice(_MOVES)(d)
     return d

@@ -5,7 +5,7 @@ import pytest
 import rlx_formulas as f
 from rlx_file import RlxFile
 
-from rlx_studio import Session
+from rlx_studio import Session, StudioError
 
 X, GAIN, KEYS, TABLE = (2, 3, 8), (8,), (2, 5, 8), (7, 2)
 EPS, HEADS = {"eps": 1e-5}, {"num_heads": 2, "head_dim": 4}
@@ -157,3 +157,16 @@ def test_an_op_computes_its_formula(tmp_path, op, operands, formula):
     got = Session(path, backend="numpy", isolate=False).run(inputs)["output"]
     assert got.shape == expected.shape
     np.testing.assert_allclose(got, np.float64(expected), rtol=2e-5, atol=2e-5)
+
+
+def test_integers_are_exact_or_refused(tmp_path):
+    file = RlxFile()
+    x = file.block({"Input": {"name": "x"}}, [], [2], "I64")
+    long = file.constant(np.array([2**25 + 1, 3]), "I64")
+    file.op(
+        reduce("Sum", [0], False), [file.op({"Binary": "Mul"}, [x, long], [2], "I64")], [], "I64"
+    )
+    session = Session(file.write(tmp_path / "sum.json"), backend="numpy", isolate=False)
+    assert session.run({"x": np.array([3, 2])}) == {"output": 3 * 2**25 + 9}
+    with pytest.raises(StudioError, match=r"node 2 \(Binary\): an integer there reaches 2\^31"):
+        session.run({"x": np.array([64, 2])})

@@ -64,10 +64,8 @@ def _type_rules(op: str, opset: int) -> list[int | np.dtype[Any] | None]:
     )
     inputs = [x.type_str for x in schema.inputs]
     fixed = {"tensor(bool)": np.dtype(np.bool_), "tensor(int64)": np.dtype(np.int64)}
-    return [
-        inputs.index(x.type_str) if x.type_str in inputs else fixed.get(" ".join(x.types))
-        for x in schema.outputs
-    ]
+    places = {name: place for place, name in reversed(list(enumerate(inputs)))}
+    return [fixed.get(" ".join(x.types), places.get(x.type_str)) for x in schema.outputs]
 
 
 def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[Array]:
