@@ -49,8 +49,8 @@ def _take_slips(document: Any) -> str:
     slips: _Tree = {}
     for stray in list(strays_in(document.unwrap())):
         if stray.is_slip:
-            del reduce(getitem, stray.path[:-1], document)[stray.path[-1]]
-            _put(slips, list(stray.path), stray.value)
+            table = reduce(getitem, stray.path[:-1], document)
+            _put(slips, list(stray.path), _take(table, stray.path[-1]))
     lines = filter(None, tomlkit.dumps(slips).split("\n"))
     comments = "".join(f"# {line}\n" for line in lines)
     return comments and f"\n# Neither upstream RLX nor Studio reads these:\n{comments}"
@@ -92,9 +92,13 @@ def _respell(table: Any, wanted: _Tree) -> None:
     missing = {letters(name): name for name in wanted if name not in table}
     for name in [name for name in table if name not in wanted]:
         if spelling := missing.pop(letters(name), None):
-            with_its_comment = table.item(name) if hasattr(table, "item") else table[name]
-            del table[name]
-            table[spelling] = with_its_comment
+            table[spelling] = _take(table, name)
+
+
+def _take(table: Any, name: str) -> Any:
+    with_its_comment = table.item(name) if hasattr(table, "item") else table[name]
+    del table[name]
+    return with_its_comment
 
 
 def _prune(table: Any, wanted: _Tree) -> None:

@@ -129,6 +129,23 @@ def test_a_changed_config_is_named(tmp_path):
                 session.run()
 
 
+def test_a_changed_graph_file_is_named_until_it_is_reloaded(tmp_path):
+    def save(op):
+        shape = {"dims": [{"Static": 1}, {"Static": 2}], "dtype": "F32"}
+        ops = ({"Input": {"name": "x"}}, []), ({"Activation": op}, [0])
+        nodes = [{"id": i, "op": x, "inputs": y, "shape": shape} for i, (x, y) in enumerate(ops)]
+        file.write_text(json.dumps({"name": "g", "nodes": nodes, "outputs": [1]}))
+
+    file, inputs = tmp_path / "graph.json", {"x": np.array([[-1, 2]], np.float32)}
+    save("Relu")
+    with Session(file, backend="numpy", isolate=False) as session:
+        save("Neg")
+        with pytest.raises(StudioError, match=r"graph\.json has changed on disk"):
+            session.run(inputs)
+        session.reload()
+        assert [x.tolist() for x in session.run(inputs).values()] == [[[1, -2]]]
+
+
 def test_many_experts_in_many_shards_need_few_open_files(tmp_path):
     resource = pytest.importorskip("resource")
     config = json.loads((CASES / "qwen3_moe" / "config.json").read_text())

@@ -147,6 +147,15 @@ def test_a_hub_model_fetches_its_weights_only_to_run(hub, case):
     assert hub.served.count("model.safetensors") == 1
 
 
+def test_a_head_that_only_the_download_shows_is_never_passed_over(hub, copy, tmp_path):
+    copy("mistral", tie_word_embeddings=True).rename(tmp_path / "tied")
+    hub.root = tmp_path
+    with pytest.raises(StudioError, match=r"need their lm_head\.weight; open the model again"):
+        check("owner/tied")
+    with pytest.warns(UserWarning, match="the stored head is used"):
+        assert_matches("owner/tied", "mistral")
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

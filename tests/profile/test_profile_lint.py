@@ -65,17 +65,19 @@ def test_an_ignored_name_comes_with_the_one_meant(text, meant):
     ("text", "warning", "kept"),
     [
         (
-            "[backend.cpu]\nunfuse_regions = false\nskip_fusion = true",
+            "[backend.cpu]\nunfuse_regions = false\nskip_fusion = true # why",
             "backend.cpu.skip_fusion is ignored.*did you mean backend.metal.skip_fusion",
-            "skip_fusion = true",
+            "skip_fusion = true # why",
         ),
         ("[Fusion]\nskp = true\n[tool]", "Fusion.skp .*did you mean fusion.skip", "skp = true"),
         ("backend = {cpu = {threads = 4}}", "backend.cpu.threads", "threads = 4"),
-        ("passes.cse = 'a'\npasses.dce = true", "passes.cse", 'cse = "a"'),
+        ("passes.cse = 'a'\npasses.dce = true", "passes.cse", "cse = 'a'"),
         ("[backend.cpu]\nx = 1\n[tool]\n[backend.metal]", "backend.cpu.x", "x = 1"),
+        ("[fusoin]\nx = 1\n[tool]\n[fusoin.y]\nz = 2", "fusoin", "z = 2"),
+        ("fusoin.x = 1\nfusoin.y = 2", "fusoin", "x = 1"),
         ("skip = true", "skip .*did you mean fusion.skip", "skip = true"),
         ("[fusoin]\nskip = true", "fusoin .*did you mean fusion", "skip = true"),
-        ("[storage]\nweights = 'q8_0'", "did you mean studio.storage", 'weights = "q8_0"'),
+        ("[storage]\nweights = 'q8_0'", "did you mean studio.storage", "weights = 'q8_0'"),
     ],
 )
 def test_a_key_that_upstream_ignores_is_warned_of_and_mended_by_an_export(text, warning, kept):
@@ -85,7 +87,7 @@ def test_a_key_that_upstream_ignores_is_warned_of_and_mended_by_an_export(text, 
     assert IGNORED in {finding.kind for finding in lint(text)}
     mended = profile.to_toml_str()
     assert {finding.kind for finding in lint(mended)} <= {NOTE}
-    assert f"# {kept}\n" in mended
+    assert any(x.startswith("#") and kept in x for x in mended.splitlines())
 
 
 def test_the_presets_are_clean():
