@@ -7,7 +7,7 @@ import numpy as np
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
-from rlx_studio.ir.graph import Node
+from rlx_studio.ir.graph import Node, Op
 from rlx_studio.ir.leaves import Iota, Param
 from rlx_studio.ir.primitives import Pointwise, Reduce
 from rlx_studio.ir.types import Array, DType
@@ -16,8 +16,11 @@ from rlx_studio.ir.weights import Literal
 F32_BITS = 24
 """A float holds every integer of this many bits."""
 
-_WRAPPING = {Pointwise(name): Pointwise(name) for name in ("add", "sub", "mul", "neg", "abs")}
-_ON_FLOATS = {**_WRAPPING, Pointwise("quotient"): Pointwise("div"), Reduce("sum"): Reduce("sum")}
+_ON_FLOATS: dict[Op, Op] = {
+    **{Pointwise(name): Pointwise(name) for name in ("add", "sub", "mul", "neg", "abs")},
+    Pointwise("quotient"): Pointwise("div"),
+    Reduce("sum"): Reduce("sum"),
+}
 """The ops whose result may not fit a word, each with the op that estimates it in floats."""
 
 _ALARM = "overflow: "

@@ -70,9 +70,10 @@ class Draft:
         return self.random.random() < probability
 
     def lengths(self, rank: int) -> list[int]:
-        return self.random.choices([1, 2, 3, 4, 5, 7, 8, 12], k=rank)
+        return self.random.choices([*[1, 2, 3, 4, 5, 7, 8, 12] * 3, 32, 67], k=rank)
 
     def fresh(self, shape: Sequence[int], dtype: Any = np.float32) -> Tensor:
+        values: Array
         if np.dtype(dtype).kind == "f":
             values = self.noise.standard_normal(shape)
         elif np.dtype(dtype).kind == "b":

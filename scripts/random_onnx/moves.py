@@ -10,7 +10,7 @@ import onnx
 
 from rlx_studio.ir.types import Array
 
-from .draft import Draft, Tensor, UnfitError
+from .draft import Draft, Operand, Tensor, UnfitError
 
 Move = Callable[[Draft], object]
 _MOVES: list[Move] = []
@@ -286,7 +286,8 @@ def index(d: Draft) -> None:
     elif op == "Scatter":
         ids = d.noise.random(x.shape).argsort(axis).take(range(-(-length // 2)), axis)
         updates = d.fresh(ids.shape, dtype)
-        d.add("ScatterElements", x, d.leaf(ids), updates, rounds=bool(adds), axis=axis, **adds)
+        op += "Elements" * (d.opset >= 11)
+        d.add(op, x, d.leaf(ids), updates, rounds=bool(adds), axis=axis, **adds)
     else:
         rows = d.noise.permutation(x.shape[0])[:3, None]
         if op == "GatherND":
@@ -301,7 +302,7 @@ def normalise(d: Draft) -> None:
     x = d.pick("f", 2)
     op = _one(d, "Softmax LogSoftmax Layer RMS Batch Instance Lp")
     if "Softmax" in op:
-        d.add_many(op, 1, x, **d.random.choice([{}, {"axis": _axis(d, x.rank)}]))
+        d.add(op, x, axis=_axis(d, x.rank) if d.chance() else None)
     elif op == "Lp":
         d.add("LpNormalization", x, axis=_axis(d, x.rank), p=d.random.randint(1, 2))
     elif op in ("Layer", "RMS"):
@@ -352,8 +353,9 @@ def spelled_activation(d: Draft) -> None:
         else:
             cubic = d.add("Add", x, d.add("Mul", d.add("Pow", x, _float(3)), _float(0.044715)))
             gate = d.add("Tanh", d.add("Mul", cubic, _float(math.sqrt(2 / math.pi))))
-        y, *factors = d.random.sample([d.add("Add", gate, _float(1)), x], 2)
-        for factor in d.random.sample([*factors, _float(0.5)], 2):
+        y, other = d.random.sample([d.add("Add", gate, _float(1)), x], 2)
+        factors: list[Operand] = [other, _float(0.5)]
+        for factor in d.random.sample(factors, 2):
             y = d.add("Mul", y, factor)
     if d.chance():
         d.add("Mul", y, d.beside(y))
@@ -400,8 +402,6 @@ def resize(d: Draft) -> None:
     scales = np.array([1, 1, *d.random.choices(factors, k=2)], np.float32)
     mode = _one(d, "nearest nearest linear" + " cubic" * (d.opset >= 11))
     options: dict[str, Any] = {"mode": mode, "rounds": mode != "nearest"}
-    if any(s != 1 and int(s * n) == n for s, n in zip(scales, x.shape, strict=True)):
-        raise UnfitError  # ONNX Runtime may copy such an axis, where the standard resamples it.
     if d.opset < 9:
         d.add("Upsample", x, scales=scales.tolist(), **options)
     elif d.opset < 11:

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 
-from rlx_studio import Session, StudioError
+from rlx_studio import CompileProfile, Session, StudioError
 from rlx_studio.ir.types import Array
+from rlx_studio.profile.registry import CLASSES
 
-from .draft import TOLERANCE, Tensor, scale
+from .draft import TOLERANCE, Draft, Tensor, scale
 from .moves import grown
 
 MOST_REFUSED = 0.02
@@ -27,9 +28,7 @@ def attempt(seed: int, folder: Path, backend: str) -> Outcome:
     onnx.save(model, path := folder / f"{seed}.onnx")
     try:
         with Session(path, backend=backend, isolate=False) as session:
-            if draft.whole:  # No format for floats may touch an integer.
-                halved = session.profile.with_setting("precision.mixed", "auto")
-                session.profile = halved.with_setting("precision.compute", "f16")
+            session.profile = _varied(session.profile, draft)
             outputs = session.run(draft.inputs)
     except StudioError as error:
         return Outcome("refused", str(error))
@@ -40,6 +39,17 @@ def attempt(seed: int, folder: Path, backend: str) -> Outcome:
         if fault := _fault(outputs[tensor.name], tensor):
             return Outcome("wrong", f"{makers[tensor.name]}'s {tensor.name} {fault}")
     return Outcome("right")
+
+
+def _varied(profile: CompileProfile, draft: Draft) -> CompileProfile:
+    """In ways that must not change the answer."""
+    if draft.chance(0.4):
+        for entry in CLASSES:
+            profile = profile.with_class(entry.id, not entry.lossy and draft.chance(0.8))
+    if draft.whole:  # No format for floats may touch an integer.
+        profile = profile.with_setting("precision.mixed", "auto")
+        profile = profile.with_setting("precision.compute", "f16")
+    return profile
 
 
 def _fault(actual: Array, expected: Tensor) -> str:

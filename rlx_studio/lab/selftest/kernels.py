@@ -104,6 +104,12 @@ def _hard_values() -> Iterator[Check]:
     y = draft.weight(5, 6).apply(Gather(), ids)
     yield Check("ids out of range", draft.trial(y), tolerance=exactly)
 
+    draft = Draft()
+    words = np.array([[-(2**31)], [2**31 - 99]]) + draft.rng.integers(99, size=(2, 1301))
+    x = draft.given(words.astype(np.int32))
+    outputs = {"sum": x.reduce("sum"), "max": x.reduce("max"), "top_k": x.apply(TopK(3))}
+    yield Check("rows of integers", draft.trial(outputs), tolerance=exactly)
+
     for finite, ends in ((True, [largest, 7.038531e-26, 0.1]), (False, [np.inf, largest, np.nan])):
         suffix, draft = ", not finite" * (not finite), Draft()
         values = [*ends, *(-x for x in ends)]

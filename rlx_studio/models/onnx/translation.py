@@ -106,7 +106,8 @@ class _Translator:
         self, node: onnx.NodeProto, named: list[_Named | None], names: Names, opset: int
     ) -> Sequence[_Named]:
         kind, attributes = node.op_type, {x.name: _attribute(x) for x in node.attribute}
-        operands, types = ([x[part] if x else None for x in named] for part in (0, 1))
+        operands = [x.tensor if x else None for x in named]
+        types = [x.dtype if x else None for x in named]
         known = all(x is None or isinstance(x, np.ndarray) for x in operands)
         if kind == "Constant" and "value" in attributes:
             value = self._file.tensor(attributes["value"])
@@ -126,10 +127,10 @@ class _Translator:
             wanted = [
                 x if y else body.output[0] for x, y in zip(body.output, node.output, strict=False)
             ]
-            results = [
-                x.tensor for x in self._inline(body.node, given, wanted, opset_of(body) or opset)
-            ]
-            return list(map(_Named.of, results, result_types(node, types, opset)))
+            inlined = self._inline(body.node, given, wanted, opset_of(body) or opset)
+            return list(
+                map(_Named.of, (x.tensor for x in inlined), result_types(node, types, opset))
+            )
         site = Site(self._builder, opset, len(node.output), types, self.wide)
         if known:
             return [_Named.of(x) for x in _folded(node, site, operands, attributes)]
@@ -138,12 +139,12 @@ class _Translator:
         start = len(self._builder.nodes)
         made = OPS[kind](site, operands, attributes)
         results = list(map(_Named.of, made, result_types(node, types, opset)))
-        self._mark_wide(node, start, {str(types[0]), results[0].dtype.name}, results[0].dtype.name)
+        self._mark_wide(node, start, str(types[0]), str(results[0].dtype))
         return results
 
-    def _mark_wide(self, node: onnx.NodeProto, start: int, ends: set[str], result: str) -> None:
+    def _mark_wide(self, node: onnx.NodeProto, start: int, operand: str, result: str) -> None:
         """An int32 wraps in every runtime, but how a reduction of them overflows is open."""
-        doubles = node.op_type.startswith("Cast") and "float64" in ends
+        doubles = node.op_type.startswith("Cast") and "float64" in (operand, result)
         if result == "int64" or doubles or node.op_type.startswith("Reduce"):
             wide = integers.Wide(f"{self._file.path.name}: {_title(node)}", doubles)
             self.wide |= dict.fromkeys(range(start, len(self._builder.nodes)), wide)

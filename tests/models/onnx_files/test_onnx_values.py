@@ -58,6 +58,8 @@ def noise(*shape):
 STATISTICS = dict(zip("abcd", np.abs(noise(4, 3)), strict=True))
 EACH_PLACE = dict(zip("abcd", np.abs(noise(4, 3, 4, 5)), strict=True))
 POOL = "kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1"
+TIES_UP = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "round_prefer_ceil"'
+SYMMETRIC = 'coordinate_transformation_mode = "half_pixel_symmetric", nearest_mode = "floor"'
 FOR_NN = 'coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor"'
 
 
@@ -74,6 +76,9 @@ FOR_NN = 'coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode 
         (19, f"AveragePool<{POOL}>(x)", {}),
         (7, "Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)", {}),
         (10, "Resize(x, s)", {"s": np.float32([1, 1, 0.6, 0.6])}),
+        (19, 'Resize(x, "", s)', {"s": np.float32([1, 1, 1.2, 1.1])}),
+        (19, f'Resize<{TIES_UP}>(x, "", "", s)', {"s": [2, 3, 14, 22]}),
+        (19, f'Resize<{SYMMETRIC}>(x, "", s)', {"s": np.float32([1, 1 / 3, 1.2, 1.2])}),
         (11, f"Resize<{FOR_NN}>(x, r, s)", {"r": noise(0), "s": np.float32([1, 1, 0.5, 1.5])}),
     ],
 )

@@ -131,7 +131,6 @@ def cast_to(x: Tensor, *, to: int, site: Site, saturate: int = 1, round_mode: st
     dtype = numpy_type(to)
     kind = computed(dtype)
     if isinstance(x, np.ndarray):
-        computed(x.dtype)
         with np.errstate(all="ignore"):
             return x.astype(dtype)
     result = cast(lift(site.builder, x), kind)

@@ -38,7 +38,7 @@ def gather_nd(x: Value, ids: Tensor, *, batch_dims: int = 0) -> Value:
     return _take(rows, 0, _row_offsets(x, _ids(x, ids), batch_dims))
 
 
-@op("ScatterElements")
+@op("Scatter", "ScatterElements")
 def scatter_elements(
     x: Value, ids: Tensor, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:

@@ -12,9 +12,12 @@ from rlx_studio.models.onnx.ops.table import Known, Site, axes_of, op, require
 from rlx_studio.models.onnx.ops.views import from_last, picked, to_last
 from rlx_studio.models.onnx.tensors import lift
 
+_TIE = 1e-6
+"""ONNX Runtime takes a place this close to halfway as halfway."""
+
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -45,6 +48,8 @@ def resize(
     along = axes_of(axes, len(x.shape))
     lengths = np.array([x.shape[axis] for axis in along])
     targets = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
+    if targets[1] == lengths.tolist():  # As in ONNX Runtime, whatever the scales are.
+        return x
     for axis, scale, size in zip(along, *targets, strict=True):
         length = x.shape[axis]
         if (scale, size) == (1, length):
@@ -95,9 +100,10 @@ def _places(mode: str, length: int, scale: np.floating, size: int) -> Array:
     """
     index, exact = np.arange(size, dtype=scale.dtype), length * scale
     centred = (index + 0.5) / scale - 0.5
+    symmetric = length / 2 * (1 - size / exact) + (np.arange(size) + 0.5) / scale - 0.5
     modes = {
         "half_pixel": centred,
-        "half_pixel_symmetric": length / 2 * (1 - size / exact) + (index + 0.5) / scale - 0.5,
+        "half_pixel_symmetric": symmetric.astype(scale.dtype),
         "pytorch_half_pixel": centred * (size > 1),
         "align_corners": index * (length - 1) / max(size - 1, 1),
         "asymmetric": index / scale,
