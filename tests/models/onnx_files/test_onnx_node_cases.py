@@ -48,7 +48,7 @@ def test_a_case_matches_or_is_refused_for_a_documented_reason(outcomes):
 
 def test_every_supported_op_passes_cases(outcomes):
     assert {op for op, cases in outcomes.items() if passed(cases)} == SCRIPT["SUPPORTED"]
-    assert sum(map(passed, outcomes.values())) >= 785
+    assert sum(map(passed, outcomes.values())) >= 794
 
 
 def test_the_docs_list_exactly_the_supported_ops():
