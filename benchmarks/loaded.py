@@ -1,15 +1,17 @@
 """A step of Studio's on the best adapter, to be timed and checked in this process."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
 from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import Device, find_backend
-from rlx_studio.lab.accuracy import error_bound, relative_error
-from rlx_studio.lab.measuring import Step, Trial
+from rlx_studio.lab.bench import Bench
+from rlx_studio.lab.numerics.assessment import Standard, assess
+from rlx_studio.lab.trial import Step, Trial
 
 
 @cache
@@ -21,19 +23,22 @@ class Loaded(NamedTuple):
     compilation: Compilation
     trial: Trial
     step: Step
+    phase: str
 
     def wall_ms(self) -> float:
         """With its inputs uploaded and its outputs read back."""
         return sustained_ms(self.step.outputs)
 
     def error(self) -> float:
-        """Against the unfused graph in float64. Past the profile's bound, no time is given."""
-        trial = self.trial
-        expected = trial.reference(trial.hir)
-        error, bound = relative_error(self.step.outputs(), expected), error_bound(self.compilation)
-        if not error <= bound:
-            raise SystemExit(f"{trial.hir.name} has an error of {error:.2g}, past {bound:.2g}")
-        return error
+        """Against the unfused graph in float64. If the kernels are wrong, no time is given."""
+        program, profile, trial = self.compilation.program, self.compilation.profile, self.trial
+        alike = partial(compile_graph, profile=profile, phase=self.phase, target=program.target)
+        bench = Bench("wgpu", None)
+        bench.device = device()
+        ((accuracy, *_),) = filter(None, assess(bench, trial, program, Standard(alike)))
+        if not accuracy.correct:
+            raise SystemExit(f"{trial.hir.name} has an error of {accuracy.error:.2g}")
+        return accuracy.distance
 
 
 def load(
@@ -50,4 +55,4 @@ def load(
         workload = session.workload
         inputs = session.model.example_inputs(workload)
     trial = Trial(workload, compilation.hir, inputs, workload.past)
-    return Loaded(compilation, trial, trial.step(device(), compilation.program))
+    return Loaded(compilation, trial, trial.step(device(), compilation.program), workload.phase)

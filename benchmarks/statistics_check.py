@@ -15,8 +15,9 @@ from rlx_studio import Session
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.lab.bench import allocate_state
 from rlx_studio.lab.measurement import Change
-from rlx_studio.lab.measuring import RAISE_CLOCKS, Trial
+from rlx_studio.lab.measuring import RAISE_CLOCKS
 from rlx_studio.lab.timing import Loader, Pausing, Timed, compare, median_ms
+from rlx_studio.lab.trial import Trial
 
 T = TypeVar("T")
 

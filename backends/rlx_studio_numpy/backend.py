@@ -1,20 +1,20 @@
 """Runs a Program launch by launch, in float32, rounding to each buffer's format as it stores."""
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Generator, Mapping
 from typing import cast
 
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter, LaunchTimes, Source, fits_in_host_memory
+from rlx_studio.ir.backend import Adapter, LaunchTimes, Override, Source, fits_in_host_memory
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
 from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
-from rlx_studio_numpy.interpreter import interpret
+from rlx_studio_numpy.interpreter import interpret, interpreting
 
 _ADAPTER = Adapter("numpy", "NumPy", "CPU", Target(software=True, binding_bytes=1 << 62))
 
@@ -45,9 +45,18 @@ class NumpyBackend:
         return "The numpy backend needs no adapter."
 
     def evaluate(
-        self, graph: Graph, arrays: Mapping[str, Array], position: int
+        self,
+        graph: Graph,
+        arrays: Mapping[str, Array],
+        position: int,
+        override: Override | None = None,
     ) -> dict[str, Array]:
-        return interpret(graph, arrays, position)
+        return interpret(graph, arrays, position, override=override)
+
+    def evaluating(
+        self, graph: Graph, arrays: Mapping[str, Array], position: int
+    ) -> Generator[None, None, dict[str, Array]]:
+        return interpreting(graph, arrays, position, np.float64, None)
 
 
 class NumpyDevice:
@@ -92,7 +101,8 @@ class NumpyExecutable:
             self._launch(launch, computed)
             self._seconds.append(time.perf_counter() - start)
             for used in launch.buffers:
-                if (live := self._program.buffers[used].live) and live[1] == index:
+                buffer = self._program.buffers[used]
+                if buffer.live and buffer.live[1] == index and not buffer.state:
                     computed.pop(used, None)
         self._left = computed
         return self._program.collect(computed[output.buffer] for output in self._program.outputs)
@@ -130,10 +140,10 @@ class NumpyExecutable:
         results = interpret(launch.kernel.body, arrays, self._position, np.float32)
         for name, result in results.items():
             buffer = self._program.buffers[bound[name]]
+            stored = _stored(result, buffer)
             if buffer.kind is BufferKind.STATE:
-                self._state[buffer.name] = _stored(result, buffer)
-            else:
-                computed[bound[name]] = _stored(result, buffer)
+                self._state[buffer.name] = stored
+            computed[bound[name]] = stored
 
 
 def _stored(values: Array, buffer: Buffer) -> Array:

@@ -1,9 +1,10 @@
 """Evaluates a graph node by node, from each op's own definition."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 
 import numpy as np
 
+from rlx_studio.ir.backend import Override
 from rlx_studio.ir.composites import Defined, definition
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Blank, Constant, Input, Iota, Param, Position, State
@@ -16,8 +17,26 @@ def interpret(
     arrays: Mapping[str, Array],
     position: int = 0,
     floats: type[np.floating] = np.float64,
+    override: Override | None = None,
 ) -> dict[str, Array]:
     """A graph's outputs, given its inputs and state by name."""
+    steps = interpreting(graph, arrays, position, floats, override)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            outputs: dict[str, Array] = end.value
+            return outputs
+
+
+def interpreting(
+    graph: Graph,
+    arrays: Mapping[str, Array],
+    position: int,
+    floats: type[np.floating],
+    override: Override | None,
+) -> Generator[None, None, dict[str, Array]]:
+    """`interpret`, with a pause after each node."""
     formats = {DType.F32: floats, DType.I32: np.int32, DType.BOOL: np.bool_}
     values: dict[int, Array] = {}
 
@@ -28,6 +47,8 @@ def interpret(
 
     def evaluate(node: Node) -> Array | float:
         operands = [value(operand) for operand in node.inputs]
+        if override and (result := override(node.op, operands)) is not None:
+            return result
         match node.op:
             case Input(name) | State(name):
                 return np.reshape(arrays[name], node.shape)
@@ -44,14 +65,15 @@ def interpret(
             case Defined():
                 parts = definition(node.op, tuple(graph[x].type for x in node.inputs))
                 named = {part.name: x for part, x in zip(parts.nodes, operands, strict=False)}
-                return interpret(parts, named, position, floats)["result"]
+                return interpret(parts, named, position, floats, override)["result"]
         raise NotImplementedError(node.op)
 
-    with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            if not isinstance(node.op, Param):
+    for node in graph.nodes:
+        if not isinstance(node.op, Param):
+            with np.errstate(all="ignore"):
                 values[node.id] = np.asarray(evaluate(node), formats[node.dtype.computed])
-            for operand in node.inputs:
-                if graph.readers[operand][-1] == node.id and operand not in graph.outputs:
-                    values.pop(operand, None)
+        for operand in node.inputs:
+            if graph.readers[operand][-1] == node.id and operand not in graph.outputs:
+                values.pop(operand, None)
+        yield
     return {name: value(x) for name, x in zip(graph.output_names, graph.outputs, strict=True)}

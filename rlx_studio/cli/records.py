@@ -220,10 +220,17 @@ def bench_record(
 
 def accuracy_record(accuracy: "Accuracy") -> Record:
     return {
-        "error": accuracy.error if math.isfinite(accuracy.error) else None,
+        "error": finite(accuracy.error),
         "bound": accuracy.bound,
         "passed": accuracy.passed,
+        "correct": accuracy.correct,
+        "kernel_error": finite(accuracy.kernel_error),
+        "cost": finite(accuracy.cost),
     }
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _cost_record(cost: "LaunchCost") -> Record:

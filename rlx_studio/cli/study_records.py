@@ -1,9 +1,8 @@
 """The results of studies as JSON. As in `records`, fields may be added but never changed."""
 
-import math
 from typing import TYPE_CHECKING
 
-from rlx_studio.cli.records import Record, accuracy_record, gain_record
+from rlx_studio.cli.records import Record, accuracy_record, finite, gain_record
 from rlx_studio.profile.registry import find_class
 
 if TYPE_CHECKING:
@@ -46,8 +45,8 @@ def _class_record(row: "ClassGain") -> Record:
         "bytes_saved": row.bytes_saved,
         **(gain_record(row.change) if row.change else untimed),
         "identical": not (row.change or row.failure),
-        "error": _finite(row.error),
-        "error_off": _finite(row.error_off),
+        "error": finite(row.error),
+        "error_off": finite(row.error_off),
         "failure": row.failure or None,
     }
 
@@ -56,9 +55,9 @@ def verification_record(result: "Verification") -> Record:
     return {
         "adapter": str(result.adapter),
         **accuracy_record(result.accuracy),
-        "outputs": [{"name": x, "error": _finite(y)} for x, y in result.outputs.items()],
-        "layers": [{"name": x, "error": _finite(y)} for x, y in result.layers.items()],
-        "flips": [flip._asdict() | {"margin": _finite(flip.margin)} for flip in result.flips],
+        "outputs": [{"name": x, "error": finite(y)} for x, y in result.outputs.items()],
+        "layers": [{"name": x, "error": finite(y)} for x, y in result.layers.items()],
+        "flips": [flip._asdict() | {"margin": finite(flip.margin)} for flip in result.flips],
         "cause": result.cause and result.cause._asdict(),
     }
 
@@ -96,7 +95,3 @@ def difference_record(difference: "Difference") -> Record:
 
 def _side_record(side: "Side") -> Record:
     return side._asdict() | {"accuracy": side.accuracy and accuracy_record(side.accuracy)}
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None

@@ -13,7 +13,7 @@ from rlx_studio.errors import CheckError, StudioError
 
 MaxError = Annotated[
     float | None,
-    Option(metavar="E", help="The error to allow, as a fraction of the largest output."),
+    Option(metavar="E", help="The cost to allow, as a fraction of the largest output."),
 ]
 
 
@@ -76,7 +76,7 @@ def verify(
 
     require_writable(csv)
     if inputs and (setup.phase == "decode" or setup.past):
-        raise StudioError("--inputs makes one pass with no cache, so it takes no decode or --past")
+        raise StudioError("--inputs starts from an empty cache, so it takes no decode or --past")
     arrays = read_arrays(inputs) if inputs else None
     with setup.open(model) as session:
         result = follow(session.verify(arrays, max_error=max_error))
@@ -89,7 +89,8 @@ def verify(
     write_csv(csv, [{"kind": x} | row for x in ("layer", "output") for row in record[f"{x}s"]])
     if not result.passed:
         error, bound = result.accuracy.error, result.accuracy.bound
-        raise CheckError(f"the error of {error:.2g} is beyond the bound of {bound:.2g}")
+        what = "cost" if result.accuracy.correct else "error"
+        raise CheckError(f"the {what} of {error:.2g} is beyond the bound of {bound:.2g}")
 
 
 def tune(

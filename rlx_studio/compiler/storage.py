@@ -30,6 +30,10 @@ class Quantised(Weight):
     def format(self) -> DType:
         return self.blocks
 
+    @property
+    def unrounded(self) -> Weight:
+        return self.original
+
     def encoded(self) -> Array:
         from gguf import GGMLQuantizationType, quants
 

@@ -1,6 +1,6 @@
 """What a backend must offer, and how backends are found."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 import psutil
 
 from rlx_studio.errors import unknown
-from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.program import Launch, Program
 from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array
@@ -95,13 +95,26 @@ class Backend(Protocol):
         """Fetch an adapter that needs no hardware, and say what was put where."""
 
 
+Override = Callable[[Op, Sequence[Array]], Array | None]
+"""Another result for an op on these operands, or None to leave it to the op."""
+
+
 class Reference(Protocol):
     """The backend that every other is judged against."""
 
     def evaluate(
-        self, graph: Graph, arrays: Mapping[str, Array], position: int
+        self,
+        graph: Graph,
+        arrays: Mapping[str, Array],
+        position: int,
+        override: Override | None = None,
     ) -> dict[str, Array]:
         """Any graph's outputs in float64, unfused, from its inputs and state by name."""
+
+    def evaluating(
+        self, graph: Graph, arrays: Mapping[str, Array], position: int
+    ) -> Generator[None, None, dict[str, Array]]:
+        """`evaluate`, with a pause after each node."""
 
 
 def fits_in_host_memory(nbytes: int) -> bool:

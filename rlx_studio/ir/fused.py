@@ -125,6 +125,13 @@ class SkipPadding(Pointwise):
 
 
 @dataclass(frozen=True)
+class RoundStored(Pointwise):
+    """A temporary's rounding to f16 as it is stored: the profile's, and no part of the model."""
+
+    function: str = "round_f16"
+
+
+@dataclass(frozen=True)
 class PaddedGlu(Defined):
     """`act(gate) * up` over tiles of sorted rows. Operands: gate, up, and each row's pair or -1."""
 

@@ -31,6 +31,11 @@ class Weight(ABC):
         """How it is stored. Unless that is F32, a device holds it the same way."""
         return DType.F32
 
+    @property
+    def unrounded(self) -> "Weight":
+        """The model's own weight, if this is one that a profile has rounded."""
+        return self
+
     def encoded(self) -> Array:
         """Its bytes in `format`. The last axis counts bytes, and the others are its own."""
         return np.ascontiguousarray(self.load(), self.format.numpy).view(np.uint8)

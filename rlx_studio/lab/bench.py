@@ -4,19 +4,31 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from rlx_studio.errors import DeviceError, StudioError
-from rlx_studio.ir.backend import Adapter, Device, Executable, find_backend, reference
+from rlx_studio.ir.backend import Adapter, Device, Executable, Override, find_backend, reference
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.pieces import device_bytes
+from rlx_studio.lab.timing import Pausing
 
 T = TypeVar("T")
+
+_ANSWERS_KEPT = 2
+"""One for each phase of a decoder."""
+
+
+class _Resumable(Generic[T]):
+    def __init__(self, work: Pausing[T]) -> None:
+        self.steps = self._finishing(work)
+
+    def _finishing(self, work: Pausing[T]) -> Iterator[None]:
+        self.result = yield from work
 
 
 class Bench:
@@ -24,8 +36,22 @@ class Bench:
 
     def __init__(self, backend: str, adapter: str | None) -> None:
         self._backend, self._adapter = backend, adapter
-        self.expected: dict[Hashable, dict[str, Array]] = {}
+        self._answers: dict[Hashable, _Resumable[Any]] = {}
         self._busy_until = -math.inf
+
+    def once(self, key: Hashable, work: Pausing[T]) -> Pausing[T]:
+        """The result of `work`, shared by the jobs of one key, even if one is dropped midway."""
+        if key is None:
+            return (yield from work)
+        answer: _Resumable[T] = self._answers.pop(key, None) or _Resumable(work)
+        self._answers = dict([*self._answers.items(), (key, answer)][-_ANSWERS_KEPT:])
+        try:
+            for _ in answer.steps:  # `yield from` would close it along with this job.
+                yield
+        except (Exception, KeyboardInterrupt):
+            del self._answers[key]
+            raise
+        return answer.result
 
     def note_busy(self) -> None:
         """The device has just been under a sustained load."""
@@ -76,8 +102,9 @@ def load(device: Device, program: Program, state: object) -> Executable:
 
 
 def finite(outputs: dict[str, Array]) -> dict[str, Array]:
+    """Minus infinity may mask some of an output."""
     for name, values in outputs.items():
-        if not np.isfinite(values).all():
+        if not np.isfinite(values.max()):
             raise StudioError(f"the model's output {name!r} is not finite")
     return outputs
 
@@ -93,11 +120,14 @@ def allocate_state(
     )
 
 
-def initial_state(state: State, contents: Mapping[str, Array] | None) -> Array:
+def initial_state(
+    state: State, contents: Mapping[str, Array] | None, override: Override | None = None
+) -> Array:
     if contents is None:
         return np.zeros(state.type.shape, state.type.dtype.numpy)
     if state.encodes is None:
         return contents[state.name]
     plain, encoder = state.encodes
     graph = trace(lambda x: x.apply(encoder), [plain.type])
-    return reference().evaluate(graph, {"x0": initial_state(plain, contents)}, 0)["result"]
+    arrays = {"x0": initial_state(plain, contents, override)}
+    return reference().evaluate(graph, arrays, 0, override)["result"]

@@ -22,14 +22,38 @@ class Change:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """How far the outputs are from those of the unfused graph in float64."""
+    """Two answers: whether the kernels computed what the profile asked, and what that costs.
 
-    error: float
-    """The largest difference, as a fraction of its output's largest value."""
-    bound: float
+    Each figure is the largest difference in an array, as a fraction of its largest value.
+    """
+
+    kernel_error: float
+    """Against float64 with the profile's own roundings."""
+    kernel_bound: float
     flips: int = 0
-    """How many expert choices were near ties that went the other way. The error is then against a
-    reference that chose alike."""
+    """How many expert choices differed from the reference's."""
+    cost: float | None = None
+    """The outputs against the unrounded model's. None if nothing rounds and no bound was set."""
+    max_error: float | None = None
+    """The user's bound on the cost."""
+
+    @property
+    def correct(self) -> bool:
+        return self.kernel_error <= self.kernel_bound
+
+    @property
+    def distance(self) -> float:
+        """From the unrounded model, which for an exact profile is the kernels' error."""
+        return self.kernel_error if self.cost is None else self.cost
+
+    @property
+    def error(self) -> float:
+        """The figure that decides: the cost, if it has a bound and the kernels are correct."""
+        return self.distance if self.max_error and self.correct else self.kernel_error
+
+    @property
+    def bound(self) -> float:
+        return self.max_error if self.max_error and self.correct else self.kernel_bound
 
     @property
     def passed(self) -> bool:
@@ -59,7 +83,7 @@ class Measurement:
     @property
     def wrong(self) -> bool:
         """Whether these are known to be the times of a wrong result."""
-        return self.accuracy is not None and not self.accuracy.passed
+        return self.accuracy is not None and not self.accuracy.correct
 
     @property
     def unexplained_ms(self) -> float | None:

@@ -1,95 +1,25 @@
 """The job that times a step and checks its outputs."""
 
 import statistics
-import time
-import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.ir.backend import Adapter, Device, Executable, reference
-from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.leaves import State
+from rlx_studio.ir.backend import Adapter, Device
 from rlx_studio.ir.program import BufferKind, Program
-from rlx_studio.ir.types import Array
-from rlx_studio.lab.accuracy import compared, relative_error
 from rlx_studio.lab.bench import Bench, allocate_state, finite, load
-from rlx_studio.lab.measurement import Accuracy, Measurement
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.numerics.assessment import Standard, verdict
 from rlx_studio.lab.pieces import Piece, device_bytes, distinct_pieces
-from rlx_studio.lab.routing import Arrays, Routing, near_ties
-from rlx_studio.lab.timing import Budget, Loader, Pausing, Timed, compare, median_ms, repeat
+from rlx_studio.lab.timing import Budget, Pausing, Timed, compare, median_ms, repeat
+from rlx_studio.lab.trial import Step, Trial
 
 QUICK = Budget(0.02, 1)
 RAISE_CLOCKS = Budget(1.0, 1)
 """A card that has idled for a few seconds runs at a fraction of its speed."""
 SETTLED = Budget(0.5, 5)
 TIMESTAMPED = Budget(0.25, 3)
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One step to time and to check. Its caches are its own, filled with seeded values."""
-
-    key: Hashable
-    """Equal for trials that have the same reference outputs."""
-    hir: Graph
-    inputs: Mapping[str, Array]
-    position: int
-
-    @cached_property
-    def state(self) -> dict[str, Array]:
-        return _seeded(tuple(node.op for node in self.hir.nodes if isinstance(node.op, State)))
-
-    def reference(self, graph: Graph, given: Arrays | None = None) -> dict[str, Array]:
-        """The outputs of its graph, or of one made from that, in float64."""
-        arrays = {**(given or {}), **self.inputs, **self.state}
-        return reference().evaluate(graph, arrays, self.position)
-
-    def step(self, device: Device, program: Program) -> "Step":
-        """The program, loaded over fresh caches."""
-        state = allocate_state(device, [program], self.state)
-        return Step(load(device, program, state), self.inputs, self.position)
-
-    def loader(self, device: Device, program: Program, state: object) -> Loader:
-        def fresh() -> Timed:
-            step = Step(load(device, program, state), self.inputs, self.position)
-            finite(step.outputs())
-            return step.seconds
-
-        return fresh
-
-
-@lru_cache(1)
-def _seeded(states: tuple[State, ...]) -> dict[str, Array]:
-    """Every toggle wants the same values, and drawing them takes as long as its compile."""
-    seeded = ((op, np.random.default_rng(zlib.crc32(op.name.encode()))) for op in states)
-    return {op.name: rng.standard_normal(op.type.shape, np.float32) for op, rng in seeded}
-
-
-class Step(NamedTuple):
-    executable: Executable
-    inputs: Mapping[str, Array]
-    position: int
-
-    def outputs(self) -> dict[str, Array]:
-        return self.executable.run(self.inputs, self.position)
-
-    def seconds(self) -> float:
-        start = time.perf_counter()
-        self.outputs()
-        return time.perf_counter() - start
-
-
-class Standard(NamedTuple):
-    """What a step's outputs are held to."""
-
-    bound: float
-    compile: Callable[[Graph], Compilation]
-    """Compiles another graph as the step's was compiled."""
 
 
 def measure(
@@ -107,13 +37,13 @@ def measure(
         return
     state = allocate_state(device, filter(None, (program, baseline)), trial.state)
     step = Step(device.load(program, state), trial.inputs, trial.position)
-    outputs = finite(step.outputs())
+    finite(step.outputs())
     quick = yield from median_ms(step.seconds, QUICK)
     yield (yield from with_timestamps(device.adapter, step, quick, QUICK))
 
     if baseline:  # Its shaders are built now, while the clocks may fall.
         theirs = load(device, baseline, state).run(trial.inputs, trial.position)
-        baseline = baseline if all(np.isfinite(x).all() for x in theirs.values()) else None
+        baseline = baseline if all(np.isfinite(x.max()) for x in theirs.values()) else None
     yield from raise_clocks(bench, step.seconds)
     if baseline:
         loaders = [trial.loader(device, each, state) for each in (program, baseline)]
@@ -126,24 +56,8 @@ def measure(
     yield (settled := replace(settled, change=change))
 
     if standard:
-        accuracy = _accuracy(bench, trial, outputs, standard)
+        accuracy = (yield from verdict(bench, trial, program, standard)).accuracy
         yield replace(settled, accuracy=accuracy, change=change if accuracy.passed else None)
-
-
-def _accuracy(bench: Bench, trial: Trial, outputs: Arrays, standard: Standard) -> Accuracy:
-    if trial.key not in bench.expected:
-        bench.expected = {trial.key: trial.reference(trial.hir)}
-    bound = standard.bound
-    names = compared(outputs, bound)
-    error = relative_error(outputs, {name: bench.expected[trial.key][name] for name in names})
-    if error > bound and (routing := Routing(trial.hir)).routers:
-        tapped = routing.tapped()
-        inner = trial.step(bench.device, standard.compile(tapped).program).outputs()
-        expected, flips = routing.following(tapped, inner, trial.reference)
-        if flips and near_ties(flips, bound):
-            error = relative_error(outputs, {name: expected[name] for name in names})
-            return Accuracy(error, bound, sum(flip.tokens for flip in flips))
-    return Accuracy(error, bound)
 
 
 def raise_clocks(bench: Bench, step: Timed) -> Pausing[None]:

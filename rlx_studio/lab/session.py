@@ -22,7 +22,6 @@ from rlx_studio.ir.sampling import Sample, with_sampler
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import measuring, running
-from rlx_studio.lab.accuracy import error_bound
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
 from rlx_studio.lab.fit import Fit
 from rlx_studio.lab.host import Host, InProcess, Job, Worker
@@ -31,6 +30,7 @@ from rlx_studio.lab.studies import ablation, checking, comparison, roofline, ver
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.studies.tuning import tuner
+from rlx_studio.lab.trial import Prompt, Trial
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -207,9 +207,7 @@ class Session:
         """
         self._prepare_to_run(self.hir)
         trial = self._trial(compilation)
-        phase, target = self.workload.phase, self.adapter.target
-        alike = partial(compile_graph, profile=compilation.profile, phase=phase, target=target)
-        standard = measuring.Standard(error_bound(compilation), alike) if verify else None
+        standard = self._rig(self.workload).standard(compilation) if verify else None
         programs = compilation.program, baseline and baseline.program
         return self._host.stream(measuring.measure, trial, *programs, standard)
 
@@ -234,11 +232,12 @@ class Session:
     def verify(
         self, inputs: Mapping[str, Array] | None = None, *, max_error: float | None = None
     ) -> Study[verification.Verification]:
-        """The error by output and by layer, and its cause if it is over the bound.
+        """Whether the kernels are correct, what the profile costs, and the cause of a failure.
 
-        With `inputs`, the step is the uncached pass that `run` makes.
+        `max_error` bounds the cost. With `inputs`, a decoder's step is their prefill.
         """
-        rig = self._rig(self.workload) if inputs is None else self._rig(*self.model.bind(inputs))
+        step = (self.workload, None) if inputs is None else self.model.bind_cached(inputs)
+        rig = self._rig(*step)
         self.misfits()
         return Study(partial(verification.verify, rig, self.profile, max_error))
 
@@ -283,6 +282,7 @@ class Session:
         self.model, self.workload = model, model.workload(*self._request)
         self._graph = lru_cache(8)(model.graph)
         self._fit = Fit(model, lambda x, profile: self._rig(x).compile(profile))
+        self._prompt = lru_cache(1)(partial(Prompt.before, model))
         self._reference_key = uuid.uuid4()
 
     def _connect(self, backend: str, adapter: str | None) -> None:
@@ -317,9 +317,10 @@ class Session:
             self.model, workload, graph, self._backend, self._host, lambda: self.adapter, inputs
         )
 
-    def _trial(self, compilation: Compilation) -> measuring.Trial:
-        key = self._reference_key, compilation.profile.sampling
-        return measuring.Trial(key, compilation.hir, self._example_inputs, self.workload.past)
+    def _trial(self, compilation: Compilation) -> Trial:
+        step = self.workload
+        key = self._reference_key, step, compilation.profile.sampling
+        return Trial(key, compilation.hir, self._example_inputs, step.past, self._prompt(step))
 
     def _runnable(self, hir: Graph, workload: Workload) -> Program:
         self._prepare_to_run(hir)

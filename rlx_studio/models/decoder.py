@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -138,6 +139,15 @@ class Decoder(Pretrained):
             "prefill", batch, seq, all_logits=True, padded="attention_mask" in arrays
         )
         return workload, conform(self.graph(workload), arrays)
+
+    def bind_cached(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
+        step, arrays = self.bind(inputs)
+        if self.generates:
+            step = replace(step, capacity=self._capacity(step.seq))
+            if step.padded:
+                unused = (0, 0), (0, step.capacity - step.seq)
+                arrays["attention_mask"] = np.pad(arrays["attention_mask"], unused)
+        return step, arrays
 
     def plan(self) -> ExecutionPlan:
         return derive_plan(self.spec, ExecutionPlan.probe_metal_caps())

@@ -8,11 +8,12 @@ from rlx_studio.errors import StudioError, unknown
 from rlx_studio.flow.weights import require_shape
 from rlx_studio.ir.blocks import MultiHeadAttention
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.leaves import Input
+from rlx_studio.ir.leaves import Constant, Input
 from rlx_studio.ir.primitives import Gather, Pointwise, View
 from rlx_studio.ir.types import Array, DType
 
 _CONVERSIONS = (Pointwise("to_i32"), Pointwise("to_f32"))
+_LEAST_PENALTY = 1e3
 
 
 def examples(graph: Graph) -> dict[str, Array]:
@@ -20,8 +21,8 @@ def examples(graph: Graph) -> dict[str, Array]:
     random = np.random.default_rng(0)
 
     def example(node: Node) -> Array:
-        if _is_mask(graph, node):
-            return np.ones(node.shape)
+        if (shown := _value_that_shows(graph, node)) is not None:
+            return np.full(node.shape, shown)
         if (rows := _table_rows(graph, node)) or node.dtype is not DType.F32:
             return random.integers(rows or 2, size=node.shape)
         return random.standard_normal(node.shape)
@@ -98,6 +99,35 @@ def _table_rows(graph: Graph, node: Node) -> int | None:
     """The length of the shortest table that these ids look up, if they are ids."""
     lookups = (use for use in _last_operand_of(graph, node) if isinstance(use.op, Gather))
     return min((graph[lookup.inputs[0]].shape[0] for lookup in lookups), default=None)
+
+
+def _value_that_shows(graph: Graph, node: Node) -> int | None:
+    """If this is a mask, whichever of 0 and 1 hides nothing.
+
+    Besides attention's own, a mask is what constants turn into 0 or a huge penalty, as in
+    `(1 - mask) * -1e9`. Failing that, it is a float that is named as one.
+    """
+    images = {node.id: np.array([0.0, 1.0])}
+    for reader in graph.nodes:
+        known = [images.get(x) for x in reader.inputs]
+        if isinstance(reader.op, Constant):
+            images[reader.id] = np.array(reader.op.value)
+        elif known and known[0] is not None and isinstance(reader.op, View):
+            images[reader.id] = known[0]
+        elif isinstance(reader.op, Pointwise) and all(x is not None for x in known):
+            with np.errstate(all="ignore"):
+                image = reader.op.evaluate(
+                    *(_as_operand(images[x], graph[x]) for x in reader.inputs)
+                )
+            if image.shape and image.max() == 0 and image.min() < -_LEAST_PENALTY:
+                return int(image.argmax())
+            images[reader.id] = image
+    named = node.dtype is DType.F32 and "mask" in node.name.lower()
+    return 1 if named or _is_mask(graph, node) else None
+
+
+def _as_operand(values: Array, node: Node) -> Array:
+    return values.astype(bool if node.dtype is DType.BOOL else node.dtype.numpy)
 
 
 def _is_mask(graph: Graph, node: Node) -> bool:

@@ -105,6 +105,10 @@ class Model(ABC):
     def bind(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
         """The uncached step that these arrays call for, and the arrays as its graph takes them."""
 
+    def bind_cached(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
+        """As `bind`, but through the caches that a deployed step would write and read."""
+        return self.bind(inputs)
+
     def profile(self, workload: Workload) -> CompileProfile:
         return CompileProfile.preset(self.preset(workload))
 

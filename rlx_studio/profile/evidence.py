@@ -24,6 +24,13 @@ class StepEvidence:
     bound: float
     fired: dict[str, int]
     """For each class, at how many sites."""
+    cost: float = 0.0
+    """Against the unrounded model, if the profile is lossy or was tuned under a bound."""
+
+    @property
+    def max_error(self) -> float | None:
+        """The bound, unless it was on the kernels alone, and the cost was free to be over it."""
+        return self.bound if self.cost <= self.bound else None
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,11 @@ class Evidence:
     """By phase."""
 
     def to_table(self) -> dict[str, Any]:
-        return asdict(self)
+        table = asdict(self)
+        for step in table["steps"].values():
+            if not step["cost"]:
+                del step["cost"]
+        return table
 
     @classmethod
     def from_table(cls, table: object) -> Self:
@@ -66,9 +77,9 @@ def _typed(table: object, record: type, path: str) -> dict[str, Any]:
         raise BadKeyError(path, f"{path} must be a table, not {table!r}")
     for member in fields(record):
         allowed, kind = _KINDS.get(member.type, ((dict,), "a table"))
-        if type(table.get(member.name)) not in allowed:
+        if type(table.get(member.name, member.default)) not in allowed:
             raise BadKeyError(
                 f"{path}.{member.name}",
                 f"{path}.{member.name} must be {kind}; tune again, or remove [{path}]",
             )
-    return {member.name: table[member.name] for member in fields(record)}
+    return {member.name: table.get(member.name, member.default) for member in fields(record)}

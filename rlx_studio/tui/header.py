@@ -58,7 +58,7 @@ def _figures(measurement: Measurement) -> list[Text]:
         on_device = timing.milliseconds(measurement.gpu_ms)
         figures.append(Text(f"{timing.device_word(measurement)} {on_device}"))
     if measurement.accuracy:
-        figures.append(Text.assemble("error ", timing.error_against_bound(measurement.accuracy)))
+        figures.append(timing.accuracy_in_words(measurement.accuracy))
     return figures
 
 

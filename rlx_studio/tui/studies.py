@@ -14,7 +14,7 @@ from rlx_studio.lab.studies.tuning.tuner import Tuning
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.loop import Loop, explain
 from rlx_studio.views.text import counted
-from rlx_studio.views.timing import error_against_bound
+from rlx_studio.views.timing import accuracy_in_words
 from rlx_studio.views.tuning.ablation import ablation_table
 from rlx_studio.views.tuning.cells import gain
 from rlx_studio.views.tuning.reports import (
@@ -77,9 +77,9 @@ class Studies:
     async def verify(self) -> None:
         profile = self._loop.session.profile
         if result := await self._follow("verify", self._loop.session.verify()):
-            summary = Text.assemble("error ", error_against_bound(result.accuracy))
+            summary = accuracy_in_words(result.accuracy)
             if result.cause:
-                summary.append(f". {cause_in_words(result.cause)}")
+                summary.append(f". {cause_in_words(result.cause, result.accuracy)}")
             self._found(Finding("verify", profile, summary, verification_report(result)))
 
     async def tune(self, study: Study[Tuning]) -> Tuning | None:

@@ -97,7 +97,8 @@ def summary(measurement: Measurement) -> RenderableType:
     if measurement.change:
         table.add_row("change", timing.change_in_time(measurement.change))
     if measurement.accuracy:
-        table.add_row("error", timing.error_against_bound(measurement.accuracy))
+        for label, text in timing.accuracy_figures(measurement.accuracy).items():
+            table.add_row(label, text.append(f" {timing.COST_NOTE}" * (label == "cost"), "dim"))
     return table
 
 

@@ -8,6 +8,7 @@ from rlx_studio.lab.measurement import Accuracy, Change, Measurement
 from rlx_studio.views.text import counted, figure
 
 SOFTWARE_NOTE = "software adapter: CPU times, no guide to a GPU's"
+COST_NOTE = "from the unrounded model"
 HOST_CLOCK_NOTE = "by the host's clock: no timestamps"
 
 
@@ -46,12 +47,25 @@ def change_in_time(change: Change) -> Text:
     return Text.assemble((verdict, style), (interval, "dim"))
 
 
-def error_against_bound(accuracy: Accuracy) -> Text:
-    verdict = ("✓ within", "green") if accuracy.passed else ("✗ over", "bold red")
-    text = Text.assemble(f"{accuracy.error:.1e} ", verdict, f" {accuracy.bound:.0e}")
+def _against(value: float, bound: float) -> Text:
+    verdict = ("✓ within", "green") if value <= bound else ("✗ over", "bold red")
+    return Text.assemble(f"{value:.1e} ", verdict, f" {bound:.0e}")
+
+
+def accuracy_figures(accuracy: Accuracy) -> dict[str, Text]:
+    """The kernels' error and, if there is one, the profile's cost, each under its label."""
+    figures = {"error": (last := _against(accuracy.kernel_error, accuracy.kernel_bound))}
+    if (cost := accuracy.cost) is not None:
+        bound = accuracy.max_error
+        figures["cost"] = last = _against(cost, bound) if bound else Text(f"{cost:.1e}")
     if accuracy.flips:
-        text.append(f", {counted(accuracy.flips, 'expert choice')} flipped", "yellow")
-    return text
+        last.append(f", {counted(accuracy.flips, 'expert choice')} flipped", "yellow")
+    return figures
+
+
+def accuracy_in_words(accuracy: Accuracy) -> Text:
+    figures = accuracy_figures(accuracy).items()
+    return Text(" · ").join(Text.assemble(f"{label} ", text) for label, text in figures)
 
 
 def kernel_total(measurement: Measurement) -> Text:

@@ -14,9 +14,10 @@ from rlx_studio.ir.composites import Attention, RmsNorm, Softmax
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import ShapeError
-from rlx_studio.lab.accuracy import error_bound, relative_error
-from rlx_studio.lab.measuring import Trial
+from rlx_studio.lab.accuracy import relative_error
+from rlx_studio.lab.trial import Trial
 from rlx_studio_numpy.interpreter import interpret
+from support.bounds import error_bound
 from support.graphs import Sketch, assert_close, device, few_of, target
 from support.mutants import mutants
 from support.oracle import Case

@@ -11,7 +11,7 @@ from rlx_studio.ir.backend import reference
 from rlx_studio.ir.composites import LayerNorm, RmsNorm, Rope, Softcap, Softmax
 from rlx_studio.lab.accuracy import EXACT, relative_error
 from rlx_studio.lab.bench import allocate_state
-from rlx_studio.lab.measuring import Trial
+from rlx_studio.lab.trial import Trial
 from rlx_studio.models.open import open_model
 from rlx_studio.profile.registry import CLASSES
 from support.graphs import Sketch, assert_close, device, target

@@ -54,10 +54,10 @@ def test_the_error_shows_a_wrong_program(session):
     assert not list(session.measurements(broken))[-1].accuracy.passed
 
 
-def test_a_lossy_format_is_held_to_its_own_bound(session):
+def test_a_lossy_format_is_checked_tightly_and_has_a_cost(session):
     session.profile = profile(precision__compute="bf16")
     accuracy = session.measure().accuracy
-    assert 1e-4 < accuracy.error < accuracy.bound
+    assert accuracy.error < accuracy.bound == 1e-4 < accuracy.cost < 5e-2
 
 
 @pytest.mark.parametrize("isolate", [True, False])

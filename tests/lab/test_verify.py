@@ -11,8 +11,10 @@ from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.primitives import ExpertMatMul, Pointwise, TopK
-from rlx_studio.lab.studies.divergence import launch_errors
+from rlx_studio.lab.numerics.launches import launch_errors
+from rlx_studio.lab.trial import Trial
 from rlx_studio_wgpu import render
+from support.graphs import device
 from support.oracle import CASES
 
 
@@ -95,6 +97,7 @@ def test_a_measurement_counts_a_flip_apart_from_its_error():
     profile = CompileProfile().with_setting("precision.compute", "bf16")
     accuracy = Session(flow, profile=profile, backend="numpy").measure().accuracy
     assert accuracy.flips == 3 and accuracy.error < 1e-6
+    assert accuracy.cost == pytest.approx(2)
 
 
 def test_a_wrong_result_is_not_timed_as_a_gain(monkeypatch):
@@ -117,17 +120,22 @@ def test_a_wrong_choice_of_experts_is_no_near_tie(monkeypatch):
     assert Session(CASES / "qwen3_moe", backend="numpy", isolate=False).measure().wrong
 
 
+def errors_of_launches(session, program):
+    inputs = session.model.example_inputs(session.workload)
+    trial = Trial(None, session.hir, inputs, session.workload.past)
+    outputs = trial.step(device("wgpu"), program).outputs()
+    return [error for _, error in launch_errors(device("wgpu"), trial, program, outputs)]
+
+
 @pytest.mark.parametrize("name", ["NormQuant", "HostResidentKv", "MoeTokenSort", "GdnStep"])
-def test_every_kind_of_buffer_can_be_followed_through_the_launches(name):
+def test_every_kind_of_buffer_can_be_followed_through_the_launches(name, monkeypatch):
+    monkeypatch.setattr("rlx_studio.lab.numerics.launches.READBACK_BYTES", 1024)
     session = Session(f"exemplar:{name}", isolate=False)
-    bench = session._rig(session.workload)
-    errors = [error for _, error in launch_errors(bench, bench.compile(session.profile))]
-    assert 0 < max(errors) < 1e-4
+    assert 0 < max(errors_of_launches(session, session.compile().program)) < 1e-4
 
 
 def test_a_launch_over_some_rows_of_its_weight_can_be_followed_too():
     session = Session("exemplar:GemmBias", isolate=False)
     small = replace(session.adapter.target, binding_bytes=8192)
-    compilation = compile_graph(session.hir, session.profile, "prefill", small)
-    errors = [error for _, error in launch_errors(session._rig(session.workload), compilation)]
-    assert len(errors) > 1 and 0 < max(errors) < 1e-4
+    program = compile_graph(session.hir, session.profile, "prefill", small).program
+    assert len(program.launches) > 1 and 0 < max(errors_of_launches(session, program)) < 1e-4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlx_studio.lab.measuring import Step
+from rlx_studio.lab.trial import Step
 from rlx_studio_wgpu.runtime.adapters import choose_adapter, describe
 from rlx_studio_wgpu.runtime.device import WgpuDevice
 from support.graphs import Sketch, profile

@@ -101,7 +101,7 @@ class WgpuExecutable:
         """The outputs go to the host, and the feedback to the next step."""
         copy, buffers = encoder.copy_buffer_to_buffer, self._buffers
         for (_, buffer, held), offset in self._outputs:
-            copy(buffers[buffer], 0, self._readback.buffer, offset, held.nbytes)
+            copy(buffers[buffer], 0, self._readback.buffer, offset, padded(held.nbytes))
         for source, target in self._program.feedback:
             destination = self._position if target is None else buffers[target]
             copy(buffers[source], 0, destination, 0, self._program.buffers[source].type.nbytes)

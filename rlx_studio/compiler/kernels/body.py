@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
 from rlx_studio.compiler.kernels.stages import form_kernel
+from rlx_studio.ir.fused import RoundStored
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.leaves import Blank, Input, Param, State
-from rlx_studio.ir.primitives import Narrow, Pointwise, Reshape, RowWrite
+from rlx_studio.ir.primitives import Narrow, Reshape, RowWrite
 from rlx_studio.ir.types import Dims, DType, Type
 from rlx_studio.ir.weights import Packed
 
@@ -165,7 +166,7 @@ def _kernel(outline: _Outline, handover_bytes: int) -> Kernel | FormingError:
             names.append(body.bind("y", Type(result.shape, format), written=True).name)
         else:
             names.append(body.bindings[table].name)
-        outputs.append(body.add(Pointwise("round_f16"), (value,), result) if halved else value)
+        outputs.append(body.add(RoundStored(), (value,), result) if halved else value)
     graph = Graph("kernel", tuple(body.nodes), tuple(outputs), tuple(names))
     try:
         return form_kernel(graph, tuple(body.bindings), handover_bytes)

@@ -10,7 +10,7 @@ from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.ir.weights import Literal
-from rlx_studio.lab.measuring import Trial
+from rlx_studio.lab.trial import Trial
 from rlx_studio.profile.compile_profile import CompileProfile
 
 NEGLIGIBLE = 1e-35

@@ -11,8 +11,8 @@ from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.primitives import Gather, TopK
 from rlx_studio.ir.spatial import Conv, Pool
 from rlx_studio.lab.catalog import EXEMPLAR, find_model
-from rlx_studio.lab.measuring import Trial
 from rlx_studio.lab.selftest.check import Check, Draft, Tolerance
+from rlx_studio.lab.trial import Trial
 
 _MATMULS = [(1, 1, 1), (1, 37, 99), (3, 64, 4500), (67, 131, 70), (128, 64, 1024), (900, 1030, 36)]
 _ROWS = [(1, 1), (7, 39), (2, 5001)]

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, find_backend
+from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import Array
 from rlx_studio.lab import running
-from rlx_studio.lab.accuracy import error_bound, relative_error
 from rlx_studio.lab.host import Host, Worker
-from rlx_studio.lab.selftest.check import Check
+from rlx_studio.lab.numerics.assessment import Standard, assess
+from rlx_studio.lab.selftest.check import Check, Tolerance
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.functions import function_checks, identity_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
@@ -74,16 +74,18 @@ def attempt(
     check: Check, targets: Mapping[str, Target], backend: str, host: Host
 ) -> Iterator[Outcome]:
     """Under each target that gives other code than those before it."""
-    trial, seen = check.trial, set()
-    expected = trial.reference(trial.hir)
+    seen = set()
     for label, target in targets.items():
-        compilation = compile_graph(trial.hir, check.profile, "prefill", target)
-        if (sources := find_backend(backend).render(compilation.program)) in seen:
+        alike = partial(compile_graph, profile=check.profile, phase="prefill", target=target)
+        program = alike(check.trial.hir).program
+        if (sources := find_backend(backend).render(program)) in seen:
             continue
         seen.add(sources)
         try:
-            (got,) = host.stream(jobs.outputs, trial, compilation.program)
-            fault = _fault(check, compilation, got, expected)
+            if check.tolerance:
+                fault = _missed(check, check.tolerance, program, host)
+            else:
+                fault = _incorrect(check, program, Standard(alike), host)
             verdict = Verdict.FAILED if check.finite else Verdict.LAX
         except StudioError as error:
             fault, verdict = str(error), Verdict.FAILED
@@ -91,15 +93,17 @@ def attempt(
         yield Outcome(check.name, label, templates, verdict if fault else Verdict.PASSED, fault)
 
 
-def _fault(
-    check: Check, compilation: Compilation, got: Mapping[str, Array], expected: Mapping[str, Array]
-) -> str:
-    for name, wanted in expected.items():
-        if check.tolerance is None:
-            error, bound = relative_error(got, {name: wanted}), error_bound(compilation)
-            if error > bound:
-                return f"{name} has an error of {error:.2g}, over the bound of {bound:.2g}"
-        elif (misses := check.tolerance.misses(got[name], wanted)).any():
+def _incorrect(check: Check, program: Program, standard: Standard, host: Host) -> str:
+    ((accuracy, outputs, *_),) = host.stream(assess, check.trial, program, standard)
+    worst, error, bound = max(outputs, key=outputs.__getitem__), accuracy.error, accuracy.bound
+    fault = f"{worst} has an error of {error:.2g}, over the bound of {bound:.2g}"
+    return "" if accuracy.passed else fault
+
+
+def _missed(check: Check, tolerance: Tolerance, program: Program, host: Host) -> str:
+    (got,) = host.stream(jobs.outputs, check.trial, program)
+    for name, wanted in check.trial.reference(check.trial.hir).items():
+        if (misses := tolerance.misses(got[name], wanted)).any():
             at = np.unravel_index(misses.argmax(), misses.shape)
             alike = [str(x[at]) for x in check.trial.inputs.values() if x.shape == wanted.shape]
             where = f"at {', '.join(alike)}" if alike else f"{name}{list(map(int, at))}"

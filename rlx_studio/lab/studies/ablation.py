@@ -39,6 +39,7 @@ class ClassGain:
     """On, against off. None if both are one program, or if there is a `failure`."""
     error: float | None = None
     error_off: float | None = None
+    """Each is against the unrounded model, so it includes what a lossy profile costs."""
     failure: str = ""
     """Why it was not timed: one setting of the switch cannot run, or gives a wrong result."""
 
@@ -126,9 +127,9 @@ def _weigh(
     """The row as it stands ahead of each step that can fail, so that a failure loses no fact."""
     row = replace(row, fired=None, launches_saved=None, bytes_saved=None)
     if row.on:
-        row = replace(row, fired=fired(start)[row.class_id], error=own.error)
+        row = replace(row, fired=fired(start)[row.class_id], error=own.distance)
     else:
-        row = replace(row, error_off=own.error)
+        row = replace(row, error_off=own.distance)
     yield row
     other = rig.compile(switched(start.profile, row.class_id, not row.on, None))
     on, off = (start, other) if row.on else (other, start)
@@ -141,10 +142,10 @@ def _weigh(
     )
     yield row
     if rig.fingerprint(other) == rig.fingerprint(start):
-        yield replace(row, error=own.error, error_off=own.error)
+        yield replace(row, error=own.distance, error_off=own.distance)
         return
     with_it, without = (own, judge.accuracy(other))[:: 1 if row.on else -1]
-    yield (row := replace(row, error=with_it.error, error_off=without.error))
+    yield (row := replace(row, error=with_it.distance, error_off=without.distance))
     if wrong := [name for name, x in (("on", with_it), ("off", without)) if not x.passed]:
         yield replace(row, failure=f"the error is over its bound with it {' and '.join(wrong)}")
     else:

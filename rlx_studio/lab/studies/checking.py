@@ -1,5 +1,6 @@
 """Whether what a profile promised still holds."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import StudioError
+from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.studies.judge import Judge
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
@@ -75,9 +77,8 @@ def check(
         if not missing:
             what = "every recorded fusion" if record else "every class that it switches on"
             claims.append(Claim(phase, "fusion", True, f"{what} fires"))
-        accuracy = Judge(rig, compilation).accuracy(compilation, record.bound if record else None)
-        message = f"the error is {accuracy.error:.1e}, and the bound {accuracy.bound:.1e}"
-        claims.append(Claim(phase, "error", accuracy.passed, message))
+        max_error = record.max_error if record else None
+        claims += _of_accuracy(phase, Judge(rig, compilation).accuracy(compilation, max_error))
         if record and slower_by is not None:
             step_ms = _settled_ms(rig, compilation)
             message = f"a step takes {step_ms:.3g} ms, and took {record.step_ms:.3g} ms"
@@ -85,6 +86,16 @@ def check(
                 Claim(phase, "time", step_ms <= record.step_ms * (1 + slower_by), message)
             )
     return Check(tuple(claims))
+
+
+def _of_accuracy(phase: str, found: Accuracy) -> Iterator[Claim]:
+    """The second claim is made only of a profile that costs something, or more than it may."""
+    message = f"the error is {found.kernel_error:.1e}, and the bound {found.kernel_bound:.1e}"
+    yield Claim(phase, "error", found.correct, message)
+    holds = found.distance <= (found.max_error or math.inf)
+    if found.distance != found.kernel_error or (found.correct and not holds):
+        bound = f"the bound {found.max_error:.1e}" if found.max_error else "it has no bound"
+        yield Claim(phase, "error", holds, f"the cost is {found.distance:.1e}, and {bound}")
 
 
 def _settled_ms(rig: Rig, compilation: Compilation) -> float:

@@ -13,11 +13,11 @@ from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.measuring import (
     RAISE_CLOCKS,
     SETTLED,
-    Trial,
     raise_clocks,
     with_timestamps,
 )
 from rlx_studio.lab.timing import Budget, Loader, Pausing, Round
+from rlx_studio.lab.trial import Trial
 
 _BRIEF = Budget(0.05, 3)
 

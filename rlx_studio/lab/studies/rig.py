@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial, reduce
 from typing import TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
@@ -12,17 +12,19 @@ from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import DeviceError, NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter, Backend
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.host import Host, Job
 from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Change, Measurement
-from rlx_studio.lab.measuring import Trial
+from rlx_studio.lab.numerics.assessment import Standard
 from rlx_studio.lab.studies import jobs
+from rlx_studio.lab.studies.switching import fired, switched
 from rlx_studio.lab.timing import Round
+from rlx_studio.lab.trial import Trial
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.registry import find_class
 
 T = TypeVar("T")
 
@@ -90,8 +92,15 @@ class Rig:
         self.model.check_weights(compilation.hir)
         return Trial(None, compilation.hir, self.inputs, self.workload.past)
 
-    def outputs(self, compilation: Compilation, program: Program | None = None) -> dict[str, Array]:
-        return self.call(jobs.outputs, self.trial(compilation), program or compilation.program)
+    def standard(self, compilation: Compilation, max_error: float | None = None) -> Standard:
+        """A lossy substitute has no meaning but its rule, so the compiler is checked without it."""
+        profile, entries = compilation.profile, map(find_class, fired(compilation))
+        inexact = [x.id for x in entries if x.lossy and x.support == "substitute"]
+        without = reduce(partial(switched, on=False, phase=None), inexact, profile)
+        faithful = self.compile_graph(compilation.hir, without).program if inexact else None
+        phase, target = self.workload.phase, self.adapter.target
+        alike = partial(compile_graph, profile=profile, phase=phase, target=target)
+        return Standard(alike, max_error, faithful)
 
     def glance(self, compilation: Compilation) -> Measurement:
         return self.call(jobs.glance, self.trial(compilation), compilation.program)

@@ -11,8 +11,8 @@ from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Launch
 from rlx_studio.lab.measurement import Accuracy
-from rlx_studio.lab.routing import Flip
-from rlx_studio.lab.studies.divergence import launch_errors
+from rlx_studio.lab.numerics.rounding import lossy_launches
+from rlx_studio.lab.numerics.routing import Flip
 from rlx_studio.lab.studies.judge import Judge, check_max_error
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
@@ -36,7 +36,7 @@ class Cause(NamedTuple):
     """Each as `KEY=VALUE`, or as `studio.schedules.KEY`."""
     kernel: str | None
     scope: str | None
-    """The first launch that diverges, if any one does."""
+    """The first launch that is wrong, or if only the cost is too high, the first that is lossy."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Verification:
     accuracy: Accuracy
     outputs: dict[str, float]
     layers: dict[str, float]
-    """The error of what each top-level scope hands on, so it includes that of those before."""
+    """Of what each top-level scope hands on. As for `outputs`, it is against the unrounded model,
+    so it includes the profile's cost and the error of the scopes before."""
     flips: tuple[Flip, ...]
     """If each has a margin within the bound, errors are against a reference that chose alike."""
     cause: Cause | None = None
@@ -75,11 +76,12 @@ def verify(
     result = Verification(rig.adapter, rig.workload, *judge.verdict(start, max_error, True))
     if result.passed:
         return result
-    bound = result.accuracy.bound
+    too_costly = result.accuracy.correct
 
     @cache
     def fails(candidate: CompileProfile) -> bool:
-        return not judge.accuracy(rig.compile(candidate), bound).passed
+        accuracy = judge.accuracy(rig.compile(candidate), max_error)
+        return not (accuracy.passed if too_costly else accuracy.correct)
 
     suspects = _suspects(start)
 
@@ -100,9 +102,9 @@ def verify(
     classes = tuple(x.name for x in culprits if x.is_class)
     settings = tuple(x.name for x in culprits if not x.is_class)
     least = rig.compile(keeping(culprits))
-    launch = _first_wrong_launch(rig, least, bound) or _launch_of_first_wrong_site(
-        start, least, classes, fails
-    )
+    lossy = next(iter(lossy_launches(least.program)), None)
+    launch = lossy if too_costly else judge.first_wrong_launch(least)
+    launch = launch or _launch_of_first_wrong_site(start, least, classes, fails)
     named = (launch.name, launch.scope) if launch else (None, None)
     return replace(result, cause=Cause(classes, settings, *named))
 
@@ -124,11 +126,6 @@ def _suspects(compilation: Compilation) -> list[_Suspect]:
         undo = partial(CompileProfile.with_schedule, key=key, values={})
         suspects.append(_Suspect(f"studio.schedules.{key}", False, undo))
     return suspects
-
-
-def _first_wrong_launch(rig: Rig, compilation: Compilation, bound: float) -> Launch | None:
-    """One whose code does not compute what the compiler asked of it."""
-    return next((launch for launch, x in launch_errors(rig, compilation) if x > bound), None)
 
 
 def _launch_of_first_wrong_site(

@@ -12,6 +12,7 @@ from rlx_studio.views.tuning.cells import count, error, gain, grid, measured_on,
 _HEADINGS = ("class", "now", "fires", "launches saved", "~bytes saved", "error on", "off", "gain")
 _LEGEND = (
     "Each figure is for the class on, against off. The intervals hold together, at 99%."
+    " Errors are from the unrounded model, so they include a lossy profile's cost."
     " ~ estimated from shapes"
 )
 _HALF_WIDTH = 16

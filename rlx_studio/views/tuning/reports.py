@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.studies.checking import Check
 from rlx_studio.lab.studies.comparison import Difference, Side
 from rlx_studio.lab.studies.tuning.tuner import Tuning
@@ -15,31 +16,41 @@ from rlx_studio.names import plain
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.registry import find_class
 from rlx_studio.views.text import counted, line, size
-from rlx_studio.views.timing import change_in_time, error_against_bound, milliseconds
+from rlx_studio.views.timing import (
+    accuracy_figures,
+    accuracy_in_words,
+    change_in_time,
+    milliseconds,
+)
 from rlx_studio.views.tuning.cells import error, gain, grid, measured_on
 
 
 def verification_report(result: Verification) -> RenderableType:
     rows = [(name, "layer", error(value)) for name, value in result.layers.items()]
     rows += [(name, "output", error(value)) for name, value in result.outputs.items()]
-    parts: list[RenderableType] = [grid(("value", "kind", "error"), rows, range(2, 3))]
+    accuracy, tie = result.accuracy, result.accuracy.max_error or result.accuracy.kernel_bound
+    heading = "error" if accuracy.cost is None else "cost"
+    parts: list[RenderableType] = [grid(("value", "kind", heading), rows, range(2, 3))]
     for scope, tokens, margin in result.flips:
-        kind = "a near tie" if margin <= result.accuracy.bound else "not a near tie"
+        kind = "a near tie" if margin <= tie else "not a near tie"
         flip = f"{scope} chose other experts for {counted(tokens, 'token')}"
         parts.append(line(f"{flip}: {kind} (margin {margin:.1e})", "yellow"))
-    if result.flips and all(flip.margin <= result.accuracy.bound for flip in result.flips):
+    if result.flips and all(flip.margin <= tie for flip in result.flips):
         parts.append(line("Errors are against a reference that made the same choices.", "dim"))
-    parts.append(Text.assemble("error ", error_against_bound(result.accuracy)))
-    return Group(*parts, *([Text(cause_in_words(result.cause), "red")] if result.cause else []))
+    parts.append(accuracy_in_words(accuracy))
+    if result.cause:
+        parts.append(Text(cause_in_words(result.cause, accuracy), "red"))
+    return Group(*parts)
 
 
-def cause_in_words(cause: Cause) -> str:
+def cause_in_words(cause: Cause, accuracy: Accuracy) -> str:
     names = [*(find_class(class_id).label for class_id in cause.classes), *cause.settings]
     blame = f"It takes only {' + '.join(names)} to fail" if names else "It fails with nothing on"
     if cause.kernel is None:
         return plain(f"{blame}; no one kernel is over the bound.")
     kernel = join_scope(cause.scope or "", cause.kernel)
-    return plain(f"{blame}; the first kernel to diverge is {kernel}.")
+    first = "lossy kernel" if accuracy.correct else "kernel to diverge"
+    return plain(f"{blame}; the first {first} is {kernel}.")
 
 
 def why_unchanged(tuning: Tuning) -> str:
@@ -70,13 +81,23 @@ def evidence_table(evidence: Evidence) -> RenderableType:
             milliseconds(x.step_ms),
             error(x.error),
             error(x.bound),
+            error(x.cost or None),
             gain(x.gain_ms, x.low_ms, x.high_ms) if x.low_ms or x.high_ms else "the same program",
         )
         for phase, x in evidence.steps.items()
     )
-    headings = ("phase", "tokens", "launches", "step", "error", "bound", "gain over the start")
+    headings = (
+        "phase",
+        "tokens",
+        "launches",
+        "step",
+        "error",
+        "bound",
+        "cost",
+        "gain over the start",
+    )
     heading = line(f"{evidence.model} · measured on {evidence.adapter}", "dim")
-    return Group(heading, grid(headings, rows, range(2, 6)))
+    return Group(heading, grid(headings, rows, range(2, 7)))
 
 
 def check_report(check: Check) -> RenderableType:
@@ -100,16 +121,18 @@ def difference_report(difference: Difference) -> RenderableType:
     return Group(*parts, *_changes(difference))
 
 
-_TOTALS = ("launches", "device memory", "of it temporaries", "step", "error")
+_TOTALS = ("launches", "device memory", "of it temporaries", "step", "error", "cost")
 
 
 def _totals(side: Side) -> tuple[str | Text, ...]:
+    figures = accuracy_figures(side.accuracy) if side.accuracy else {}
     return (
         str(side.launches),
         size(side.device_bytes),
         size(side.temporary_bytes),
         milliseconds(side.step_ms) if side.step_ms else "-",
-        error_against_bound(side.accuracy) if side.accuracy else "-",
+        figures.get("error", "-"),
+        figures.get("cost", "-"),
     )
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.leaves import State
-from rlx_studio.lab.accuracy import LOSSY_CLASSES, LOSSY_SETTINGS
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.switching import is_active, switched
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -25,6 +24,17 @@ _HINDRANCES = (
     "passes.constant_folding",
 )
 """The keys that hold the compiler back unless they are at their defaults."""
+
+_LOSSY_SETTINGS = (
+    ("precision.compute", "f16"),
+    ("precision.compute", "bf16"),
+    ("precision.mixed", "auto"),
+    ("storage.weights", "q8_0"),
+    ("storage.weights", "q4_0"),
+    ("storage.activations", "int8"),
+)
+_LOSSY_CLASSES = ("kv_cache_quant", "sparse_attention")
+"""The other lossy classes only move a rounding that one of these, or a setting, has brought in."""
 
 
 class Move(NamedTuple):
@@ -47,7 +57,7 @@ def setting_moves(profile: CompileProfile, lossy: bool) -> Iterator[Move]:
     if any(not on for _, on in profile.switches):
         yield Move("no class switched off", _without_offs)
     if lossy:
-        yield from (_setting(key, x) for key, x in LOSSY_SETTINGS if profile.get(key) != x)
+        yield from (_setting(key, x) for key, x in _LOSSY_SETTINGS if profile.get(key) != x)
 
 
 def class_moves(rig: Rig, profile: CompileProfile, lossy: bool) -> list[Move]:
@@ -81,7 +91,7 @@ def _flips(rig: Rig, compilation: Compilation, lossy: bool) -> dict[str, Move]:
 
 
 def _brings_loss(class_id: str) -> bool:
-    return class_id in LOSSY_CLASSES or any(map(_brings_loss, find_class(class_id).needs))
+    return class_id in _LOSSY_CLASSES or any(map(_brings_loss, find_class(class_id).needs))
 
 
 def _flipped(rig: Rig, class_id: str, on: bool, profile: CompileProfile) -> CompileProfile:

@@ -133,6 +133,7 @@ def _evidence(
         high_ms=_rounded(0 - change.low_ms),
         error=_rounded(accuracy.error),
         bound=accuracy.bound,
+        cost=_rounded(accuracy.cost or 0),
         fired=dict(sorted(fired(compilation).items())),
     )
 

@@ -1,0 +1,108 @@
+"""The job that answers both questions: are the kernels right, and what does the profile cost?"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.ir.backend import Device
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.sampling import NEXT_TOKEN
+from rlx_studio.lab.accuracy import EXACT, array_error, relative_error
+from rlx_studio.lab.bench import Bench
+from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.numerics.expectation import Expectation, expect
+from rlx_studio.lab.numerics.launches import launch_errors, unrounded_outputs
+from rlx_studio.lab.numerics.rounding import lossy_launches, rounds
+from rlx_studio.lab.numerics.routing import Arrays, Flip, near_ties, tap
+from rlx_studio.lab.timing import Pausing
+from rlx_studio.lab.trial import Trial
+
+
+class Standard(NamedTuple):
+    """What a step is held to."""
+
+    compile: Callable[[Graph], Compilation]
+    """Compiles another graph as the step's was compiled."""
+    max_error: float | None = None
+    """The user's bound on the cost."""
+    faithful: Program | None = None
+    """If a class approximates the model, other than by rounding: the program without it."""
+
+
+class Verdict(NamedTuple):
+    accuracy: Accuracy
+    outputs: dict[str, float]
+    layers: dict[str, float]
+    flips: tuple[Flip, ...]
+
+
+def assess(
+    bench: Bench, trial: Trial, program: Program, standard: Standard, by_layer: bool = False
+) -> Iterator[Verdict | None]:
+    yield (yield from verdict(bench, trial, program, standard, by_layer))
+
+
+def first_wrong_launch(bench: Bench, trial: Trial, program: Program) -> Iterator[list[int] | None]:
+    """The index of the first whose code does not compute its body, if there is one."""
+    trial = (yield from bench.once(trial.key, expect(trial))).trial
+    outputs = trial.step(bench.device, program).outputs()
+    for launch, error in launch_errors(bench.device, trial, program, outputs):
+        if error > EXACT:
+            yield [program.launches.index(launch)]
+            return
+        yield None
+    yield []
+
+
+def verdict(
+    bench: Bench, trial: Trial, program: Program, standard: Standard, by_layer: bool = False
+) -> Pausing[Verdict]:
+    """Inner values come from a second compile, which also stores them."""
+    expectation = yield from bench.once(trial.key, expect(trial))
+    trial, routing, ends, tapped, expected = expectation
+    got = trial.step(bench.device, program).outputs()
+    lossy = bool(standard.faithful or lossy_launches(program))
+    names = [name for name in got if name != NEXT_TOKEN or not lossy]  # Other logits, other draw.
+    allowed = standard.max_error or EXACT
+    unrounded = max(_errors(got, expected, names).values())
+
+    flips, layers = tuple[Flip, ...](), dict[str, float]()
+    if by_layer or (routing.routers and unrounded > allowed):
+        yield None
+        inner = trial.step(bench.device, standard.compile(tapped).program).outputs()
+        if routing.differ(inner, expected):
+            following, flips = routing.following(tapped, inner, trial.reference)
+            expected = following if near_ties(flips, allowed) else expected
+        layers = {name: array_error(inner[tap(x)], expected[tap(x)]) for name, x in ends.items()}
+    outputs = _errors(got, expected, names)
+    distance = max(outputs.values())
+
+    has_cost = lossy or standard.max_error is not None or _model_rounds(program)
+    error = distance
+    if has_cost and (unrounded > EXACT or len(names) < len(got)):
+        error = yield from _stepwise(bench.device, expectation, program, standard, got)
+    flipped = sum(flip.tokens for flip in flips)
+    accuracy = Accuracy(error, EXACT, flipped, distance if has_cost else None, standard.max_error)
+    return Verdict(accuracy, outputs, layers, flips)
+
+
+def _stepwise(
+    device: Device, expectation: Expectation, program: Program, standard: Standard, got: Arrays
+) -> Pausing[float]:
+    """The worse of the compiler's error and that of any launch."""
+    trial = expectation.trial
+    meant = yield from unrounded_outputs(trial, standard.faithful or program)
+    worst = relative_error(meant, {name: expectation.values[name] for name in meant})
+    for _, error in launch_errors(device, trial, program, got):
+        worst = max(worst, error)
+        yield None
+    return worst
+
+
+def _model_rounds(program: Program) -> bool:
+    return any(rounds(node.op) for x in program.launches for node in x.kernel.body.nodes)
+
+
+def _errors(got: Arrays, expected: Arrays, names: Iterable[str]) -> dict[str, float]:
+    return {name: array_error(got[name], expected[name]) for name in names}
