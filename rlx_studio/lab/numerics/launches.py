@@ -12,22 +12,31 @@ from itertools import groupby
 
 import numpy as np
 
-from rlx_studio.ir.backend import Device, reference
+from rlx_studio.ir.backend import Device, Override, reference
 from rlx_studio.ir.builder import trace
-from rlx_studio.ir.fused import MergeSplits, SplitAttention
+from rlx_studio.ir.fused import MergeSplits, RoundStored, SplitAttention
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise, Quantise
-from rlx_studio.ir.primitives import RowWrite, View
+from rlx_studio.ir.primitives import Pointwise, RowWrite, View
 from rlx_studio.ir.program import BufferKind, Launch, Output, Program
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.lab.accuracy import EXACT, array_error, magnitude
 from rlx_studio.lab.bench import initial_state
-from rlx_studio.lab.numerics.rounding import Unrounded, as_held, block_words, rounds, tipped
+from rlx_studio.lab.numerics.rounding import (
+    NEAR_TIE,
+    Unrounded,
+    as_held,
+    block_words,
+    rounds,
+    tipped,
+)
 from rlx_studio.lab.timing import Pausing
 from rlx_studio.lab.trial import Trial
 
 READBACK_BYTES = 128 << 20
 """A program's buffers are read back about this much at a time, each lot in a run of its own."""
+_FLOAT32_NOISE = 1e-6
+"""A few units in the last place."""
 
 
 def unrounded_outputs(trial: Trial, program: Program) -> Pausing[dict[str, Array]]:
@@ -162,30 +171,48 @@ def _errors(
     body: Graph, arrays: Mapping[str, Array], position: int, got: Mapping[str, Array]
 ) -> dict[str, float]:
     """How far each result lies outside what the body gives with its near ties tipped either way."""
-    evaluate, spreads = partial(reference().evaluate, body, arrays, position), _rounds_midway(body)
+    evaluate = partial(reference().evaluate, arrays=arrays, position=position)
+    results = {name: body[x] for name, x in zip(body.output_names, body.outputs, strict=True)}
+    ours = {name: _meaning(body, node, got[name]) for name, node in results.items()}
 
-    def against(*versions: Mapping[str, Array]) -> dict[str, float]:
-        errors = {}
-        for name, node in zip(body.output_names, body.outputs, strict=True):
-            ours, *theirs = (_meaning(body, body[node], x[name]) for x in (got, *versions))
-            errors[name] = _outside(ours, np.stack(theirs), spreads)
+    def meanings(override: Override | None) -> dict[str, Array]:
+        values = evaluate(body, override=override)
+        return {name: _meaning(body, node, values[name]) for name, node in results.items()}
+
+    plain = meanings(None)
+    errors = {name: array_error(ours[name], plain[name]) for name in results}
+    if max(errors.values()) <= NEAR_TIE:
         return errors
-
-    errors = against(plain := evaluate())
-    if max(errors.values()) > EXACT / 10:
-        errors = against(plain, evaluate(partial(tipped, 1)), evaluate(partial(tipped, -1)))
+    versions = plain, meanings(partial(tipped, 1)), meanings(partial(tipped, -1))
+    for name, node in results.items():
+        terms = evaluate(_terms(body, node)).values()
+        noise = _FLOAT32_NOISE * max(map(magnitude, terms), default=0)
+        theirs = np.stack([version[name] for version in versions])
+        errors[name] = _outside(ours[name], theirs, noise, _rounds_midway(body))
     return errors
 
 
-def _outside(got: Array, versions: Array, spreads: bool) -> float:
+def _outside(got: Array, versions: Array, noise: float, spreads: bool) -> float:
     if versions.dtype.kind != "f":
         return float((versions != got).all(0).any())
     low, high = versions.min(0), versions.max(0)
     with np.errstate(invalid="ignore"):
-        reach = magnitude(high - low) * spreads
+        reach = noise + magnitude(high - low) * spreads
         nearest = np.clip(got, low - reach, high + reach)
     defined = ~np.isnan(low)  # A NaN that matters reaches an output.
     return array_error(got[defined], np.where(np.isnan(got), low, nearest)[defined])
+
+
+def _terms(body: Graph, result: Node) -> Graph:
+    """A graph of the floats that a result is a sum of. If they cancel, their noise is left."""
+    terms = {result.id}
+    for node in reversed(body.nodes):
+        sums = node.op in (Pointwise("add"), Pointwise("sub"), RoundStored())
+        if node.id in terms and sums and node.dtype is DType.F32:
+            terms.update(node.inputs)
+    terms.remove(result.id)
+    nodes = body.nodes[: max(terms, default=-1) + 1]
+    return Graph(body.name, nodes, tuple(terms), tuple(map(str, terms)))
 
 
 def _rounds_midway(body: Graph) -> bool:
