@@ -58,7 +58,7 @@ def main(count: int) -> None:
     exact = logits(EXACT)
     p = log_chances(exact["logits"][0])
     print(f"{ids.size} tokens on {device.adapter}\n")
-    print("| Option | Mean KL divergence (nats) | Top-1 agreement | Error |\n|---|---|---|---|")
+    print("| Option | Mean KL divergence (nats) | Top-1 agreement | Cost |\n|---|---|---|---|")
     for name, profile in OPTIONS.items():
         lossy = logits(profile)
         q = log_chances(lossy["logits"][0])
