@@ -119,7 +119,8 @@ def _value_that_shows(graph: Graph, node: Node) -> int | None:
                 image = reader.op.evaluate(
                     *(_as_operand(images[x], graph[x]) for x in reader.inputs)
                 )
-            if image.shape and image.max() == 0 and image.min() < -_LEAST_PENALTY:
+            penalises = reader.op.function in ("mul", "where") and image.min() < -_LEAST_PENALTY
+            if penalises and image.max() == 0:
                 return int(image.argmax())
             images[reader.id] = image
     named = node.dtype is DType.F32 and "mask" in node.name.lower()

@@ -28,7 +28,7 @@ def tune_form(session: Session) -> Form[Study[Tuning]]:
         return session.tune(budget, max_error=_number(float, "max error", max_error))
 
     note = (
-        "Searches classes and kernel schedules for this step. With a bound on the cost, such as 1e-2,"
+        "Searches classes and kernel schedules for this step. With a cost bound, such as 1e-2,"
         " it also tries what is lossy. The winner becomes the profile; u undoes that."
     )
     return Form("Tune", {"seconds": _SECONDS, "max error": ""}, note, read)
