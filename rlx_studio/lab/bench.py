@@ -43,7 +43,7 @@ class Bench:
         """The result of `work`, shared by the jobs of one key, even if one is dropped midway."""
         if key is None:
             return (yield from work)
-        answer: _Resumable[T] = self._answers.pop(key, None) or _Resumable(work)
+        answer: _Resumable[T] = self._answers.pop(key) if key in self._answers else _Resumable(work)
         self._answers = dict([*self._answers.items(), (key, answer)][-_ANSWERS_KEPT:])
         try:
             for _ in answer.steps:  # `yield from` would close it along with this job.
