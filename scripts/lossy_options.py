@@ -16,21 +16,14 @@ from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.accuracy import relative_error
 from rlx_studio.lab.bench import allocate_state
+from rlx_studio.lab.studies.tuning.moves import LOSSY_SETTINGS
 from rlx_studio.models.open import open_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXACT = CompileProfile()
-SETTINGS = [
-    ("precision.compute", "f16"),
-    ("precision.compute", "bf16"),
-    ("precision.mixed", "auto"),
-    ("storage.weights", "q8_0"),
-    ("storage.weights", "q4_0"),
-    ("storage.activations", "int8"),
-]
-OPTIONS = {f"`{key} = {value}`": EXACT.with_setting(key, value) for key, value in SETTINGS} | {
-    name: EXACT.with_class_and_needs(name) for name in ("KvCacheQuant", "HadamardRotation")
-}
+OPTIONS = {
+    f"`{key} = {value}`": EXACT.with_setting(key, value) for key, value in LOSSY_SETTINGS
+} | {name: EXACT.with_class_and_needs(name) for name in ("KvCacheQuant", "HadamardRotation")}
 
 
 def licence_text() -> str:

@@ -25,7 +25,7 @@ _HINDRANCES = (
 )
 """The keys that hold the compiler back unless they are at their defaults."""
 
-_LOSSY_SETTINGS = (
+LOSSY_SETTINGS = (
     ("precision.compute", "f16"),
     ("precision.compute", "bf16"),
     ("precision.mixed", "auto"),
@@ -57,7 +57,7 @@ def setting_moves(profile: CompileProfile, lossy: bool) -> Iterator[Move]:
     if any(not on for _, on in profile.switches):
         yield Move("no class switched off", _without_offs)
     if lossy:
-        yield from (_setting(key, x) for key, x in _LOSSY_SETTINGS if profile.get(key) != x)
+        yield from (_setting(key, x) for key, x in LOSSY_SETTINGS if profile.get(key) != x)
 
 
 def class_moves(rig: Rig, profile: CompileProfile, lossy: bool) -> list[Move]:
