@@ -154,7 +154,9 @@ class Draft:
         if results[0].is_float and (rounds or any(x.nudged is not None for x in tensors)):
             nudged = session.run(None, feed | {x.name: self._nudged(x) for x in tensors})
             results = [x._replace(nudged=y) for x, y in zip(results, nudged, strict=True)]
-            if not all(map(_is_steady, results)):
+            # Beside a huge operand, a runtime may lose a small one and not waver at all.
+            huge = rounds and any(x.is_float and scale(x.values) > _LARGEST_FLOAT for x in tensors)
+            if huge or not all(map(_is_steady, results)):
                 raise UnfitError
         self._nodes.append(node)
         self.results += results
