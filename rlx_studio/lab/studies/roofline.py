@@ -22,6 +22,8 @@ from rlx_studio.profile.compile_profile import CompileProfile
 
 Bound = Literal["launch", "memory", "arithmetic"]
 
+CEILING_MARGIN = 1.15
+"""A kernel can really be this much faster than a ceiling: one that only reads outruns a copy."""
 UNDER_FLOOR = "a kernel's time is under its floor, which only noise or a cache can explain"
 
 _CHAIN = 128
@@ -56,7 +58,7 @@ class LaunchCost(NamedTuple):
     @property
     def under_floor(self) -> bool:
         """Its time and the ceilings then disagree, and neither explains the other."""
-        return self.ms is not None and self.floor_ms is not None and self.ms < self.floor_ms
+        return self.ms is not None and self.ms * CEILING_MARGIN < (self.floor_ms or 0)
 
 
 @dataclass(frozen=True)

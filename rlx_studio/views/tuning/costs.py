@@ -46,7 +46,7 @@ def _mean(costs: list[LaunchCost]) -> LaunchCost:
 
 
 def _cells(mean: LaunchCost) -> tuple[str, ...]:
-    share = f"{mean.floor_ms / mean.ms:.0%}" if mean.floor_ms and mean.ms else "-"
+    share = f"{min(mean.floor_ms / mean.ms, 1):.0%}" if mean.floor_ms and mean.ms else "-"
     rates = (figure(x) if x is not None else "-" for x in (mean.gb_per_s, mean.gflop_per_s))
     return (
         figure(mean.ms * 1e3) if mean.ms else "-",
