@@ -15,14 +15,14 @@ from functools import partial
 from textual.pilot import Pilot
 
 from rlx_studio import Emit, FlowValue, ModelFlow, Session, Shape
-from rlx_studio.lab.interpreter import tune_interpreter
+from rlx_studio.process.gc_settings import tune_interpreter
 from rlx_studio.tui.app import StudioApp
 
 GRAPHS = (("block", 200), ("layer", 20_000), ("block", 20_000))
 """What the scopes are called, and the nodes. Only layers fold; the first is for comparison."""
 NODES_PER_BLOCK, WIDTH = 8, 16
 SIZE = (200, 60)
-MOST_TIMES_THE_SMALL = 2
+MAX_TIMES_THE_SMALL = 2
 
 TOUR = {
     "move in the graph": (["2"], ["down"] * 20),
@@ -91,7 +91,7 @@ def main() -> int:
     small, *large = (asyncio.run(tour(*graph)) for graph in GRAPHS)
     ratio = max(cost / base for costs in large for cost, base in zip(costs, small, strict=True))
     print(f"at most {ratio:.1f} times the cost on the small graph")
-    return int(ratio > MOST_TIMES_THE_SMALL)
+    return int(ratio > MAX_TIMES_THE_SMALL)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 
 COMMAND = [sys.executable, "-m", "rlx_studio", "inspect", "llama3-70b", "--stage", "fusion"]
-MOST_SECONDS, MOST_MEGABYTES, RUNS = 3, 400, 5
+MAX_SECONDS, MAX_MEGABYTES, RUNS = 3, 400, 5
 
 
 def run() -> tuple[float, float]:
@@ -32,7 +32,7 @@ def main() -> int:
     times, peaks = zip(*(run() for _ in range(RUNS)), strict=True)
     seconds, megabytes = statistics.median(times), max(peaks)
     print(f"median of {RUNS}: {seconds:.2f} s; peak: {megabytes:.0f} MB")
-    return int(seconds > MOST_SECONDS or megabytes > MOST_MEGABYTES)
+    return int(seconds > MAX_SECONDS or megabytes > MAX_MEGABYTES)
 
 
 if __name__ == "__main__":

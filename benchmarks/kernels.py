@@ -22,9 +22,9 @@ from rlx_studio.ir.builder import Value, trace
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.types import Array, DType, Type
-from rlx_studio.lab.accuracy import EXACT, relative_error
-from rlx_studio.lab.bench import finite
-from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.lab.numerics.error_metric import EXACT, relative_error
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.runtime.worker_state import finite
 
 LARGE_MODEL = "llama3-8b"
 HEAD = 128256, 4096

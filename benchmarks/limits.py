@@ -27,9 +27,9 @@ from benchmarks.figure import Figure, print_table
 from rlx_studio import limits
 from rlx_studio.files import bundled
 
-MOST_SECONDS, MOST_MEGABYTES = 2, 500
+MAX_SECONDS, MAX_MEGABYTES = 2, 500
 FEWEST, FEW, MANY = 100, 10_000, 100_000
-MOST_GROWTH = 1.5 * MANY / FEW
+MAX_GROWTH = 1.5 * MANY / FEW
 """Of what a graph costs beyond the smallest one. Quadratic growth would be 100."""
 
 _WIDTH = 16
@@ -193,8 +193,8 @@ def refusals(folder: Path) -> Iterator[Figure]:
         seconds, megabytes, message = cost(write(folder))
         if str(limit.most) not in message.replace(",", ""):
             raise SystemExit(f"{name} was not refused by the limit of {limit}: {message}")
-        yield Figure(name, seconds, "s", MOST_SECONDS)
-        yield Figure(name, megabytes, "MB", MOST_MEGABYTES)
+        yield Figure(name, seconds, "s", MAX_SECONDS)
+        yield Figure(name, megabytes, "MB", MAX_MEGABYTES)
 
 
 def growth(folder: Path) -> Iterator[Figure]:
@@ -206,7 +206,7 @@ def growth(folder: Path) -> Iterator[Figure]:
             raise SystemExit(f"{name}: {max(messages)}")
         for (least, few, many), unit in ((times, "s"), (peaks, "MB")):
             beside = f"{least:.1f}, {few:.1f} and {many:.1f} {unit}"
-            yield Figure(name, (many - least) / (few - least), "×", MOST_GROWTH, beside=beside)
+            yield Figure(name, (many - least) / (few - least), "×", MAX_GROWTH, beside=beside)
 
 
 def main() -> int:

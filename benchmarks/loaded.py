@@ -9,9 +9,9 @@ from rlx_studio import Session
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import Device, find_backend
-from rlx_studio.lab.bench import Bench
-from rlx_studio.lab.numerics.assessment import Standard, assess
+from rlx_studio.lab.numerics.assessment import Criteria, assess
 from rlx_studio.lab.trial import Step, Trial
+from rlx_studio.runtime.worker_state import WorkerState
 
 
 @cache
@@ -33,9 +33,9 @@ class Loaded(NamedTuple):
         """Against the unfused graph in float64. If the kernels are wrong, no time is given."""
         program, profile, trial = self.compilation.program, self.compilation.profile, self.trial
         alike = partial(compile_graph, profile=profile, phase=self.phase, target=program.target)
-        bench = Bench("wgpu", None)
+        bench = WorkerState("wgpu", None)
         bench.device = device()
-        ((accuracy, *_),) = filter(None, assess(bench, trial, program, Standard(alike)))
+        ((accuracy, *_),) = filter(None, assess(bench, trial, program, Criteria(alike)))
         if not accuracy.correct:
             raise SystemExit(f"{trial.hir.name} has an error of {accuracy.error:.2g}")
         return accuracy.distance

@@ -20,7 +20,7 @@ from textual.widget import Widget
 
 from rlx_studio.cli import program
 from rlx_studio.tui.app import StudioApp
-from rlx_studio.tui.loop import Compiled
+from rlx_studio.tui.state.controller import Compiled
 from rlx_studio.tui.workbench import Workbench
 
 

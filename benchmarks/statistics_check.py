@@ -13,16 +13,16 @@ from typing import TypeVar
 
 from rlx_studio import Session
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.lab.bench import allocate_state
 from rlx_studio.lab.measurement import Change
-from rlx_studio.lab.measuring import RAISE_CLOCKS
-from rlx_studio.lab.timing import Loader, Pausing, Timed, compare, median_ms
+from rlx_studio.lab.timing.measuring import RAISE_CLOCKS
+from rlx_studio.lab.timing.method import Loader, Timed, compare, median_ms
 from rlx_studio.lab.trial import Trial
+from rlx_studio.runtime.worker_state import Pausing, allocate_state
 
 T = TypeVar("T")
 
 SLOWDOWN = 0.03
-MOST_FALSE_ALARMS = 0.03
+MAX_FALSE_ALARMS = 0.03
 LEAST_DETECTED = 0.9
 
 
@@ -87,7 +87,7 @@ def main() -> int:
     print(f"{SLOWDOWN:.0%} slower:")
     detected = sum(x.low_ms > 0 for x in compared(slowed(load), load, arguments.slower))
     print(f"  {detected} of {arguments.slower} reported it")
-    calm = alarms <= MOST_FALSE_ALARMS * arguments.same
+    calm = alarms <= MAX_FALSE_ALARMS * arguments.same
     return 0 if calm and detected >= LEAST_DETECTED * arguments.slower else 1
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psutil
 
-from rlx_studio.lab import drafts
+from rlx_studio.tui.state import autosave_store
 
 ROWS, COLUMNS = 45, 160
 PATIENCE_S = 30
@@ -45,7 +45,7 @@ class Terminal:
             stdout=screen,
             stderr=screen,
             pass_fds=[reporting],
-            env=os.environ | settings | {drafts.FOLDER_VARIABLE: self._drafts.name},
+            env=os.environ | settings | {autosave_store.FOLDER_VARIABLE: self._drafts.name},
         )
         os.close(screen)
         os.close(reporting)

@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 from rlx_studio import CompileProfile, Session
-from rlx_studio.lab.studies.tuning.notebook import FOLDER_VARIABLE
+from rlx_studio.lab.tuning.timing_cache import FOLDER_VARIABLE
 
-MOST_BEHIND_FROM_SKIP = 0.03
+MAX_BEHIND_FROM_SKIP = 0.03
 
 
 def tune(model: str, out: Path, budget: float, *options: str) -> CompileProfile:
@@ -69,7 +69,7 @@ def main() -> int:
         with Session(other, isolate=False) as session:
             phase = decode if session.model.generates else ()
         tune(other, folder / f"{other}.rlx.toml", arguments.others_budget, *phase)
-    return 0 if behind <= MOST_BEHIND_FROM_SKIP and surely_behind <= 0 else 1
+    return 0 if behind <= MAX_BEHIND_FROM_SKIP and surely_behind <= 0 else 1
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ from rlx_studio.lab.studies.checking import Check
 from rlx_studio.lab.studies.comparison import Difference
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.lab.studies.study import Progress, Study
-from rlx_studio.lab.studies.tuning.tuner import Tuning
 from rlx_studio.lab.studies.verification import Verification
+from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.models.plan import (
     DecoderFamily,
     ExecutionPlan,

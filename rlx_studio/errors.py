@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from rlx_studio.names import plain
+from rlx_studio.sanitise import plain
 
 
 class StudioError(Exception):

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from rlx_studio import CompileProfile, Session, StudioError
-from rlx_studio.cli.arrays import read_arrays
+from rlx_studio.cli.npz import read_arrays
 from rlx_studio.profile.lint import lint
 
 TESTS = Path(__file__).parent.parent / "tests"
@@ -49,8 +49,8 @@ _VALUES: tuple[object, ...] = (
 )
 _TOML_VALUES = ("0", "-1", "1e999", "nan", "9" * 5000, "true", "''", "[]", "{}", "[{}]", "07:32:00")
 _HEADER_BYTES = 4096
-_MOST_VALUES_TO_RUN = 10**7
-_MOST_SECONDS, _MOST_MEMORY = 30, 4 << 30
+_MAX_VALUES_TO_RUN = 10**7
+_MAX_SECONDS, _MAX_MEMORY = 30, 4 << 30
 
 Mutation = Callable[[bytes, random.Random], bytes]
 
@@ -162,7 +162,7 @@ def use_model(source: Path) -> None:
         if tokenizer := model.tokenizer():
             tokenizer.decode([*tokenizer.encode("ab é").ids, *model.stop_tokens])
         step = model.workload(seq=2) if model.generates else session.workload
-        if sum(node.type.size for node in model.graph(step).nodes) < _MOST_VALUES_TO_RUN:
+        if sum(node.type.size for node in model.graph(step).nodes) < _MAX_VALUES_TO_RUN:
             session.run(model.example_inputs(step))
         else:
             session.compile()
@@ -238,7 +238,7 @@ def fault_in(outcome: Outcome) -> str | None:
 def _report(file: Path, seeds: range, keep: Path | None) -> int:
     counts, name = Counter[str](), f"{file.parent.name}/{file.name}"
     for outcome in fuzz(file, seeds):
-        slow = f"took {outcome.seconds:.0f} s" if outcome.seconds > _MOST_SECONDS else None
+        slow = f"took {outcome.seconds:.0f} s" if outcome.seconds > _MAX_SECONDS else None
         fault = fault_in(outcome) or slow
         counts["failed" if fault else "refused" if outcome.error else "worked"] += 1
         if fault:
@@ -260,7 +260,7 @@ def main() -> int:
     if sys.platform == "linux":  # A file may ask for more memory than there is, and is told so.
         import resource
 
-        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     seeds = range(options.first, options.first + options.rounds)
     with tempfile.TemporaryDirectory() as scratch:
         others = sorted(x for name in ("config.json", "*.onnx") for x in CASES.glob(f"*/{name}"))

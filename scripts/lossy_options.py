@@ -14,10 +14,10 @@ from rlx_studio import CompileProfile
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.accuracy import relative_error
-from rlx_studio.lab.bench import allocate_state
-from rlx_studio.lab.studies.tuning.moves import LOSSY_SETTINGS
+from rlx_studio.lab.numerics.error_metric import relative_error
+from rlx_studio.lab.tuning.candidates import LOSSY_SETTINGS
 from rlx_studio.models.open import open_model
+from rlx_studio.runtime.worker_state import allocate_state
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXACT = CompileProfile()

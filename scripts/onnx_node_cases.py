@@ -20,8 +20,8 @@ from onnx.backend.test.runner import Runner
 
 from rlx_studio import Session
 from rlx_studio.errors import StudioError
-from rlx_studio.models.onnx.definitions import BY_DEFINITION
-from rlx_studio.models.onnx.ops import OPS
+from rlx_studio.models.readers.onnx.definitions import BY_DEFINITION
+from rlx_studio.models.readers.onnx.ops import OPS
 
 SUPPORTED = frozenset({*OPS, *BY_DEFINITION, "Constant", "ConstantOfShape", "If", "Range"})
 

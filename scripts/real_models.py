@@ -13,7 +13,7 @@ import numpy as np
 
 from rlx_studio import Session
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.accuracy import EXACT, relative_error
+from rlx_studio.lab.numerics.error_metric import EXACT, relative_error
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and read at import.
 

@@ -19,15 +19,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import psutil
 
 from rlx_studio import CompileProfile, Session
-from rlx_studio.lab.bench import Bench
+from rlx_studio.runtime.worker_state import WorkerState
 
 if TYPE_CHECKING:  # The worker imports this file too.
-    from rlx_studio.tui.loop import Loop
+    from rlx_studio.tui.state.controller import Controller
 
 PAUSES_S = (0, 0, 0, 0.005, 0.02, 0.05, 0.1, 0.3)
 """From a held key, to long enough for a compile and a part of a measurement."""
 CHECKPOINTS = 8
-MOST_GROWTH = 0.05
+MAX_GROWTH = 0.05
 """Over the second half, with the caches emptied: they have bounds, but fill only slowly."""
 
 
@@ -44,7 +44,7 @@ class Checkpoint(NamedTuple):
     without_caches: Memory | None
 
 
-def census(bench: Bench, emptied: bool) -> Iterator[tuple[float, float, float]]:
+def census(bench: WorkerState, emptied: bool) -> Iterator[tuple[float, float, float]]:
     import wgpu
 
     if emptied:
@@ -98,7 +98,7 @@ def _memory(session: Session, label: str, emptied: bool) -> Memory:
     return memory
 
 
-def _wrong(loop: "Loop", expected: CompileProfile) -> str:
+def _wrong(loop: "Controller", expected: CompileProfile) -> str:
     accuracy = loop.fresh_measurement and loop.fresh_measurement.accuracy
     if loop.failure:
         return loop.failure
@@ -133,7 +133,7 @@ def main() -> int:
     middle, last = filter(None, (x.without_caches for x in found))
     growth = {name: b / a - 1 for name, a, b in zip(Memory._fields, middle, last, strict=True)}
     print(*(f"{share:+14.1%}" for share in growth.values()), "  growth")
-    return int(any(x.wrong for x in found) or max(growth.values()) > MOST_GROWTH)
+    return int(any(x.wrong for x in found) or max(growth.values()) > MAX_GROWTH)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rlx_studio.lab.interpreter import tune_interpreter
+from rlx_studio.process.gc_settings import tune_interpreter
 from rlx_studio_wgpu import render
 from support import dawn
 from support.hub import Hub

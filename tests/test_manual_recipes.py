@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from rlx_studio.cli import main
-from rlx_studio.lab import measuring, timing
 from rlx_studio.lab.session import Session
-from rlx_studio.lab.timing import Budget, repeat
+from rlx_studio.lab.timing import measuring, method
+from rlx_studio.lab.timing.method import Budget, repeat
 
 ROOT = Path(__file__).parent.parent
 
@@ -24,7 +24,7 @@ def test_the_tutorial_s_commands_end_as_it_says(tmp_path, monkeypatch, capfd):
     """With less time for each measurement, and on the oracle's smaller LLaMA."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rlx_studio.lab.session.Session", partial(Session, isolate=False))
-    for module in (timing, measuring):
+    for module in (method, measuring):
         monkeypatch.setattr(module, "repeat", lambda sample, _: repeat(sample, Budget(0, 1)))
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     quicker = {"tiny-llama": str(ROOT / "tests/oracle/cases/llama"), "30": "1"}

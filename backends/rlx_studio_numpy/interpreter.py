@@ -7,7 +7,7 @@ import numpy as np
 from rlx_studio.ir.backend import Override
 from rlx_studio.ir.composites import Defined, definition
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.leaves import Blank, Constant, Input, Iota, Param, Position, State
+from rlx_studio.ir.leaves import Constant, Empty, Input, Iota, Param, Position, State
 from rlx_studio.ir.primitives import Primitive
 from rlx_studio.ir.types import Array, DType
 
@@ -54,7 +54,7 @@ def interpreting(
                 return np.reshape(arrays[name], node.shape)
             case Constant(number):
                 return number
-            case Blank():
+            case Empty():
                 return np.zeros(node.shape)
             case Iota(length):
                 return np.arange(length)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rlx_studio.cli.ending import as_the_process, reporting_faults
-from rlx_studio.lab.interpreter import tune_interpreter
+from rlx_studio.cli.exit import as_the_process, reporting_faults
+from rlx_studio.process.gc_settings import tune_interpreter
 
 __all__ = ["main", "program"]
 

@@ -8,16 +8,23 @@ from typing import Annotated
 
 import typer
 
-from rlx_studio.cli import (
+from rlx_studio.cli.commands import (
+    ablate,
+    bench,
+    check,
     classes,
+    diff,
     doctor,
-    drawing,
-    executing,
-    inspecting,
-    profiles,
+    generate,
+    inspect,
+    profile,
+    report,
+    run,
     samples,
-    screen,
-    studying,
+    svg,
+    tui,
+    tune,
+    verify,
 )
 from rlx_studio.cli.completion import CommandsOrModel
 from rlx_studio.cli.options import with_option_groups
@@ -25,18 +32,18 @@ from rlx_studio.cli.output import note
 from rlx_studio.errors import CheckError, StudioError, unknown
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "tui": screen.tui,
-    "inspect": inspecting.inspect,
-    "run": executing.run,
-    "generate": executing.generate,
-    "bench": executing.bench,
-    "verify": studying.verify,
-    "ablate": studying.ablate,
-    "tune": studying.tune,
-    "check": studying.check,
-    "diff": studying.diff,
-    "svg": drawing.svg,
-    "report": drawing.report,
+    "tui": tui.tui,
+    "inspect": inspect.inspect,
+    "run": run.run,
+    "generate": generate.generate,
+    "bench": bench.bench,
+    "verify": verify.verify,
+    "ablate": ablate.ablate,
+    "tune": tune.tune,
+    "check": check.check,
+    "diff": diff.diff,
+    "svg": svg.svg,
+    "report": report.report,
     "classes": classes.classes,
     "samples": samples.samples,
     "doctor": doctor.doctor,
@@ -44,7 +51,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 _GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
     "profile": (
         "Explain, check or write a profile.",
-        [profiles.show, profiles.lint, profiles.export],
+        [profile.show, profile.lint, profile.export],
     ),
 }
 _NAMES = (*_COMMANDS, *_GROUPS)

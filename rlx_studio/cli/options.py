@@ -25,13 +25,17 @@ MODEL_HELP = (
 
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=completion.models)]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
+MaxError = Annotated[
+    float | None,
+    Option(metavar="E", help="The cost to allow, as a fraction of the largest output."),
+]
 Csv = Annotated[Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")]
 
 _SWITCH = "CLASS[:PHASE][@SITE]"
 
 
 @dataclass(frozen=True)
-class Edits:
+class ProfileEdits:
     """Changes to a profile."""
 
     settings: Annotated[
@@ -119,7 +123,7 @@ class Setup:
             autocompletion=completion.profiles,
         ),
     ] = None
-    edits: Edits = Edits()
+    edits: ProfileEdits = ProfileEdits()
     phase: Annotated[
         Literal["prefill", "decode"] | None, Option(help="Which step of a decoder.")
     ] = None
@@ -194,3 +198,10 @@ def _call(function: Any, values: dict[str, Any]) -> Any:
         for name, each in inspect.signature(function).parameters.items()
     }
     return function(**arguments)
+
+
+def with_profile(setup: Setup, source: str) -> Setup:
+    """For a command whose arguments are profiles."""
+    if setup.profile is not None:
+        raise StudioError("this command takes its profiles as arguments, and not as --profile")
+    return replace(setup, profile=source)

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
-from rlx_studio.names import plain, without_controls
+from rlx_studio.sanitise import plain, without_controls
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from rlx_studio.models.model import Model
 
 _UNBOUNDED = 10_000
 
@@ -82,3 +84,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Renderable
     for row in rows:
         result.add_row(*row)
     return result
+
+
+def announce_file(out: Path, as_json: bool, **fields: str) -> None:
+    if as_json:
+        print_json({"out": str(out), **fields})
+    else:
+        print(f"Wrote {out}.")
+
+
+def note_random_weights(model: "Model") -> None:
+    if model.random_weights:
+        note(f"{model.name} ran on seeded random weights, not on a checkpoint's.")

@@ -5,24 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from rlx_studio.compiler.assemble import assemble
-from rlx_studio.compiler.canonical import canonicalise
+from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import fuse, rules_for
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.fusion.sites import find_sites
-from rlx_studio.compiler.passes import (
-    GRAPHS_KEPT,
-    eliminate_dead_code,
-    fold_constants,
-    store_outputs,
-)
-from rlx_studio.compiler.settings import Settings
-from rlx_studio.compiler.splitting import split_large_tensors
-from rlx_studio.compiler.storage import quantise_activations, quantise_weights
-from rlx_studio.compiler.view_chains import cut_view_chains
+from rlx_studio.compiler.fusion.switches import Switches
+from rlx_studio.compiler.passes.canonical import canonicalise
+from rlx_studio.compiler.passes.quantise import quantise_activations, quantise_weights
+from rlx_studio.compiler.passes.simplify import eliminate_dead_code, fold_constants, store_outputs
+from rlx_studio.compiler.passes.split_tensors import split_large_tensors
+from rlx_studio.compiler.passes.view_chains import cut_view_chains
+from rlx_studio.compiler.program.assemble import assemble
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
@@ -33,13 +29,13 @@ from rlx_studio.ir.types import DType
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 
-_opened = lru_cache(GRAPHS_KEPT)(expand)
+_opened = lru_cache(GRAPH_CACHE_SIZE)(expand)
 
 
 def compile_graph(
     hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = RULES
 ) -> Compilation:
-    settings, log = Settings(profile, phase, target), []
+    settings, log = Switches(profile, phase, target), []
     mir = _lowered(hir, whole=profile.fusion.policy == "direct")
     mir = _open_refused_composites(mir, settings, tuple(rules))
     log.append(f"lower: {len(hir.nodes)} HIR nodes to {len(mir.nodes)} MIR nodes")
@@ -82,7 +78,7 @@ def assert_clean(compilation: Compilation) -> None:
         )
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def _lowered(hir: Graph, whole: bool) -> Graph:
     verify(hir)
     mir = canonicalise(lower(hir, lambda _: True))
@@ -90,7 +86,7 @@ def _lowered(hir: Graph, whole: bool) -> Graph:
     return mir if whole else lower(mir)
 
 
-def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, ...]) -> Graph:
+def _open_refused_composites(mir: Graph, settings: Switches, rules: tuple[Rule, ...]) -> Graph:
     """A composite stays whole only where its class is on. Opening one may uncover another."""
     while refused := frozenset(
         site.match.nodes[0]
@@ -104,7 +100,7 @@ def _open_refused_composites(mir: Graph, settings: Settings, rules: tuple[Rule, 
     return mir
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def _census(graph: Graph) -> str:
     ops = sum(bool(node.inputs) for node in graph.nodes)
     return f"{ops} ops and {len(graph.nodes) - ops} leaves"

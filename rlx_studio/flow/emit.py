@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.flow.hir_module import HirModule
-from rlx_studio.flow.shape import Binding, Dim, Shape
+from rlx_studio.flow.shape import Dim, DimValues, Shape
 from rlx_studio.flow.weights import WeightSource, literal, require_shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Param
@@ -69,7 +69,7 @@ class Emit:
     """The graph so far, the weights and the state. Values add their own nodes: `x * x + 1`."""
 
     def __init__(
-        self, name: str, weights: WeightSource, profile: CompileProfile, binding: Binding
+        self, name: str, weights: WeightSource, profile: CompileProfile, binding: DimValues
     ) -> None:
         self.module = HirModule(name)
         self.binding = binding

@@ -14,7 +14,7 @@ from rlx_studio.flow.extensions import FlowExtensionPlan
 from rlx_studio.flow.layer_stack import LayerStack
 from rlx_studio.flow.methods import StageMethods
 from rlx_studio.flow.methods.small_blocks import EMBEDDING
-from rlx_studio.flow.shape import Binding, Shape, graph_type
+from rlx_studio.flow.shape import DimValues, Shape, graph_type
 from rlx_studio.flow.side_outputs import named_by_place
 from rlx_studio.flow.stages import chained
 from rlx_studio.flow.weights import RandomWeights, Weights, WeightSource, weight_source
@@ -171,7 +171,7 @@ class ModelFlow(StageMethods):
     ) -> BuiltModel:
         """Emit every stage, with dynamic dimensions bound to these lengths. No pass runs."""
         source = self._weights if weights is None else weight_source(weights)
-        emit = Emit(self.name, source, self._profile, Binding(batch, seq, past))
+        emit = Emit(self.name, source, self._profile, DimValues(batch, seq, past))
         hir, inputs = emit.module, emit.state.inputs
         for name, shape in self._inputs.items():
             inputs[name] = hir.input(name, graph_type(name, shape, emit.binding))

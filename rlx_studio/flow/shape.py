@@ -69,7 +69,7 @@ Static = int
 Dim = Static | Dynamic
 
 
-class Binding(NamedTuple):
+class DimValues(NamedTuple):
     """What the dynamic dimensions stand for in one build."""
 
     batch: int = 1
@@ -122,7 +122,7 @@ class Shape:
 
     @property
     def num_elements(self) -> int | None:
-        return math.prod(self.lengths(Binding())) if self.is_static else None
+        return math.prod(self.lengths(DimValues())) if self.is_static else None
 
     @property
     def size_bytes(self) -> int | None:
@@ -145,14 +145,14 @@ class Shape:
         dims = (lengths.get(dim, dim) if isinstance(dim, Dynamic) else dim for dim in self.dims)
         return type(self)(dims, self.dtype)
 
-    def lengths(self, binding: Binding) -> ir.Dims:
+    def lengths(self, binding: DimValues) -> ir.Dims:
         return tuple(map(binding.length, self.dims))
 
     def __str__(self) -> str:
         return f"{_listed(self.dims)} {self.dtype}"
 
 
-def graph_type(name: str, shape: Shape, binding: Binding) -> ir.Type:
+def graph_type(name: str, shape: Shape, binding: DimValues) -> ir.Type:
     """What a graph holds for an input: floats are computed as f32, and integers as i32."""
     if shape.dtype not in _COMPUTED_AS:
         raise StudioError(f"input {name!r} is {shape.dtype}, which WebGPU cannot compute in")

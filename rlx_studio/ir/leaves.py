@@ -39,7 +39,7 @@ class State(Leaf):
 
 
 @dataclass(frozen=True)
-class Blank(Leaf):
+class Empty(Leaf):
     """A temporary table that holds nothing until it is written."""
 
     type: Type

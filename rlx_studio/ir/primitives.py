@@ -202,7 +202,7 @@ class Take(Primitive):
 
 
 @dataclass(frozen=True)
-class Taps(Primitive):
+class DepthwiseConv1d(Primitive):
     """A short convolution of each channel by its own filter, along the sequence.
 
     x `[B, S + taps - 1, C]` and filters `[C, taps]` give `[B, S, C]`.

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from rlx_studio.ir.graph import Graph, Node, Op, join_scope
 from rlx_studio.ir.leaves import Input, Param, State
-from rlx_studio.names import plain
+from rlx_studio.sanitise import plain
 
 _ALREADY_SHOWN = {"function", "kind", "dtype", "shape", "activation"}
 

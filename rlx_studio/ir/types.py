@@ -18,7 +18,7 @@ class ShapeError(StudioError):
     """Operands that do not fit their op."""
 
 
-class Block(NamedTuple):
+class BlockSize(NamedTuple):
     """The smallest run of values that a format stores by itself."""
 
     values: int
@@ -48,8 +48,8 @@ class DType(StrEnum):
         return DType.F32 if self in _PACKED else self
 
     @property
-    def block(self) -> Block:
-        return _PACKED.get(self, Block(1, 4))
+    def block(self) -> BlockSize:
+        return _PACKED.get(self, BlockSize(1, 4))
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -61,13 +61,13 @@ class DType(StrEnum):
 _LAYOUTS = {DType.F32: "<f4", DType.F16: "<f2", DType.I32: "<i4", DType.BOOL: "<u4"}
 
 _PACKED = {
-    DType.F16: Block(1, 2),
-    DType.BF16: Block(1, 2),
-    DType.Q8_0: Block(32, 34),
-    DType.Q4_0: Block(32, 18),
-    DType.Q4_K: Block(256, 144),
-    DType.Q5_K: Block(256, 176),
-    DType.Q6_K: Block(256, 210),
+    DType.F16: BlockSize(1, 2),
+    DType.BF16: BlockSize(1, 2),
+    DType.Q8_0: BlockSize(32, 34),
+    DType.Q4_0: BlockSize(32, 18),
+    DType.Q4_K: BlockSize(256, 144),
+    DType.Q5_K: BlockSize(256, 176),
+    DType.Q6_K: BlockSize(256, 210),
 }
 
 

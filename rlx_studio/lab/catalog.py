@@ -5,11 +5,11 @@ from pathlib import Path
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.models.model import Model, Workload
-from rlx_studio.models.open import Sample, open_model, samples
+from rlx_studio.models.open import SampleModel, open_model, samples
 from rlx_studio.profile.compile_profile import CompileProfile, load_profile
 from rlx_studio.profile.sidecar import sidecar_of
 
-__all__ = ["ModelSource", "Sample", "find_model", "samples", "starting_profile"]
+__all__ = ["ModelSource", "SampleModel", "find_model", "samples", "starting_profile"]
 
 ModelSource = str | Path | ModelFlow | BuiltModel | None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rlx_studio.ir.backend import Adapter
-from rlx_studio.lab.noise import contradictions
+from rlx_studio.lab.timing.noise import contradictions
 
 
 @dataclass(frozen=True)

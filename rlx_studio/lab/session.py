@@ -21,18 +21,19 @@ from rlx_studio.ir.program import Program
 from rlx_studio.ir.sampling import Sample, with_sampler
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
-from rlx_studio.lab import measuring, running
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
-from rlx_studio.lab.fit import Fit
-from rlx_studio.lab.host import Host, InProcess, Job, Worker
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.profile_fit import Fit
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Study
-from rlx_studio.lab.studies.tuning import tuner
+from rlx_studio.lab.timing import measuring
 from rlx_studio.lab.trial import Prompt, Trial
+from rlx_studio.lab.tuning import tuner
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.runtime import jobs
+from rlx_studio.runtime.host import Host, InProcess, Job, Worker
 
 T = TypeVar("T")
 
@@ -112,7 +113,7 @@ class Session:
         with self._opening:
             if self._adapter is None:
                 try:
-                    self._adapter = self._call(running.describe)
+                    self._adapter = self._call(jobs.describe)
                 except NoAdapterError as error:
                     self._adapter = error
             if isinstance(self._adapter, NoAdapterError):
@@ -151,7 +152,7 @@ class Session:
             inputs = self.model.example_inputs(whole)
         workload, arrays = self.model.bind(inputs)
         program = self._runnable(self._graph(workload), workload)
-        outputs = self._call(running.run, program, arrays)
+        outputs = self._call(jobs.run, program, arrays)
         for name in (name for name, values in outputs.items() if np.isnan(values).any()):
             warnings.warn(f"the output {name!r} holds NaN", stacklevel=2)
         return self.model.present(outputs)
@@ -184,7 +185,7 @@ class Session:
         programs = (
             self._runnable(self._step(x, self.profile, x is prefill), x) for x in (prefill, decode)
         )
-        new = self._call(running.generate, *programs, tokens, max_new, stop)
+        new = self._call(jobs.generate, *programs, tokens, max_new, stop)
         return Generation(new, tokenizer.decode(new) if tokenizer else None)
 
     def measure(
@@ -289,7 +290,7 @@ class Session:
         self._backend = find_backend(backend)
         self._host: Host = self._new_host(backend, adapter)
         self._adapter = None
-        self._host.begin(running.describe)
+        self._host.begin(jobs.describe)
 
     def _compile(
         self, hir: Graph, workload: Workload, profile: CompileProfile, strict: bool = True

@@ -15,9 +15,9 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.bench import allocate_state, finite, load
-from rlx_studio.lab.timing import Loader, Timed
+from rlx_studio.lab.timing.method import Loader, Timed
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
+from rlx_studio.runtime.worker_state import allocate_state, finite, load
 
 
 class Prompt(NamedTuple):

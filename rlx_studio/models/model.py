@@ -11,12 +11,12 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import Array
 from rlx_studio.models import inputs as graph_inputs
-from rlx_studio.models.admission import admitted
-from rlx_studio.models.chat import ChatTemplate
-from rlx_studio.models.checkpoint import Stored
-from rlx_studio.models.experts import Stack
+from rlx_studio.models.files.chat import ChatTemplate
+from rlx_studio.models.files.expert_stacks import Stack
+from rlx_studio.models.files.safetensors import StoredTensor
+from rlx_studio.models.files.tokenizer import Tokenizer
 from rlx_studio.models.plan import ExecutionPlan
-from rlx_studio.models.tokenizer import Tokenizer
+from rlx_studio.models.sanitise import admitted
 from rlx_studio.profile.compile_profile import CompileProfile
 
 Phase = Literal["prefill", "decode"]
@@ -145,5 +145,5 @@ class Model(ABC):
         for file in self.files:
             file.require_current()
         for node in graph.nodes:
-            if isinstance(node.op, Param) and isinstance(node.op.weight, Stored | Stack):
+            if isinstance(node.op, Param) and isinstance(node.op.weight, StoredTensor | Stack):
                 node.op.weight.locate()

@@ -13,19 +13,19 @@ from rlx_studio.files import FileVersion, bundled, read_text
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.limits import NODES
-from rlx_studio.models.admission import short
-from rlx_studio.models.config import Config
 from rlx_studio.models.families import open_family
-from rlx_studio.models.fixed import open_flow
-from rlx_studio.models.json_text import parse_json
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import Config
+from rlx_studio.models.files.json_text import parse_json
+from rlx_studio.models.files.repository import CONFIG, Folder, Hub
 from rlx_studio.models.model import Model
-from rlx_studio.models.pretrained import Source
-from rlx_studio.models.repository import CONFIG, Folder, Hub
+from rlx_studio.models.readers.flow import open_flow
+from rlx_studio.models.sanitise import short
 
 DEFAULT_SAMPLE = "tiny-llama"
 
 _READERS = {".gguf": "gguf", ".onnx": "onnx", ".py": "script"}
-"""By a file's suffix, the module of this package whose `open_file` reads it."""
+"""By a file's suffix, the module of `readers` whose `open_file` reads it."""
 
 _WEIGHT_FILE = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|gguf|onnx)(\.index\.json)?$")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.py)")
@@ -35,14 +35,14 @@ _SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 _SCRIPT_FUNCTION = re.compile(r"(.+\.py):(\w+)")
 
 
-class Sample(NamedTuple):
+class SampleModel(NamedTuple):
     name: str
     description: str
 
 
-def samples() -> list[Sample]:
+def samples() -> list[SampleModel]:
     """The bundled models, the default first."""
-    found = [Sample(name, _description(file)) for name, file in _sample_files().items()]
+    found = [SampleModel(name, _description(file)) for name, file in _sample_files().items()]
     return sorted(found, key=lambda sample: (sample.name != DEFAULT_SAMPLE, sample.name))
 
 
@@ -76,7 +76,7 @@ def _open(source: str | Path | ModelFlow | BuiltModel | None, random_weights: bo
     return open_family(found)
 
 
-def _find(source: str | Path) -> Source | Model:
+def _find(source: str | Path) -> ModelFiles | Model:
     if source == "":
         raise StudioError("the model's name is empty")
     path = Path(source).expanduser()
@@ -102,17 +102,19 @@ def _find(source: str | Path) -> Source | Model:
     raise StudioError(f"no such file or folder: {source}{hint}")
 
 
-def _folder(path: Path) -> Source:
+def _folder(path: Path) -> ModelFiles:
     if not (path / CONFIG).is_file():
         raise StudioError(f"{path} has no {CONFIG}")
     folder = Folder(path.resolve())
     files = (FileVersion.of(path / CONFIG),)
     # Weights that cannot be read must fail, and never give way to random ones.
     has_weights = any(_WEIGHT_FILE.search(file.name) for file in path.iterdir())
-    return Source(folder.path.name, Config.read(path / CONFIG), folder, has_weights, files=files)
+    return ModelFiles(
+        folder.path.name, Config.read(path / CONFIG), folder, has_weights, files=files
+    )
 
 
-def _file(file: Path) -> Source | Model:
+def _file(file: Path) -> ModelFiles | Model:
     if reader := _READERS.get(file.suffix.lower()):
         return _read(reader, file)
     if file.suffix.lower() != ".json" or _WEIGHT_FILE.search(file.name):
@@ -127,21 +129,21 @@ def _file(file: Path) -> Source | Model:
         return model
     config = Config.of(document, str(file), text)
     name = file.absolute().parent.name if file.name == CONFIG else file.stem
-    return Source(name, config, files=files)
+    return ModelFiles(name, config, files=files)
 
 
 def _read(reader: str, file: Path, *options: object) -> Model:
     """Readers are imported late, since each brings a library that is slow to load."""
-    model: Model = import_module(f"{__package__}.{reader}").open_file(file, *options)
+    model: Model = import_module(f"{__package__}.readers.{reader}").open_file(file, *options)
     return model
 
 
-def _hub(repo_id: str) -> Source:
+def _hub(repo_id: str) -> ModelFiles:
     hub = Hub.open(repo_id)
     file = hub.fetch(CONFIG)
     assert file, "opening has just fetched it"
     config = Config.read(file, origin=f"{repo_id}/{CONFIG}")
-    return Source(repo_id.rpartition("/")[2], config, hub, has_weights=True)
+    return ModelFiles(repo_id.rpartition("/")[2], config, hub, has_weights=True)
 
 
 def _hub_file(hub: Hub, name: str) -> Model:

@@ -16,10 +16,10 @@ from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import (
     FIELDS,
     OWN_FIELDS,
+    FieldValue,
     FusionPolicy,
     OwnSettings,
     Settings,
-    Value,
     find_field,
     plain_key,
 )
@@ -63,9 +63,9 @@ class CompileProfile(OwnSettings, Settings):
     ignored: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The warning for each key of its text that has no effect."""
 
-    def get(self, key: str) -> Value:
+    def get(self, key: str) -> FieldValue:
         """A setting, by a key such as `fusion.skip`."""
-        value: Value = attrgetter(find_field(key).key)(self)
+        value: FieldValue = attrgetter(find_field(key).key)(self)
         return value
 
     def with_setting(self, key: str, value: bool | str | float) -> Self:
@@ -271,7 +271,7 @@ def _sorted(schedules: Mapping[str, Schedule]) -> tuple[tuple[str, Schedule], ..
     return tuple(sorted((key, schedule) for key, schedule in schedules.items() if schedule))
 
 
-def _replaced(section: Any, key: str, value: Value) -> Any:
+def _replaced(section: Any, key: str, value: FieldValue) -> Any:
     name, _, rest = key.partition(".")
     member = _replaced(getattr(section, name), rest, value) if rest else value
     return replace(section, **{name: member})

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from rlx_studio.errors import StudioError, unknown
 
-Value = bool | StrEnum | int | float
-_V = TypeVar("_V", bound=Value)
+FieldValue = bool | StrEnum | int | float
+_V = TypeVar("_V", bound=FieldValue)
 
 
 class FusionPolicy(StrEnum):
@@ -205,8 +205,8 @@ class OwnSettings:
 class Field:
     key: str
     """Its dotted path, both in a file and on a profile."""
-    choices: tuple[Value, ...]
-    default: Value
+    choices: tuple[FieldValue, ...]
+    default: FieldValue
     effect: str
     """What it does in Studio."""
     upstream: str
@@ -214,7 +214,7 @@ class Field:
     limits: tuple[float, float] | None = None
     """For a number, which has no `choices`: the least and the most that it may be."""
 
-    def parse(self, given: object) -> Value:
+    def parse(self, given: object) -> FieldValue:
         """The choice that `given` is or spells, in any letter case."""
         if self.limits:
             return self._number(given, *self.limits)
@@ -224,7 +224,7 @@ class Field:
             raise StudioError(f"{self.key} must be {', '.join(others)} or {last}, not {given!r}")
         return choices[spell(given)]
 
-    def _number(self, given: object, least: float, most: float) -> Value:
+    def _number(self, given: object, least: float, most: float) -> FieldValue:
         whole = isinstance(self.default, int)
         with suppress(ValueError):
             if least <= (number := (int if whole else float)(spell(given))) <= most:

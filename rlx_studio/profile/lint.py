@@ -16,7 +16,7 @@ _WHOLE_TABLES = ("backend.metal", "backend.cpu")
 """Upstream has no defaults for the keys of these."""
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     REJECTED = "rejected"
     """Upstream fails to parse the file, and its loaders then use a preset without a word."""
     IGNORED = "ignored"
@@ -27,7 +27,7 @@ class Kind(StrEnum):
 
 
 class Finding(NamedTuple):
-    kind: Kind
+    kind: FindingKind
     key: str
     """Empty for the file as a whole."""
     message: str
@@ -38,17 +38,17 @@ def lint(text: str) -> list[Finding]:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        findings = [Finding(Kind.REJECTED, "", f"not valid TOML 1.0: {error}")]
+        findings = [Finding(FindingKind.REJECTED, "", f"not valid TOML 1.0: {error}")]
     else:
         findings = list(_table(document, ()))
     try:
         settings = read_profile(text).settings
     except StudioError as error:
-        return [*findings, Finding(Kind.REFUSED, "", str(error))]
+        return [*findings, Finding(FindingKind.REFUSED, "", str(error))]
     for field in OWN_FIELDS:
         if settings.get(field.key, field.default) != field.default:
             message = "works in Studio only, so upstream's outputs will differ"
-            findings.append(Finding(Kind.NOTE, f"studio.{field.key}", message))
+            findings.append(Finding(FindingKind.NOTE, f"studio.{field.key}", message))
     return findings
 
 
@@ -61,9 +61,9 @@ def _table(table: dict[str, Any], parents: tuple[str, ...]) -> Iterator[Finding]
         elif key in UPSTREAM_TABLES and isinstance(value, dict):
             yield from _table(value, entry.path)
         elif key in UPSTREAM_TABLES:
-            yield Finding(Kind.REJECTED, key, f"must be a table, not {_written(value)}")
+            yield Finding(FindingKind.REJECTED, key, f"must be a table, not {_written(value)}")
         elif plain_key(key) != "studio":
-            kind = Kind.IGNORED if entry.complaint else Kind.NOTE
+            kind = FindingKind.IGNORED if entry.complaint else FindingKind.NOTE
             yield Finding(
                 kind, key, entry.complaint or "another tool's table, which an export keeps"
             )
@@ -71,14 +71,16 @@ def _table(table: dict[str, Any], parents: tuple[str, ...]) -> Iterator[Finding]
         prefix = f"{path}."
         for key in _FIELDS:
             if key.startswith(prefix) and key.removeprefix(prefix) not in table:
-                yield Finding(Kind.REJECTED, key, f"is missing, and [{path}] needs all its keys")
+                yield Finding(
+                    FindingKind.REJECTED, key, f"is missing, and [{path}] needs all its keys"
+                )
 
 
 def _value(field: Field, value: object) -> Iterator[Finding]:
     *others, last = choices = [_written(choice) for choice in field.choices]
     if not isinstance(value, bool | str) or _written(value) not in choices:
         message = f"must be {', '.join(others)} or {last}, not {_written(value)}"
-        yield Finding(Kind.REJECTED, field.key, message)
+        yield Finding(FindingKind.REJECTED, field.key, message)
 
 
 def _written(value: object) -> str:

@@ -12,7 +12,7 @@ import tomli
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.target import Schedule
 from rlx_studio.profile.evidence import Evidence
-from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Value, find_field, plain_key
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, FieldValue, find_field, plain_key
 from rlx_studio.profile.lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.strays import UPSTREAM_TABLES, Stray, strays_in
@@ -28,7 +28,7 @@ _STUDIO_KEYS = ("phases", "format", "schedules", "evidence", *_OWN_TABLES)
 
 
 class Contents(NamedTuple):
-    settings: dict[str, Value]
+    settings: dict[str, FieldValue]
     switches: dict[Switch, bool]
     schedules: dict[str, Schedule]
     evidence: Evidence | None
@@ -48,7 +48,7 @@ def _contents(document: _Table, strays: tuple[Stray, ...]) -> Contents:
     studio = _plain(document.pop("studio", {}), "studio")
     with at("studio.format"):
         _check_format(studio.pop("format", FORMAT))
-    own: dict[str, Value] = {}
+    own: dict[str, FieldValue] = {}
     for section in _OWN_TABLES:
         for name, value in _plain(studio.pop(section, {}), f"studio.{section}").items():
             with at(f"studio.{section}.{name}"):
@@ -87,7 +87,7 @@ def _check_format(version: object) -> None:
         )
 
 
-def _settings(table: _Table, path: str) -> Iterator[tuple[str, Value]]:
+def _settings(table: _Table, path: str) -> Iterator[tuple[str, FieldValue]]:
     for name, value in table.items():
         key = f"{path}.{name}" if path else name
         if key in UPSTREAM_TABLES:

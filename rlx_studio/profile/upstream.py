@@ -8,7 +8,7 @@ from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 from rlx_studio.profile.switches import Switch
 
 
-class Variable(NamedTuple):
+class EnvironmentVariable(NamedTuple):
     """An environment variable that releases after RLX 0.2.2 read. It is set to 1."""
 
     name: str
@@ -16,16 +16,16 @@ class Variable(NamedTuple):
 
 
 _WHEN_OFF = {
-    Switch("gemm_bias"): Variable(
+    Switch("gemm_bias"): EnvironmentVariable(
         "RLX_DISABLE_MATMUL_BIAS_FUSION", "keeps a bias and its activation out of the matmul"
     ),
-    Switch("add_norm"): Variable(
+    Switch("add_norm"): EnvironmentVariable(
         "RLX_DISABLE_RESIDUAL_LN_FUSION", "keeps an add out of a LayerNorm, but not an RMS norm"
     ),
-    Switch("merged_qkv"): Variable(
+    Switch("merged_qkv"): EnvironmentVariable(
         "RLX_NO_SHARED_INPUT_MATMUL", "keeps matmuls of one input apart, except gate and up"
     ),
-    Switch("merged_gate_up"): Variable(
+    Switch("merged_gate_up"): EnvironmentVariable(
         "RLX_NO_WEIGHT_CONCAT_FUSION", "keeps gate and up apart, and with them q, k and v"
     ),
 }
@@ -35,7 +35,7 @@ _WHEN_OFF = {
 class CarryOver:
     differences: tuple[str, ...]
     """For each key that is not at its default, what upstream does with it."""
-    variables: tuple[Variable, ...]
+    variables: tuple[EnvironmentVariable, ...]
     """The nearest that upstream has to the classes that are off."""
     studio_only: tuple[str, ...]
     """The settings, switches and schedules that upstream has nothing for."""

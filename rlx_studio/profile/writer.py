@@ -9,7 +9,7 @@ from typing import Any
 
 import tomlkit
 
-from rlx_studio.profile.fields import Value
+from rlx_studio.profile.fields import FieldValue
 from rlx_studio.profile.reader import FORMAT
 from rlx_studio.profile.registry import letters
 from rlx_studio.profile.strays import strays_in
@@ -19,7 +19,7 @@ _Tree = dict[str, Any]
 
 
 def write_profile(
-    settings: Mapping[str, Value], switches: Switches, tables: _Tree, original: str
+    settings: Mapping[str, FieldValue], switches: Switches, tables: _Tree, original: str
 ) -> str:
     """`tables` are further ones for `[studio]`; an empty one is left out."""
     wanted: _Tree = {}

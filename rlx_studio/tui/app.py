@@ -10,13 +10,13 @@ from textual.screen import Screen
 from rlx_studio.lab.catalog import EXEMPLAR
 from rlx_studio.lab.session import Session
 from rlx_studio.profile.registry import find_class
-from rlx_studio.tui.dialogs import Confirm
-from rlx_studio.tui.forms import model_form, open_beside
-from rlx_studio.tui.help import Help
+from rlx_studio.tui.dialogs.base import Confirm
+from rlx_studio.tui.dialogs.forms import model_form, open_beside
+from rlx_studio.tui.dialogs.help import Help
 from rlx_studio.tui.keys import COMMANDS
 from rlx_studio.tui.messages import ExemplarWanted
 from rlx_studio.tui.theme import DARK, LIGHT
-from rlx_studio.tui.typing_ahead import OneKeyAtATime
+from rlx_studio.tui.widgets.key_queue import OneKeyAtATime
 from rlx_studio.tui.workbench import Workbench
 
 

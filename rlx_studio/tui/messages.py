@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from textual.message import Message
 
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.tui.subject import Subject
-from rlx_studio.views.decisions import Sites
+from rlx_studio.tui.state.selection import Subject
+from rlx_studio.views.tables.decisions import Sites
 
 
 @dataclass

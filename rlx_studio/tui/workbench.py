@@ -13,40 +13,40 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from rlx_studio.lab.session import Session
-from rlx_studio.names import plain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
-from rlx_studio.tui.banner import Banner
-from rlx_studio.tui.body import Body
-from rlx_studio.tui.classes_tab import ClassesTab
-from rlx_studio.tui.dialogs import Confirm, Details, SaveAs
-from rlx_studio.tui.dumps_pane import DumpsPane
-from rlx_studio.tui.edits import Configuration, Edits
-from rlx_studio.tui.fading import Fade
-from rlx_studio.tui.forms import step_form, tune_form
-from rlx_studio.tui.graph_pane import GraphPane
-from rlx_studio.tui.header import Header
-from rlx_studio.tui.history import history_dialog
-from rlx_studio.tui.kernels_tab import KernelsTab
-from rlx_studio.tui.key_bar import KeyBar
+from rlx_studio.sanitise import plain
+from rlx_studio.tui.dialogs.base import Confirm, Details, SaveAs
+from rlx_studio.tui.dialogs.forms import step_form, tune_form
+from rlx_studio.tui.dialogs.history import history_dialog
+from rlx_studio.tui.dialogs.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.keys import COMMANDS
-from rlx_studio.tui.loop import Compiled, Loop, Step
 from rlx_studio.tui.messages import Edited, Flipped, Remedied, Selected
-from rlx_studio.tui.pane import Pane
-from rlx_studio.tui.profile_tab import ProfileTab
-from rlx_studio.tui.rows import Rows
-from rlx_studio.tui.saving import graph_dialog, profile_dialog, report_dialog
-from rlx_studio.tui.studies import Studies
-from rlx_studio.tui.switching import Flip, remedied
-from rlx_studio.tui.watching import Watch
-from rlx_studio.views.decisions import class_title
-from rlx_studio.views.picture import STAGES
+from rlx_studio.tui.panes.banner import Banner
+from rlx_studio.tui.panes.classes_tab import ClassesTab
+from rlx_studio.tui.panes.dumps_pane import DumpsPane
+from rlx_studio.tui.panes.graph_pane import GraphPane
+from rlx_studio.tui.panes.header import Header
+from rlx_studio.tui.panes.kernels_tab import KernelsTab
+from rlx_studio.tui.panes.pane_grid import PaneGrid
+from rlx_studio.tui.panes.profile_tab import ProfileTab
+from rlx_studio.tui.state.controller import Compiled, Controller, Step
+from rlx_studio.tui.state.edits import Configuration, Edits
+from rlx_studio.tui.state.file_watch import Watch
+from rlx_studio.tui.state.studies import Studies
+from rlx_studio.tui.state.toggles import Flip, remedied
+from rlx_studio.tui.widgets.fading import Fade
+from rlx_studio.tui.widgets.key_bar import KeyBar
+from rlx_studio.tui.widgets.pane import Pane
+from rlx_studio.tui.widgets.row_list import RowList
+from rlx_studio.views.graph.picture import STAGES
+from rlx_studio.views.tables.decisions import class_title
 
 _WATCH_EVERY_S = 0.25
 
 
 class Workbench(Screen[None]):
-    AUTO_FOCUS = "Rows"
+    AUTO_FOCUS = "RowList"
     BINDINGS: ClassVar[list[BindingType]] = [
         *COMMANDS,
         *(
@@ -63,7 +63,7 @@ class Workbench(Screen[None]):
         self.session = session
         self.edits = edits or Edits(Configuration.named(session.profile_name, session.profile))
         self.graph = GraphPane(2, session)
-        self.loop = Loop(session, self._show, self.graph.draw_ahead)
+        self.loop = Controller(session, self._show, self.graph.draw_ahead)
         self.studies = Studies(self.loop, self._show)
         self._shown: Compiled | None = None
 
@@ -78,7 +78,7 @@ class Workbench(Screen[None]):
             Pane(3, {"Kernels": self.kernels}, id="kernels"),
             self.dumps,
         )
-        self.body = Body(self.panes)
+        self.body = PaneGrid(self.panes)
         self._dumps_fade = Fade(self.dumps)
 
     def compose(self) -> ComposeResult:
@@ -145,7 +145,7 @@ class Workbench(Screen[None]):
             self._shown = compiled
             self.dumps.show(compiled.compilation)
 
-    @on(Rows.Moved, "#kernels Rows")
+    @on(RowList.Moved, "#kernels RowList")
     def _show_source(self) -> None:
         if self._shown and (index := self.kernels.list.highlighted) is not None:
             first = self.kernels.kernels[index].launches[0]

@@ -7,16 +7,16 @@ from itertools import groupby, pairwise
 
 _LAYER = re.compile(r"layer(\d+)(?=/|$)")
 _MENTION = re.compile(r"(layers?[._]?)(\d+)")
-_NAMES_KEPT = 1 << 14
+_NAME_CACHE_SIZE = 1 << 14
 
 
-@lru_cache(_NAMES_KEPT)
+@lru_cache(_NAME_CACHE_SIZE)
 def layer_of(scope: str) -> int | None:
     match = _LAYER.match(scope)
     return int(match[1]) if match else None
 
 
-@lru_cache(_NAMES_KEPT)
+@lru_cache(_NAME_CACHE_SIZE)
 def in_any_layer(text: str) -> str:
     """With each layer's number starred, so that it reads the same for every layer."""
     return _MENTION.sub(r"\1*", text)

@@ -9,13 +9,14 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.models.model import Workload
-from rlx_studio.names import plain
-from rlx_studio.views import decisions, text, timing
-from rlx_studio.views.kernels import kernel_rows
-from rlx_studio.views.lifetimes import bytes_alive, bytes_allocated
-from rlx_studio.views.svg import graph_svg
-from rlx_studio.views.tuning import cells
-from rlx_studio.views.tuning.ablation import gain_of, shares_of_step
+from rlx_studio.sanitise import plain
+from rlx_studio.views import text
+from rlx_studio.views.graph.svg import graph_svg
+from rlx_studio.views.studies import cells
+from rlx_studio.views.studies.ablation import gain_of, shares_of_step
+from rlx_studio.views.tables import decisions, timing
+from rlx_studio.views.tables.kernels import kernel_rows
+from rlx_studio.views.tables.lifetimes import bytes_alive, bytes_allocated
 
 
 def report_html(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from rlx_studio.names import plain
+from rlx_studio.sanitise import plain
 
 
 def line(content: str, style: str = "") -> Text:

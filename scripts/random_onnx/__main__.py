@@ -11,7 +11,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from .trial import MOST_REFUSED, attempt
+from .trial import MAX_REFUSED, attempt
 
 
 def main() -> int:
@@ -31,7 +31,7 @@ def main() -> int:
             if detail:
                 print(f"seed {seed}: {verdict}: {detail}", flush=True)
     print(", ".join(f"{verdicts[x]} {x}" for x in ("right", "refused", "wrong")))
-    return int(verdicts["wrong"] > 0 or verdicts["refused"] > MOST_REFUSED * options.count)
+    return int(verdicts["wrong"] > 0 or verdicts["refused"] > MAX_REFUSED * options.count)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from rlx_studio.ir.types import Array
 TOLERANCE = 1e-4
 """Of a float that rounding has touched, relative to `scale`. Every other value must be equal."""
 
-_ROUNDING, _MOST_DRIFT = 3e-7, TOLERANCE / 5
-_MOST_VALUES, _LARGEST_FLOAT = 4096, 1e4
+_ROUNDING, _MAX_DRIFT = 3e-7, TOLERANCE / 5
+_MAX_VALUES, _LARGEST_FLOAT = 4096, 1e4
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -148,7 +148,7 @@ class Draft:
             results = [Tensor(*x) for x in zip(names, session.run(None, feed), strict=True)]
         except Exception as error:  # Its errors share no other base.
             raise UnfitError from error
-        if not all(0 < x.values.size <= _MOST_VALUES for x in results):
+        if not all(0 < x.values.size <= _MAX_VALUES for x in results):
             raise UnfitError
         tensors = [x for x in operands if isinstance(x, Tensor)]
         if results[0].is_float and (rounds or any(x.nudged is not None for x in tensors)):
@@ -206,7 +206,7 @@ def _declared(name: str, values: Array) -> onnx.ValueInfoProto:
 def _is_steady(x: Tensor) -> bool:
     size = scale(x.values)
     finite = math.isfinite(x.values.sum()) and size < _LARGEST_FLOAT
-    return finite and bool(np.abs(x.values - x.nudged).max() < _MOST_DRIFT * size)
+    return finite and bool(np.abs(x.values - x.nudged).max() < _MAX_DRIFT * size)
 
 
 def _fits_32_bits(x: Tensor) -> bool:

@@ -13,7 +13,7 @@ from rlx_studio.profile.registry import CLASSES
 from .draft import TOLERANCE, Draft, Tensor, scale
 from .moves import grown
 
-MOST_REFUSED = 0.02
+MAX_REFUSED = 0.02
 """A refusal is no wrong number, but a reader that refused everything would prove nothing."""
 
 

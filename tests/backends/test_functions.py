@@ -14,7 +14,7 @@ import pytest
 
 from rlx_studio.ir.functions import FUNCTIONS
 from rlx_studio.ir.types import DType
-from rlx_studio.lab.selftest.check import Tolerance
+from rlx_studio.lab.selftest.case import Tolerance
 from rlx_studio.lab.selftest.functions import TOLERANCES, arguments
 from support.graphs import Sketch, both_backends, profile
 

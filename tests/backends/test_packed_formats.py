@@ -11,7 +11,7 @@ from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
 from rlx_studio.ir.types import DType
 from rlx_studio.ir.weights import Literal, Weight
-from rlx_studio.models.gguf.tensor import Tensor
+from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from support.graphs import Sketch, assert_close, profile, target
 
 HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [104]}
@@ -32,7 +32,7 @@ def packed(tmp_path):
             data = gguf.quantize(rng.standard_normal(shape, np.float32), kind).view(np.uint8)
         data.tofile(tmp_path / name)
         file = FileVersion.of(tmp_path / name)
-        return Tensor("w", shape, kind, file, 0), gguf.dequantize(data, kind)
+        return GgufTensor("w", shape, kind, file, 0), gguf.dequantize(data, kind)
 
     return make
 
@@ -106,7 +106,7 @@ def test_precision_compute_leaves_a_packed_weight_alone(packed, backend):
     assert_close(sketch.run(compilation, backend=backend)[0], given @ values.T, 1e-5)
 
 
-@pytest.mark.parametrize("rows", [Tensor.rows, Weight.rows])
+@pytest.mark.parametrize("rows", [GgufTensor.rows, Weight.rows])
 def test_a_span_of_rows_keeps_its_format(packed, rows):
     weight, values = packed("Q4_0", 6, 2, 64)
     span = rows(weight, 2, 3)

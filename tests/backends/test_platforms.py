@@ -7,8 +7,8 @@ import pytest
 from wgpu.backends.wgpu_native import GPUCommandEncoder, GPUQueue
 
 from rlx_studio.errors import NoAdapterError, StudioError
-from rlx_studio.lab.measuring import QUICK, with_timestamps
-from rlx_studio.views.timing import kernel_total
+from rlx_studio.lab.timing.measuring import QUICK, with_timestamps
+from rlx_studio.views.tables.timing import kernel_total
 from rlx_studio_wgpu.runtime import adapters, defects, native
 from rlx_studio_wgpu.runtime.queues import MetalQueue
 from support.stand_ins import StandIn, counting

@@ -10,10 +10,10 @@ from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.target import Target
-from rlx_studio.lab.accuracy import relative_error
-from rlx_studio.lab.bench import allocate_state
+from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.trial import Trial
 from rlx_studio.models.open import open_model
+from rlx_studio.runtime.worker_state import allocate_state
 from support.bounds import error_bound
 from support.graphs import assert_close, few_of
 from support.oracle import CASES, Case

@@ -7,7 +7,7 @@ from wgpu.backends.wgpu_native import GPUBuffer, GPUCommandEncoder, GPUQueue
 
 from rlx_studio import CompileProfile, Session
 from rlx_studio.errors import DeviceError
-from rlx_studio.lab import measuring
+from rlx_studio.lab.timing import measuring
 from rlx_studio_wgpu import WgpuBackend
 from rlx_studio_wgpu.runtime import native, queues, resources, timer
 from support.oracle import CASES

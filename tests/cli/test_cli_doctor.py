@@ -4,16 +4,16 @@ from dataclasses import replace
 import pytest
 
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.lab.host import InProcess
-from rlx_studio.lab.selftest.check import Tolerance
+from rlx_studio.lab.selftest.case import Tolerance
 from rlx_studio.lab.selftest.functions import function_checks
+from rlx_studio.runtime.host import InProcess
 
 
 @pytest.fixture
 def fetches(monkeypatch):
     """A record of the fetches that are asked for, none of which is made."""
     asked = []
-    monkeypatch.setattr("rlx_studio.cli.doctor._CAN_FETCH", True)
+    monkeypatch.setattr("rlx_studio.cli.commands.doctor._CAN_FETCH", True)
     backend = type(find_backend("wgpu"))
     monkeypatch.setattr(backend, "install_adapter", lambda _: asked.append(True) or "Fetched it.")
     return asked
@@ -60,8 +60,8 @@ def test_a_terminal_is_asked_first(cli, fetches, no_adapter, monkeypatch, answer
 
 def few_checks(monkeypatch, **changes):
     checks = [replace(x, **changes) for x in function_checks() if x.name == "exp of f32"]
-    monkeypatch.setattr("rlx_studio.lab.selftest.running.GROUPS", [lambda: checks])
-    monkeypatch.setattr("rlx_studio.lab.selftest.running.Worker", InProcess)
+    monkeypatch.setattr("rlx_studio.lab.selftest.runner.GROUPS", [lambda: checks])
+    monkeypatch.setattr("rlx_studio.lab.selftest.runner.Worker", InProcess)
 
 
 def test_the_selftest_lists_its_checks(cli, monkeypatch):

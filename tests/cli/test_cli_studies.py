@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rlx_studio.lab.studies.tuning.search import Search
+from rlx_studio.lab.tuning.search import Search
 
 NUMPY = ("--backend", "numpy")
 

@@ -7,10 +7,10 @@ import pytest
 from rlx_studio import ClassId, FusionPattern, Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend, reference
-from rlx_studio.lab.accuracy import relative_error
-from rlx_studio.lab.bench import allocate_state
+from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.trial import Trial
 from rlx_studio.profile.registry import CLASSES, find_class
+from rlx_studio.runtime.worker_state import allocate_state
 from support.bounds import error_bound
 from support.graphs import device, statuses, target
 

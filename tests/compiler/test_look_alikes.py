@@ -14,7 +14,7 @@ from rlx_studio.ir.composites import Attention, RmsNorm, Softmax
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import ShapeError
-from rlx_studio.lab.accuracy import relative_error
+from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.trial import Trial
 from rlx_studio_numpy.interpreter import interpret
 from support.bounds import error_bound

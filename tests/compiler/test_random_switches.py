@@ -9,11 +9,11 @@ from rlx_studio import CompileProfile
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import reference
 from rlx_studio.ir.composites import LayerNorm, RmsNorm, Rope, Softcap, Softmax
-from rlx_studio.lab.accuracy import EXACT, relative_error
-from rlx_studio.lab.bench import allocate_state
+from rlx_studio.lab.numerics.error_metric import EXACT, relative_error
 from rlx_studio.lab.trial import Trial
 from rlx_studio.models.open import open_model
 from rlx_studio.profile.registry import CLASSES
+from rlx_studio.runtime.worker_state import allocate_state
 from support.graphs import Sketch, assert_close, device, target
 from support.oracle import CASES, Case, session
 

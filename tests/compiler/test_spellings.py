@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from rlx_studio.compiler.canonical import canonicalise
+from rlx_studio.compiler.passes.canonical import canonicalise
 from rlx_studio.ir.composites import Softmax
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.weights import Literal

@@ -4,8 +4,8 @@ import gc
 from pathlib import Path
 
 from rlx_studio import CompileProfile, Session
-from rlx_studio.lab.timing import Budget
-from rlx_studio.tui.edits import REMEMBERED, Configuration, Edits
+from rlx_studio.lab.timing.method import Budget
+from rlx_studio.tui.state.edits import REMEMBERED, Configuration, Edits
 
 
 async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_device(monkeypatch):

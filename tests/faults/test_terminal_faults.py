@@ -17,7 +17,7 @@ from support.misfortunes import has_ended, until
 EDITED = """
 import fcntl, signal, sys, termios
 from rlx_studio.cli import program
-from rlx_studio.tui.running import GuardedApp
+from rlx_studio.tui.main import GuardedApp
 
 def edit(app):
     app.model.edits.change(app.model.edits.profile.with_class("GemmBias", False))

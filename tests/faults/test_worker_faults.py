@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from rlx_studio import Session, StudioError
-from rlx_studio.lab.hangs import PATIENCE_VARIABLE, HangDetector, Signs
-from rlx_studio.lab.host import Worker
+from rlx_studio.runtime.host import Worker
+from rlx_studio.runtime.watchdog import PATIENCE_VARIABLE, HangDetector, Signs
 from support import misfortunes
 from support.misfortunes import has_ended, until
 
@@ -59,7 +59,7 @@ def launched(monkeypatch, tmp_path):
     of a Windows venv does. The interpreter has no lifeline to it, as on Windows."""
     launcher = tmp_path / "launcher"
     unbound = "import runpy; from rlx_studio.lab import lifeline; lifeline.end_with = id"
-    start = f"{unbound}; runpy.run_module('rlx_studio.lab.worker', run_name='__main__')"
+    start = f"{unbound}; runpy.run_module('rlx_studio.runtime.worker', run_name='__main__')"
     launcher.write_text(f'#!/bin/sh\n"{sys.executable}" -c "{start}" 0\nexit $?\n')
     launcher.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(launcher))
@@ -139,8 +139,8 @@ def test_a_lost_device_is_explained_and_replaced():
 
 PARENT = """
 import threading
-from rlx_studio.lab.host import Worker
-from rlx_studio.views.layout import lay_out
+from rlx_studio.runtime.host import Worker
+from rlx_studio.views.graph.layout import lay_out
 from support.misfortunes import deadlock
 
 tangle = " ".join(f"{a} -> {(a * a + b) % 400}" for a in range(400) for b in range(12))

@@ -13,8 +13,8 @@ from rlx_studio import Dynamic, ModelFlow, Session, Shape, StudioError
 from rlx_studio.cli import main
 from rlx_studio.files import bundled
 from rlx_studio.ir.leaves import Input
-from rlx_studio.models.fixed import open_flow
 from rlx_studio.models.open import open_model
+from rlx_studio.models.readers.flow import open_flow
 
 HEADER = """\
 from rlx_studio import *

@@ -1,6 +1,6 @@
 import pytest
 
-from rlx_studio.lab.studies.tuning.notebook import FOLDER_VARIABLE
+from rlx_studio.lab.tuning.timing_cache import FOLDER_VARIABLE
 
 
 @pytest.fixture(autouse=True)

@@ -15,12 +15,12 @@ from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.int8 import Quantise
 from rlx_studio.ir.leaves import Iota
 from rlx_studio.ir.primitives import Pointwise
-from rlx_studio.lab.accuracy import array_error, relative_error
-from rlx_studio.lab.bench import Bench
+from rlx_studio.lab.numerics.error_metric import array_error, relative_error
 from rlx_studio.lab.numerics.expectation import expect
-from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.trial import Prompt, Trial
 from rlx_studio.profile.registry import CLASSES
+from rlx_studio.runtime.worker_state import WorkerState
 from rlx_studio_wgpu import render
 from support.graphs import device
 from support.oracle import CASES, Case
@@ -54,7 +54,9 @@ def opened(model, backend="wgpu", **options):
 
 def accuracy(session, max_error=None):
     compilation = session.compile()
-    return Judge(session._rig(session.workload), compilation).accuracy(compilation, max_error)
+    return ErrorChecker(session._rig(session.workload), compilation).accuracy(
+        compilation, max_error
+    )
 
 
 def finished(work):
@@ -131,7 +133,7 @@ def test_temporaries_that_wrongly_share_memory_fail(small):
     buffers[index] = buffers[index]._replace(slot=slot)
     slots = (max(program.slots),) * len(program.slots)
     broken = replace(compilation, program=replace(program, buffers=tuple(buffers), slots=slots))
-    assert not Judge(session._rig(session.workload), broken).accuracy(broken).correct
+    assert not ErrorChecker(session._rig(session.workload), broken).accuracy(broken).correct
 
 
 def sound_under_every_rounding(name, **options):
@@ -186,7 +188,7 @@ def test_given_inputs_go_through_the_cache(small, padded):
 
 
 def test_a_reference_that_was_dropped_midway_goes_on_where_it_was():
-    done, bench = [], Bench("numpy", None)
+    done, bench = [], WorkerState("numpy", None)
 
     def work():
         for part in range(3):

@@ -1,8 +1,8 @@
 import pickle
 
 from rlx_studio.ir.backend import find_backend
-from rlx_studio.lab.pickling import pickled
 from rlx_studio.lab.session import Session
+from rlx_studio.runtime.wire import pickled
 
 
 def test_a_kernel_that_crosses_twice_arrives_as_one_object():

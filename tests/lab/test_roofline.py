@@ -1,8 +1,8 @@
 import pytest
 
-from rlx_studio.lab.operations import operations
 from rlx_studio.lab.studies.roofline import Ceilings, LaunchCost, bounded
-from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.lab.timing.flops import operations
 from support.graphs import Sketch
 
 

@@ -7,13 +7,13 @@ import pytest
 from rlx_studio import CheckError, CompileProfile, Session, StudioError
 from rlx_studio.errors import DeviceError
 from rlx_studio.files import bundled
-from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.studies.class_switches import fired
 from rlx_studio.lab.studies.rig import Rig
-from rlx_studio.lab.studies.switching import fired
-from rlx_studio.lab.studies.tuning import search, tuner
-from rlx_studio.lab.studies.tuning.moves import Move, together
-from rlx_studio.lab.timing import RACE_ROUNDS, Round, summarise
+from rlx_studio.lab.timing.intervals import corrected
+from rlx_studio.lab.timing.method import RACE_ROUNDS, Round, summarise
+from rlx_studio.lab.tuning import search, tuner
+from rlx_studio.lab.tuning.candidates import Candidate, together
 from support.oracle import CASES
 
 SKIP = CompileProfile().with_setting("fusion.skip", True)
@@ -240,7 +240,7 @@ def test_the_tuned_examples_still_fire_what_they_record(model):
 
 def test_a_pair_s_idle_half_is_not_kept(clock, monkeypatch):
     def on(name):
-        return Move(name, lambda profile: profile.with_class(name, True))
+        return Candidate(name, lambda profile: profile.with_class(name, True))
 
     pair = together(on("Mla"), on("GemvNormEpilogue"))
     monkeypatch.setattr(search, "class_moves", lambda *_, lossy: [pair])

@@ -9,10 +9,10 @@ import pytest
 
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.target import Target
-from rlx_studio.lab.host import InProcess
-from rlx_studio.lab.selftest import running
+from rlx_studio.lab.selftest import runner
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
+from rlx_studio.runtime.host import InProcess
 from rlx_studio_wgpu import render, templates
 from rlx_studio_wgpu.wgsl import library
 from rlx_studio_wgpu.wgsl.formats import FORMATS
@@ -51,7 +51,7 @@ def test_a_wrong_function_is_found(monkeypatch, body, verdicts):
     if body:
         monkeypatch.setitem(library.LIBRARY, "relu", f"(x: F) -> F {{\nreturn {body};\n}}")
         monkeypatch.setattr(render, "render_kernel", uncached)
-    checks = [x for x in running.function_checks() if x.name.startswith("relu")]
+    checks = [x for x in runner.function_checks() if x.name.startswith("relu")]
     host, targets = InProcess("wgpu", None), {"native": target("software")}
-    outcomes = [x for check in checks for x in running.attempt(check, targets, "wgpu", host)]
+    outcomes = [x for check in checks for x in runner.attempt(check, targets, "wgpu", host)]
     assert [x.verdict for x in outcomes] == verdicts

@@ -7,8 +7,8 @@ import pytest
 
 from rlx_studio import CompileProfile, ModelFlow, Session, Shape, StudioError
 from rlx_studio.ir.primitives import Gather, Narrow
-from rlx_studio.lab.pieces import device_bytes
-from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.runtime.layer_programs import device_bytes
 from rlx_studio_wgpu.runtime import native
 from support.graphs import Sketch, profile
 from support.oracle import CASES, Case

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from rlx_studio.lab.intervals import corrected, median_interval, samples_needed
-from rlx_studio.lab.timing import Budget, compare, race, won
+from rlx_studio.lab.timing.intervals import corrected, median_interval, samples_needed
+from rlx_studio.lab.timing.method import Budget, compare, race, won
 
 
 def finish(steps):

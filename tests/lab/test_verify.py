@@ -11,7 +11,7 @@ from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.primitives import ExpertMatMul, Pointwise, TopK
-from rlx_studio.lab.numerics.launches import launch_errors
+from rlx_studio.lab.numerics.by_launch import launch_errors
 from rlx_studio.lab.trial import Trial
 from rlx_studio_wgpu import render
 from support.graphs import device
@@ -129,7 +129,7 @@ def errors_of_launches(session, program):
 
 @pytest.mark.parametrize("name", ["NormQuant", "HostResidentKv", "MoeTokenSort", "GdnStep"])
 def test_every_kind_of_buffer_can_be_followed_through_the_launches(name, monkeypatch):
-    monkeypatch.setattr("rlx_studio.lab.numerics.launches.READBACK_BYTES", 1024)
+    monkeypatch.setattr("rlx_studio.lab.numerics.by_launch.READBACK_BYTES", 1024)
     session = Session(f"exemplar:{name}", isolate=False)
     assert 0 < max(errors_of_launches(session, session.compile().program)) < 1e-4
 

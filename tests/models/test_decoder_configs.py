@@ -13,12 +13,12 @@ from rlx_studio.files import bundled
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.target import Target
-from rlx_studio.models.config import Config
 from rlx_studio.models.families import open_family
 from rlx_studio.models.families.decoders import FAMILIES
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.open import open_model
 from rlx_studio.models.plan import ExecutionPlan, FusedOpCaps, MemoryPlan, PlanGeometry
-from rlx_studio.models.pretrained import Source
 from rlx_studio_numpy.interpreter import interpret
 from support.oracle import CASES
 
@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[2]
 def source(name, **changes):
     folder = CASES / name if (CASES / name).exists() else bundled("sample_models") / name
     values = json.loads((folder / "config.json").read_text()) | changes
-    return Source(name, Config(values, "config.json"))
+    return ModelFiles(name, Config(values, "config.json"))
 
 
 def opened(name, **changes):
@@ -85,7 +85,7 @@ def test_a_nested_key_is_named_with_its_path():
     text = source("gemma3_text", altup_num_inputs=4).config.values
     config = Config({"model_type": "gemma3", "text_config": text}, "config.json")
     with pytest.raises(StudioError, match=r"text_config\.altup_num_inputs is 4"):
-        open_family(Source("nested", config))
+        open_family(ModelFiles("nested", config))
 
 
 def test_bookkeeping_changes_nothing():
@@ -120,7 +120,7 @@ def test_qwen_s_key_heads_default_as_in_transformers(name, heads):
     values = source(name, hidden_size=256, num_attention_heads=64).config.values
     absent = {key: x for key, x in values.items() if key != "num_key_value_heads"}
     for config, expected in ((absent, heads), (absent | {"num_key_value_heads": None}, 64)):
-        model = open_family(Source(name, Config(config, name)))
+        model = open_family(ModelFiles(name, Config(config, name)))
         assert model.spec.layers[0].attention.num_kv_heads == expected
 
 
@@ -165,7 +165,7 @@ def test_llada2_attends_both_ways_and_takes_no_checkpoint():
     with pytest.raises(StudioError, match="no cache"):
         model.workload("decode")
     with pytest.raises(StudioError, match="no outside reference"):
-        open_family(Source("llada2", source("llada2-mini").config, has_weights=True))
+        open_family(ModelFiles("llada2", source("llada2-mini").config, has_weights=True))
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from rlx_studio.flow.weights import MapWeights
 from rlx_studio.ir.leaves import Param, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.rewrite import lower
-from rlx_studio.models.config import Config
 from rlx_studio.models.families import open_family
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.open import open_model
-from rlx_studio.models.pretrained import Source
 from rlx_studio_numpy.interpreter import interpret
 from support import graphs
 from support.oracle import CASES, Case
@@ -202,7 +202,7 @@ def test_a_missing_expert_is_named(tmp_path):
 
 def from_memory(config, tensors, **switches):
     weights = MapWeights(tensors)
-    return open_family(Source("test", Config(config, "test"), None, True, weights, **switches))
+    return open_family(ModelFiles("test", Config(config, "test"), None, True, weights, **switches))
 
 
 def test_weights_ordered_for_interleaved_rope():

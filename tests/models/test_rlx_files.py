@@ -9,7 +9,7 @@ from rlx_file import BATCH, PAST, ROWS, SEQ, RlxFile, llama
 from rlx_studio import Session, StudioError
 from rlx_studio.cli import main
 from rlx_studio.ir.leaves import Param
-from rlx_studio.views.picture import graph_picture
+from rlx_studio.views.graph.picture import graph_picture
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 
 from rlx_studio.profile import PRESETS, CompileProfile
-from rlx_studio.profile.lint import Kind, lint
+from rlx_studio.profile.lint import FindingKind, lint
 
-REJECTED, IGNORED, REFUSED, NOTE = Kind
+REJECTED, IGNORED, REFUSED, NOTE = FindingKind
 
 CASES = {
     "": [],

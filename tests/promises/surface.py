@@ -21,7 +21,7 @@ import pytest
 
 import rlx_studio
 from rlx_studio.cli import main
-from rlx_studio.lab import timing
+from rlx_studio.lab.timing import method as timing
 
 RELEASED = Path(__file__).with_name("released")
 LLAMA = Path(__file__).parents[1] / "oracle" / "cases" / "llama"

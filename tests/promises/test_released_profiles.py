@@ -10,7 +10,7 @@ from rlx_studio import CompileProfile, Session, StudioError
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.target import Target
-from rlx_studio.lab.timing import Budget
+from rlx_studio.lab.timing.method import Budget
 from support.oracle import CASES
 
 TEMPLATES = {"attention", "gemm", "gemv", "map", "row", "scan", "sort", "top_k"}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rlx_studio.lab import measuring, timing
 from rlx_studio.lab.session import Session
-from rlx_studio.lab.timing import Budget, repeat
+from rlx_studio.lab.timing import measuring, method
+from rlx_studio.lab.timing.method import Budget, repeat
 from rlx_studio.tui.app import StudioApp
 
 LLAMA = Path(__file__).parents[1] / "oracle" / "cases" / "llama"
@@ -87,9 +87,9 @@ def studio(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The pilot would wait after each key for an idle process, which a measurement never leaves.
     monkeypatch.setattr("textual.app.wait_for_idle", lambda *_: asyncio.sleep(0))
-    for module in (timing, measuring):  # One sample of each time is enough to fill the screen.
+    for module in (method, measuring):  # One sample of each time is enough to fill the screen.
         monkeypatch.setattr(module, "repeat", lambda sample, _: repeat(sample, Budget(0, 1)))
-    monkeypatch.setattr("rlx_studio.tui.forms.Session", partial(Session, isolate=False))
+    monkeypatch.setattr("rlx_studio.tui.dialogs.forms.Session", partial(Session, isolate=False))
 
     @asynccontextmanager
     async def opened(

@@ -40,7 +40,7 @@ async def test_a_long_graph_is_drawn_around_the_cursor_and_searched_whole(studio
             x = x.map("tanh", name=f"step{index}")
         return x
 
-    monkeypatch.setattr("rlx_studio.views.browsing.WINDOW", 12)
+    monkeypatch.setattr("rlx_studio.views.graph.browsing.WINDOW", 12)
     flow = ModelFlow("long").input("x", Shape.batch_seq(1, 1, 4)).custom(chain).hidden_states()
     async with studio(flow) as user:
         view = user.bench.graph.view

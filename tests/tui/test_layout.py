@@ -29,7 +29,9 @@ def made_up_times(monkeypatch):
         yield Measurement(adapter, sum(times), None, times, 0, False, None, Accuracy(1e-6, 1e-4))
 
     monkeypatch.setattr(Session, "measurements", measurements)
-    monkeypatch.setattr("rlx_studio.tui.kernels_tab.why_slow", lambda *_: Text("why it is slow"))
+    monkeypatch.setattr(
+        "rlx_studio.tui.panes.kernels_tab.why_slow", lambda *_: Text("why it is slow")
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import pytest
 
 from rlx_studio import CompileProfile
-from rlx_studio.lab.drafts import FOLDER_VARIABLE, Draft
-from rlx_studio.tui.running import GuardedApp
+from rlx_studio.tui.main import GuardedApp
+from rlx_studio.tui.state.autosave_store import FOLDER_VARIABLE, Draft
 
 MODEL = "exemplar:GemmBias"
 EDITED = CompileProfile().with_class("GemmBias", False)

@@ -1,7 +1,7 @@
 from textual.app import App
 
-from rlx_studio.tui.lines import Lines
-from rlx_studio.tui.rows import STRETCH, Row, Rows
+from rlx_studio.tui.widgets.line_view import Lines
+from rlx_studio.tui.widgets.row_list import STRETCH, Row, RowList
 from rlx_studio.views.text import line
 
 TOUR = "down down space 2 2 2 down down ] 3 down o g 4 down f end 4 4 pagedown d 1 u z"
@@ -24,7 +24,7 @@ async def test_painting_only_the_changes_gives_what_painting_everything_does(stu
 
 
 async def test_the_cursor_passes_over_headings_and_stays_in_sight():
-    rows = Rows(STRETCH)
+    rows = RowList(STRETCH)
     async with App().run_test(size=(20, 5)) as pilot:
         await pilot.app.mount(rows)
         rows.focus()

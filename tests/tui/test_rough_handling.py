@@ -2,7 +2,7 @@
 
 from textual import events
 
-from rlx_studio.views import browsing
+from rlx_studio.views.graph import browsing
 
 
 def type_at_once(user, *keys):

@@ -4,7 +4,7 @@ from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Study
-from rlx_studio.lab.studies.tuning.tuner import Tuning
+from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.evidence import Evidence
 
 

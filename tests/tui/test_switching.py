@@ -1,6 +1,6 @@
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import OWN_FIELDS
-from rlx_studio.views.timing import milliseconds
+from rlx_studio.views.tables.timing import milliseconds
 
 
 def statuses(user, class_id):

@@ -6,8 +6,8 @@ import pytest
 
 from rlx_studio.ir.builder import Builder
 from rlx_studio.ir.types import Type
-from rlx_studio.views.drawing import draw
-from rlx_studio.views.picture import STAGES, graph_picture, stage_picture
+from rlx_studio.views.graph.picture import STAGES, graph_picture, stage_picture
+from rlx_studio.views.graph.terminal import draw
 
 DOWN, LEFT, RIGHT = (0, 1), (-1, 0), (1, 0)
 EXITS = {

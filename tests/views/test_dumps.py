@@ -11,8 +11,8 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Accuracy, Change, Measurement
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.views import dumps
-from rlx_studio.views.lifetimes import bytes_alive, lifetimes
+from rlx_studio.views.tables import dumps
+from rlx_studio.views.tables.lifetimes import bytes_alive, lifetimes
 
 GPU = Adapter("wgpu", "Some GPU", "Vulkan", Target())
 MEASURED = Measurement(GPU, 2.5, 2.0, (1.0, 0.75), timer_ms=0.001, provisional=False)

@@ -2,14 +2,14 @@ import psutil
 import pytest
 
 from rlx_studio.errors import StudioError
-from rlx_studio.views import layout
-from rlx_studio.views.layout import lay_out
+from rlx_studio.views.graph import layout
+from rlx_studio.views.graph.layout import lay_out
 from support.misfortunes import until
 
 
 def servers():
     children = psutil.Process().children()
-    return [x for x in children if "rlx_studio.views.layout_server" in x.cmdline()]
+    return [x for x in children if "rlx_studio.views.graph.layout_server" in x.cmdline()]
 
 
 def test_one_process_lays_out_every_graph_and_is_replaced_when_it_dies():

@@ -7,16 +7,16 @@ import pytest
 from rich.console import Console
 
 from rlx_studio import Session
-from rlx_studio.cli.records import bench_record
+from rlx_studio.cli.json_output.results import bench_record
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis, Ceilings, LaunchCost, bounded
-from rlx_studio.tui import header
-from rlx_studio.views import dumps, timing
-from rlx_studio.views.kernels import kernel_rows, why_slow
+from rlx_studio.tui.panes import header
+from rlx_studio.views.graph.svg import graph_svg
 from rlx_studio.views.report import report_html
-from rlx_studio.views.svg import graph_svg
-from rlx_studio.views.tuning.costs import cost_table
-from rlx_studio.views.tuning.trace import chrome_trace
+from rlx_studio.views.studies.costs import cost_table
+from rlx_studio.views.studies.trace import chrome_trace
+from rlx_studio.views.tables import dumps, timing
+from rlx_studio.views.tables.kernels import kernel_rows, why_slow
 
 
 @pytest.fixture(scope="module")

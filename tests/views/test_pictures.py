@@ -14,14 +14,14 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.models.model import Workload
-from rlx_studio.views.annotation import annotate
-from rlx_studio.views.dot import picture_dot
-from rlx_studio.views.drawing import draw
-from rlx_studio.views.layout import lay_out
-from rlx_studio.views.narrowing import with_closed
-from rlx_studio.views.picture import STAGES, graph_picture, stage_picture
+from rlx_studio.views.graph.annotation import annotate
+from rlx_studio.views.graph.dot import picture_dot
+from rlx_studio.views.graph.layout import lay_out
+from rlx_studio.views.graph.narrowing import with_closed
+from rlx_studio.views.graph.picture import STAGES, graph_picture, stage_picture
+from rlx_studio.views.graph.svg import graph_dot, graph_svg
+from rlx_studio.views.graph.terminal import draw
 from rlx_studio.views.report import report_html
-from rlx_studio.views.svg import graph_dot, graph_svg
 
 
 def stack(*layers):

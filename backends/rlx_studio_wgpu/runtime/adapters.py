@@ -8,10 +8,10 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from rlx_studio.environment import unless_set, variables
 from rlx_studio.errors import NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.target import Target
+from rlx_studio.process.environment import unless_set, variables
 from rlx_studio_wgpu.runtime import lavapipe
 from rlx_studio_wgpu.runtime.defects import defect_of
 

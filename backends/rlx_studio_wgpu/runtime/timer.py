@@ -14,7 +14,7 @@ from rlx_studio_wgpu.runtime import native
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.queues import Queue
 
-MOST_QUERIES = 4096
+MAX_QUERIES = 4096
 CALIBRATION_LAUNCHES = 64
 HOST_REPEATS = 16
 """A GPU's kernel can take far less than a submit does, so the host times this many at once."""
@@ -74,7 +74,7 @@ class _Timestamps:
     def __init__(self, queue: Queue, nanoseconds_per_tick: float, target: Target) -> None:
         self._queue, device = queue, queue.device
         self._seconds_per_tick = nanoseconds_per_tick * 1e-9
-        self._most_passes = min(target.passes_in_flight, MOST_QUERIES // 2)
+        self._most_passes = min(target.passes_in_flight, MAX_QUERIES // 2)
         # wgpu pools its encoders, and on lavapipe each keeps 0.3 MB for every pass it ever held.
         self._encoder_per_pass = target.software
         count, usage = 2 * self._most_passes, wgpu.BufferUsage

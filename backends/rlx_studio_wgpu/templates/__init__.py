@@ -29,7 +29,7 @@ from rlx_studio_wgpu.templates.sort import Sort
 from rlx_studio_wgpu.templates.template import Template
 from rlx_studio_wgpu.templates.top_k import TopK
 
-MOST_GEMV_ROWS = 4
+MAX_GEMV_ROWS = 4
 
 
 def branch_templates(kernel: Kernel, target: Target) -> list[Template]:
@@ -59,7 +59,7 @@ def _default(stage: Stage, kernel: Kernel, target: Target) -> Template:
             return Map(stage)
         case RowStage():
             return Row.scheduled(stage, target)
-        case MatMulStage() if stage.m.extent <= MOST_GEMV_ROWS:
+        case MatMulStage() if stage.m.extent <= MAX_GEMV_ROWS:
             return Gemv.scheduled(stage, target, _reads_blocks(stage, kernel))
         case MatMulStage():
             return Gemm.scheduled(stage, target)

@@ -17,7 +17,7 @@ from rlx_studio_wgpu.templates.team import Teams, unravel
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import LANES, LARGEST, Code, ceil_div, power_of_two, when
 
-MOST_VECTORS = 4
+MAX_VECTORS = 4
 """Of one row, that a lane holds on a software adapter, which is slow to compile many more."""
 TEAMS_TO_FILL_A_GPU = 512
 THREADS_TO_FILL_A_GPU = 1 << 15
@@ -42,7 +42,7 @@ class Attention:
         vectors = ceil_div(max(stage.depth.extent, stage.width.extent), LANES)
         whole = min(power_of_two(vectors), target.workgroup_threads)
         if target.software:
-            across = max(min(whole, 8), whole // MOST_VECTORS)
+            across = max(min(whole, 8), whole // MAX_VECTORS)
             return cls(stage, max(across, 8), lanes=across, unroll=1, across=across)
         across = min(whole, max(4, min(32, whole // 2)))
         unroll = 4 if vectors <= 2 * across and stage.split.extent == 1 else 2

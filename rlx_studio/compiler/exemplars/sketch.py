@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.shape import Binding
+from rlx_studio.flow.shape import DimValues
 from rlx_studio.flow.weights import RandomWeights
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import RmsNorm
@@ -21,7 +21,7 @@ INT8 = {"storage.activations": "int8"}
 
 class Sketch(Emit):
     def __init__(self, name: str) -> None:
-        super().__init__(name, RandomWeights(), CompileProfile(), Binding())
+        super().__init__(name, RandomWeights(), CompileProfile(), DimValues())
 
     def input(self, name: str, *shape: int) -> Value:
         return self.module.input(name, Type(shape))

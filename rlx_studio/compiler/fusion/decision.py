@@ -23,23 +23,23 @@ class Remedy(NamedTuple):
     """A key to put back to its default."""
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     status: Status
     reason: str = ""
     remedy: Remedy | None = None
 
 
-FIRED = Verdict(Status.FIRED)
+FIRED = Outcome(Status.FIRED)
 
 
-def taken_by(*classes: str) -> Verdict:
+def taken_by(*classes: str) -> Outcome:
     rivals = tuple(dict.fromkeys(classes))
-    return Verdict(Status.SUPERSEDED, f"taken by {', '.join(rivals)}", Remedy(off=rivals))
+    return Outcome(Status.SUPERSEDED, f"taken by {', '.join(rivals)}", Remedy(off=rivals))
 
 
-def reserved_for(class_id: str) -> Verdict:
+def reserved_for(class_id: str) -> Outcome:
     reason = f"this merge belongs to {class_id}, which is not on"
-    return Verdict(Status.SUPERSEDED, reason, Remedy(on=(class_id,)))
+    return Outcome(Status.SUPERSEDED, reason, Remedy(on=(class_id,)))
 
 
 class Decision(NamedTuple):

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.fusion.decision import (
     FIRED,
     Decision,
+    Outcome,
     Status,
-    Verdict,
     reserved_for,
     taken_by,
 )
@@ -17,9 +18,8 @@ from rlx_studio.compiler.fusion.merging import Merger
 from rlx_studio.compiler.fusion.replacement import mark_parts, replace_sites, take_apart
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule
 from rlx_studio.compiler.fusion.sites import Site, find_sites
+from rlx_studio.compiler.fusion.switches import Switches
 from rlx_studio.compiler.kernels.dataflow import dataflow
-from rlx_studio.compiler.passes import GRAPHS_KEPT
-from rlx_studio.compiler.settings import Settings
 from rlx_studio.ir.graph import Graph
 
 
@@ -30,7 +30,7 @@ class Fusion(NamedTuple):
     """By scope and role, the classes that fired there without changing a node."""
 
 
-def fuse(mir: Graph, settings: Settings, rules: Sequence[Rule]) -> Fusion:
+def fuse(mir: Graph, settings: Switches, rules: Sequence[Rule]) -> Fusion:
     """`rules` are in order of priority: a specific class before any that is more general."""
     driver = _Driver(settings, tuple(rules))
     graph = driver.recognise(mir)
@@ -43,13 +43,13 @@ def fuse(mir: Graph, settings: Settings, rules: Sequence[Rule]) -> Fusion:
     return Fusion(groups, decisions, driver.marks)
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def rules_for(rules: tuple[Rule, ...], *moves: Move) -> tuple[Rule, ...]:
     return tuple(rule for rule in rules if rule.move in moves)
 
 
 class _Driver:
-    def __init__(self, settings: Settings, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, settings: Switches, rules: tuple[Rule, ...]) -> None:
         self.settings = settings
         self.rules = rules
         self.decisions: list[Decision] = []
@@ -116,23 +116,23 @@ class _Driver:
     def _sites(self, graph: Graph, *moves: Move) -> tuple[Site, ...]:
         return find_sites(graph, rules_for(self.rules, *moves))
 
-    def _refusal(self, site: Site) -> Verdict | None:
+    def _refusal(self, site: Site) -> Outcome | None:
         refusal = self.settings.refusal(site.rule.class_id, site.key, site.match.needs)
         if refusal is None and site.match.objection:
-            return Verdict(Status.DECLINED, site.match.objection)
+            return Outcome(Status.DECLINED, site.match.objection)
         return refusal
 
-    def _yielding(self, site: Site) -> Verdict | None:
+    def _yielding(self, site: Site) -> Outcome | None:
         rival = site.rule.yields_to
         return taken_by(rival) if rival in self.marks.get((site.scope, site.role), ()) else None
 
-    def _decide(self, sites: Sequence[Site], judged: Iterable[Verdict]) -> tuple[Site, ...]:
+    def _decide(self, sites: Sequence[Site], judged: Iterable[Outcome]) -> tuple[Site, ...]:
         verdicts = list(judged)
         for site, verdict in zip(sites, verdicts, strict=True):
             self._record(site, verdict)
         return _fired(sites, verdicts)
 
-    def _record(self, site: Site, verdict: Verdict) -> None:
+    def _record(self, site: Site, verdict: Outcome) -> None:
         class_id, (status, reason, remedy) = site.rule.class_id, verdict
         self.decisions.append(
             Decision(
@@ -141,13 +141,13 @@ class _Driver:
         )
 
 
-def _fired(sites: Sequence[Site], verdicts: Iterable[Verdict]) -> tuple[Site, ...]:
+def _fired(sites: Sequence[Site], verdicts: Iterable[Outcome]) -> tuple[Site, ...]:
     return tuple(site for site, verdict in zip(sites, verdicts, strict=True) if verdict is FIRED)
 
 
 def _judge_replacements(
-    graph: Graph, sites: Sequence[Site], refusals: Sequence[Verdict | None]
-) -> Iterator[Verdict]:
+    graph: Graph, sites: Sequence[Site], refusals: Sequence[Outcome | None]
+) -> Iterator[Outcome]:
     owners: dict[int, str] = {}
     for site, refused in zip(sites, refusals, strict=True):
         nodes = site.match.nodes if site.match.replacement else site.match.nodes[-1:]
@@ -156,7 +156,7 @@ def _judge_replacements(
         elif owner := next((owners[node] for node in nodes if node in owners), None):
             yield taken_by(owner)
         elif site.match.replacement and (leak := _outside_reader(graph, site.match)):
-            yield Verdict(Status.DECLINED, leak)
+            yield Outcome(Status.DECLINED, leak)
         else:
             owners |= dict.fromkeys(nodes, site.rule.class_id)
             yield FIRED

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rlx_studio.compiler.fusion.decision import FIRED, Status, Verdict, reserved_for, taken_by
+from rlx_studio.compiler.fusion.decision import FIRED, Outcome, Status, reserved_for, taken_by
 from rlx_studio.compiler.fusion.groups import Group, Groups
 from rlx_studio.compiler.fusion.sites import Site
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
-from rlx_studio.compiler.kernels.halving import most_bindings
+from rlx_studio.compiler.kernels.split_grid import most_bindings
 from rlx_studio.ir.primitives import Pointwise
 
 
@@ -31,7 +31,7 @@ class Merger:
         if len(launching := {node for node in nodes if node in self._groups}) > 1:
             self._reserved[min(launching)].append((class_id, launching))
 
-    def attempt(self, site: Site) -> Verdict:
+    def attempt(self, site: Site) -> Outcome:
         """Nodes that have no launch of their own come along with whatever reads them."""
         wanted, inlined = site.match.nodes, self._groups.flow.inlined
         site = self._launching(site)
@@ -40,7 +40,7 @@ class Merger:
             return (
                 taken_by(*owners)
                 if owners
-                else Verdict(Status.DECLINED, "it is one launch already")
+                else Outcome(Status.DECLINED, "it is one launch already")
             )
         site = self._within_limit(site)
         merged = self._groups.union(site.match.nodes, site.rule.chains)
@@ -72,7 +72,7 @@ class Merger:
         firsts = (self._fired[node][0] for node in site.match.nodes if node in self._fired)
         return [first.rule.class_id for first in firsts if first.rule is not site.rule]
 
-    def _ownership(self, site: Site, merged: Group) -> Verdict | None:
+    def _ownership(self, site: Site, merged: Group) -> Outcome | None:
         nothing_new = len(self._groups.of(site.match.nodes[0]).members) == len(merged.members)
         graph = self._groups.flow.graph
         added = (graph[x].op for x in merged.members if x not in site.match.nodes)
@@ -90,13 +90,13 @@ class Merger:
                     return reserved_for(owner)
         return None
 
-    def _legality(self, site: Site, merged: Group) -> Verdict | None:
+    def _legality(self, site: Site, merged: Group) -> Outcome | None:
         flow, most = self._groups.flow, site.rule.most_nodes
         if most and len(merged.members) > most:
-            return Verdict(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
+            return Outcome(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
         if (between := self._groups.detour(merged.members)) is not None:
             members = " and ".join(site.members)
-            return Verdict(Status.DECLINED, f"{flow.graph[between].title} runs between {members}")
+            return Outcome(Status.DECLINED, f"{flow.graph[between].title} runs between {members}")
         try:
             kernel, target = flow.form(merged.members, merged.chained).kernel, flow.storage.target
             if (needed := most_bindings(kernel, target)) > target.storage_buffers:
@@ -107,7 +107,7 @@ class Merger:
         except FormingError as error:
             if not isinstance(error, LimitError) and (rivals := self._rivals(site)):
                 return taken_by(*rivals)
-            return Verdict(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
+            return Outcome(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
         return None
 
     def _handovers(self, site: Site) -> int:

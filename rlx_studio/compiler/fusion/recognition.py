@@ -23,7 +23,7 @@ Bound = dict[int, int]
 
 Alike = Callable[[Op, Op], bool]
 
-_LONGEST_STEM = 6
+_MAX_STEM_LENGTH = 6
 
 
 class _Form(NamedTuple):
@@ -75,7 +75,7 @@ def _stem(graph: Graph, node: Node) -> tuple[type[Op], ...]:
     """The kinds of op up its first operands, as far as their order is certain. A match has its
     pattern's stem, which rules out nearly every node at little cost."""
     kinds: list[type[Op]] = []
-    while node.inputs and len(kinds) < _LONGEST_STEM:
+    while node.inputs and len(kinds) < _MAX_STEM_LENGTH:
         kinds.append(type(node.op))
         if isinstance(node.op, Pointwise):
             break

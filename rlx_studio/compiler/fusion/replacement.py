@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.fusion.rule import Respelling
 from rlx_studio.compiler.fusion.sites import Site
-from rlx_studio.compiler.passes import GRAPHS_KEPT, store_outputs
-from rlx_studio.compiler.respell import respell
+from rlx_studio.compiler.passes.simplify import store_outputs
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.rewrite import Rewriter, rewrite
+from rlx_studio.ir.rewrite import Rewriter, respell, rewrite
 
 
-@lru_cache(2 * GRAPHS_KEPT)
+@lru_cache(2 * GRAPH_CACHE_SIZE)
 def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     if not sites:
         return graph
@@ -39,7 +39,7 @@ def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     return rewrite(graph, visit)
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def mark_parts(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     """Note on the primitives of these composites, whose classes are not on, what they add up to."""
     if not sites:
@@ -51,7 +51,7 @@ def mark_parts(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def take_apart(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     """Make each of these ops, whose class is not on, into its parts."""
     return _respelled(graph, sites, [site.rule.otherwise for site in sites], fired=False)

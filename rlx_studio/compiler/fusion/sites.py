@@ -11,8 +11,8 @@ from itertools import accumulate, groupby, pairwise, starmap
 from operator import itemgetter
 from typing import NamedTuple
 
+from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.fusion.rule import Match, Rule
-from rlx_studio.compiler.passes import GRAPHS_KEPT
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Input, Param, State
 
@@ -37,7 +37,7 @@ class _Found(NamedTuple):
     titles: tuple[str, ...]
 
 
-@lru_cache(32 * GRAPHS_KEPT)
+@lru_cache(32 * GRAPH_CACHE_SIZE)
 def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
     """Every site, in the order of the rules and then of the graph."""
     nodes, sites = graph.nodes, []
@@ -90,7 +90,7 @@ def _shifted(found: _Found, distance: int, shared: frozenset[int]) -> _Found:
     return _Found(priority, anchor + distance, Match(nodes, operands, *match[2:]), titles)
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def _regions(graph: Graph) -> tuple[list[range], list[int], frozenset[int]]:
     """The regions; a number for each distinct structure, padded at both ends; and the nodes,
     such as RoPE tables, that are read from further away than the next region."""

@@ -4,7 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from rlx_studio.compiler.kernels.expressions import FormingError, Given, Reader, broadcast_index
+from rlx_studio.compiler.kernels.expressions import (
+    ExpressionReader,
+    FormingError,
+    Given,
+    broadcast_index,
+)
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.fused import ExpertSort, ExpertSum, NormedMatMul, SkipPadding, SplitAttention
@@ -74,7 +79,7 @@ class StageFormer:
         self.given = dict(given)
         self.anchors = anchors
         self.outputs = outputs
-        self.reader = Reader(graph, self.given)
+        self.reader = ExpressionReader(graph, self.given)
         self._traced: dict[int, Index | None] = {}
 
     def stage(self) -> Stage:
@@ -241,7 +246,7 @@ class StageFormer:
         scoring = trace(anchor.op.score, [products, *(extra.type for extra in extras)])
         given: list[Given] = [lambda _: Result(DType.F32, 0)]
         given += [partial(self.reader.at, extra.id) for extra in extras]
-        scores = Reader(scoring, dict(enumerate(given)))
+        scores = ExpressionReader(scoring, dict(enumerate(given)))
         loads = (
             self.reader.at(q.id, flat(batch, query, head, depth)),
             self.reader.at(k.id, cached_row * depth.extent + Index.of(depth)),

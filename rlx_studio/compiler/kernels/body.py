@@ -11,7 +11,7 @@ from rlx_studio.compiler.kernels.stages import form_kernel
 from rlx_studio.ir.fused import RoundStored
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
-from rlx_studio.ir.leaves import Blank, Input, Param, State
+from rlx_studio.ir.leaves import Empty, Input, Param, State
 from rlx_studio.ir.primitives import Narrow, Reshape, RowWrite
 from rlx_studio.ir.types import Dims, DType, Type
 from rlx_studio.ir.weights import Packed
@@ -102,7 +102,7 @@ def _table(graph: Graph, write: int, inside: list[int]) -> int:
         return table
     earlier = _table(graph, table, inside) if isinstance(graph[table].op, RowWrite) else table
     if not isinstance(
-        graph[earlier].op, Blank
+        graph[earlier].op, Empty
     ):  # Only a blank table's spans are known to be apart.
         raise FormingError("it would overwrite a table that it also makes")
     return earlier

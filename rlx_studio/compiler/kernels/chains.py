@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.anchors import StageFormer
 from rlx_studio.compiler.kernels.expressions import FormingError, Given, LimitError
-from rlx_studio.compiler.kernels.restriction import Span, restricted
+from rlx_studio.compiler.kernels.substage import Span, restricted
 from rlx_studio.ir.fused import SplitAttention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.index import Index, Variable
@@ -32,7 +32,7 @@ from rlx_studio.ir.kernel import (
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.types import DType, Type
 
-MOST_WORK = 1 << 21
+MAX_WORK = 1 << 21
 """Multiply-adds that one workgroup may be given. Past this, a chain only idles the device."""
 
 ENOUGH_WORK = 128
@@ -99,9 +99,9 @@ def form_chain(
         needed = sum(array.type.nbytes + 12 for array in arrays)
         if needed > room:
             raise LimitError(f"it would need {needed} bytes of workgroup memory, and has {room}")
-        if work > MOST_WORK * count:
+        if work > MAX_WORK * count:
             each = f"{work // count:,} multiply-adds"
-            raise LimitError(f"one workgroup would do {each}, and may do {MOST_WORK:,}")
+            raise LimitError(f"one workgroup would do {each}, and may do {MAX_WORK:,}")
         return chain, arrays
     raise AssertionError("one unit always fits")
 

@@ -2,14 +2,14 @@
 
 from functools import cached_property, lru_cache
 from itertools import chain
+from typing import NamedTuple
 
+from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.kernels.body import Formed, cut_kernel
-from rlx_studio.compiler.passes import GRAPHS_KEPT
-from rlx_studio.compiler.settings import Storage
 from rlx_studio.ir.fused import ExpertSum, SplitAttention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.int8 import Dequantise
-from rlx_studio.ir.leaves import Blank, Constant, Input, Leaf, Param, State
+from rlx_studio.ir.leaves import Constant, Empty, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import (
     ExpertMatMul,
     Gather,
@@ -20,10 +20,19 @@ from rlx_studio.ir.primitives import (
     RowWrite,
     View,
 )
+from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType
 
 _ADDRESSES = Leaf | View | Dequantise
-_HAS_A_BUFFER = Input | State | Param | Blank | Narrow
+_HAS_A_BUFFER = Input | State | Param | Empty | Narrow
+
+
+class Storage(NamedTuple):
+    """How values are held on the device."""
+
+    target: Target
+    matrices: DType = DType.F32
+    halve_temporaries: bool = False
 
 
 class Dataflow:
@@ -100,7 +109,7 @@ class Dataflow:
         return self._holder(found.inputs[0]) if isinstance(found.op, Reshape | RowWrite) else node
 
 
-@lru_cache(GRAPHS_KEPT)
+@lru_cache(GRAPH_CACHE_SIZE)
 def dataflow(graph: Graph, inlined: frozenset[tuple[int, str]], storage: Storage) -> Dataflow:
     return Dataflow(graph, dict(inlined), storage)
 

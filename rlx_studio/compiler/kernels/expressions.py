@@ -10,6 +10,7 @@ from rlx_studio.ir.kernel import Call, Coordinate, Expression, Number, StepPosit
 from rlx_studio.ir.leaves import Constant, Iota, Position
 from rlx_studio.ir.primitives import (
     Concat,
+    DepthwiseConv1d,
     Expand,
     Gather,
     Narrow,
@@ -19,7 +20,6 @@ from rlx_studio.ir.primitives import (
     RowRead,
     Strided,
     Take,
-    Taps,
     Transpose,
     View,
 )
@@ -49,7 +49,7 @@ def broadcast_index(index: Index, shape: Dims, operand: Dims) -> Index:
     return index.restride(shape, tuple(steps))
 
 
-class Reader:
+class ExpressionReader:
     """Follows a graph back to the nodes whose elements are `given`: bindings and anchors."""
 
     def __init__(self, graph: Graph, given: Mapping[int, Given]) -> None:
@@ -87,7 +87,7 @@ class Reader:
                 return Call(node.dtype, function, tuple(map(self.at, node.inputs, indices)))
             case Concat(axis):
                 return self._concat(node, axis, index)
-            case Taps():
+            case DepthwiseConv1d():
                 return self._taps(node, index)
             case Pad():
                 return self._padded(node, node.op, index)

@@ -9,7 +9,7 @@ from rlx_studio.flow.decoder.state import state
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.blocks import Block, GatedDeltaNet
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.primitives import Expand, Pad, RowWrite, Taps
+from rlx_studio.ir.primitives import DepthwiseConv1d, Expand, Pad, RowWrite
 from rlx_studio.ir.types import DType
 
 
@@ -33,7 +33,7 @@ def delta_net(emit: Emit, x: Value, spec: DeltaNetSpec) -> Value:
     def convolved(part: str, start: int, width: int) -> Value:
         filters = taps.narrow(0, start, width).reshape(width, -1)
         mixed = window.narrow(-1, start, width, name=part).apply(
-            Taps(), filters, name=f"{part}_conv"
+            DepthwiseConv1d(), filters, name=f"{part}_conv"
         )
         return mixed.map(spec.activation, name=f"{part}_act")
 

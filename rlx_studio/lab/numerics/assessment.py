@@ -8,18 +8,17 @@ from rlx_studio.ir.backend import Device
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.sampling import NEXT_TOKEN
-from rlx_studio.lab.accuracy import EXACT, array_error, relative_error
-from rlx_studio.lab.bench import Bench
 from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.numerics.by_launch import launch_errors, unrounded_outputs
+from rlx_studio.lab.numerics.error_metric import EXACT, array_error, relative_error
 from rlx_studio.lab.numerics.expectation import Expectation, expect
-from rlx_studio.lab.numerics.launches import launch_errors, unrounded_outputs
+from rlx_studio.lab.numerics.expert_flips import Arrays, ExpertFlip, near_ties, tap
 from rlx_studio.lab.numerics.rounding import lossy_launches, rounds
-from rlx_studio.lab.numerics.routing import Arrays, Flip, near_ties, tap
-from rlx_studio.lab.timing import Pausing
 from rlx_studio.lab.trial import Trial
+from rlx_studio.runtime.worker_state import Pausing, WorkerState
 
 
-class Standard(NamedTuple):
+class Criteria(NamedTuple):
     """What a step is held to."""
 
     compile: Callable[[Graph], Compilation]
@@ -30,20 +29,22 @@ class Standard(NamedTuple):
     """If a class approximates the model, other than by rounding: the program without it."""
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     accuracy: Accuracy
     outputs: dict[str, float]
     layers: dict[str, float]
-    flips: tuple[Flip, ...]
+    flips: tuple[ExpertFlip, ...]
 
 
 def assess(
-    bench: Bench, trial: Trial, program: Program, standard: Standard, by_layer: bool = False
-) -> Iterator[Verdict | None]:
+    bench: WorkerState, trial: Trial, program: Program, standard: Criteria, by_layer: bool = False
+) -> Iterator[Assessment | None]:
     yield (yield from verdict(bench, trial, program, standard, by_layer))
 
 
-def first_wrong_launch(bench: Bench, trial: Trial, program: Program) -> Iterator[list[int] | None]:
+def first_wrong_launch(
+    bench: WorkerState, trial: Trial, program: Program
+) -> Iterator[list[int] | None]:
     """The index of the first whose code does not compute its body, if there is one."""
     trial = (yield from bench.once(trial.key, expect(trial))).trial
     outputs = trial.step(bench.device, program).outputs()
@@ -56,8 +57,8 @@ def first_wrong_launch(bench: Bench, trial: Trial, program: Program) -> Iterator
 
 
 def verdict(
-    bench: Bench, trial: Trial, program: Program, standard: Standard, by_layer: bool = False
-) -> Pausing[Verdict]:
+    bench: WorkerState, trial: Trial, program: Program, standard: Criteria, by_layer: bool = False
+) -> Pausing[Assessment]:
     """Inner values come from a second compile, which also stores them."""
     expectation = yield from bench.once(trial.key, expect(trial))
     trial, routing, ends, tapped, expected = expectation
@@ -67,7 +68,7 @@ def verdict(
     allowed = standard.max_error or EXACT
     unrounded = max(_errors(got, expected, names).values())
 
-    flips, layers = tuple[Flip, ...](), dict[str, float]()
+    flips, layers = tuple[ExpertFlip, ...](), dict[str, float]()
     if by_layer or (routing.routers and unrounded > allowed):
         yield None
         inner = trial.step(bench.device, standard.compile(tapped).program).outputs()
@@ -84,11 +85,11 @@ def verdict(
         error = yield from _stepwise(bench.device, expectation, program, standard, got)
     flipped = sum(flip.tokens for flip in flips)
     accuracy = Accuracy(error, EXACT, flipped, distance if has_cost else None, standard.max_error)
-    return Verdict(accuracy, outputs, layers, flips)
+    return Assessment(accuracy, outputs, layers, flips)
 
 
 def _stepwise(
-    device: Device, expectation: Expectation, program: Program, standard: Standard, got: Arrays
+    device: Device, expectation: Expectation, program: Program, standard: Criteria, got: Arrays
 ) -> Pausing[float]:
     """The worse of the compiler's error and that of any launch."""
     trial = expectation.trial

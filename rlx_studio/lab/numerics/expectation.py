@@ -13,9 +13,9 @@ from rlx_studio.ir.leaves import Position, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import Array, DType
-from rlx_studio.lab.numerics.routing import Routing
-from rlx_studio.lab.timing import Pausing
+from rlx_studio.lab.numerics.expert_flips import Routing
 from rlx_studio.lab.trial import Prompt, Trial, states
+from rlx_studio.runtime.worker_state import Pausing
 
 
 class Expectation(NamedTuple):

@@ -10,7 +10,7 @@ from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.primitives import Pointwise, TopK
 from rlx_studio.ir.program import Buffer, Launch, Program
 from rlx_studio.ir.types import Array, DType, Type
-from rlx_studio.lab.accuracy import EXACT, magnitude
+from rlx_studio.lab.numerics.error_metric import EXACT, magnitude
 
 NEAR_TIE = EXACT / 5
 """How near to a boundary, as a fraction of its array's magnitude, a value may go either way."""

@@ -9,7 +9,7 @@ from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Gather
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
-from rlx_studio.lab.selftest.check import Check, Draft
+from rlx_studio.lab.selftest.case import CaseBuilder, SelfTestCase
 from rlx_studio.profile.compile_profile import CompileProfile
 
 _HALVES = {
@@ -47,21 +47,21 @@ class Noise(Weight):
         return np.asarray(quants.dequantize(self.encoded(), GGMLQuantizationType[self.held.name]))
 
 
-def format_checks() -> Iterator[Check]:
+def format_checks() -> Iterator[SelfTestCase]:
     for held in (x for x in DType if x.computed is not x):
         for use, rows in (("one row", 1), ("many rows", 19)):
-            draft = Draft()
+            draft = CaseBuilder()
             y = draft.random(rows, 512).matmul(draft.add(Param(Noise("w", (37, 512), held))))
-            yield Check(f"{held} weights, by {use}", draft.trial(y))
-        draft = Draft()
+            yield SelfTestCase(f"{held} weights, by {use}", draft.trial(y))
+        draft = CaseBuilder()
         table = draft.add(Param(Noise("w", (5, 512), held)))
         ids = draft.given(np.array([4, 0, 3], np.int32))
-        yield Check(f"{held} weights, looked up", draft.trial(table.apply(Gather(), ids)))
+        yield SelfTestCase(f"{held} weights, looked up", draft.trial(table.apply(Gather(), ids)))
 
     for name, key, value in (
         ("f16 temporaries", "precision.mixed", "auto"),
         ("int8 activations", "storage.activations", "int8"),
     ):
-        draft = Draft()
+        draft = CaseBuilder()
         y = draft.random(3, 40).matmul(draft.weight(70, 40)).matmul(draft.weight(9, 70))
-        yield Check(name, draft.trial(y), CompileProfile().with_setting(key, value))
+        yield SelfTestCase(name, draft.trial(y), CompileProfile().with_setting(key, value))

@@ -8,7 +8,7 @@ import numpy as np
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.functions import FUNCTIONS
 from rlx_studio.ir.types import Array, DType
-from rlx_studio.lab.selftest.check import Check, Draft, Tolerance
+from rlx_studio.lab.selftest.case import CaseBuilder, SelfTestCase, Tolerance
 
 TOLERANCES = {
     name: tolerance
@@ -65,7 +65,7 @@ def arguments(name: str, dtype: DType) -> list[Array]:
     return [axis.ravel() for axis in np.meshgrid(*axes)]
 
 
-def function_checks() -> Iterator[Check]:
+def function_checks() -> Iterator[SelfTestCase]:
     """A function's two checks have one shape, so that they share a shader."""
     for name, function in FUNCTIONS.items():
         for dtype in function.takes:
@@ -75,9 +75,9 @@ def function_checks() -> Iterator[Check]:
             is_finite = np.isfinite([*given, result]).all(axis=0)
             for finite in (True, False):
                 if (kept := is_finite == finite).any():
-                    draft = Draft()
+                    draft = CaseBuilder()
                     first, *others = (draft.given(np.resize(x[kept], x.size)) for x in given)
-                    yield Check(
+                    yield SelfTestCase(
                         f"{name} of {dtype}" + ", not finite" * (not finite),
                         draft.trial(first.map(name, *others)),
                         tolerance=TOLERANCES.get(name, Tolerance()),
@@ -85,7 +85,7 @@ def function_checks() -> Iterator[Check]:
                     )
 
 
-def identity_checks() -> Iterator[Check]:
+def identity_checks() -> Iterator[SelfTestCase]:
     """A driver that takes every float for finite simplifies these, and is right on all others."""
     identities: dict[str, Callable[[Value], Value]] = {
         "x * 0": lambda x: x * 0,
@@ -93,8 +93,8 @@ def identity_checks() -> Iterator[Check]:
         "sqrt(x) * sqrt(x)": lambda x: (root := x.map("sqrt")) * root,
     }
     for name, identity in identities.items():
-        draft = Draft()
+        draft = CaseBuilder()
         x = draft.given(np.array([-4, math.inf, -math.inf, math.nan], np.float32))
-        yield Check(
+        yield SelfTestCase(
             f"{name}, not finite", draft.trial(identity(x)), tolerance=Tolerance(), finite=False
         )

@@ -11,7 +11,7 @@ from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.primitives import Gather, TopK
 from rlx_studio.ir.spatial import Conv, Pool
 from rlx_studio.lab.catalog import EXEMPLAR, find_model
-from rlx_studio.lab.selftest.check import Check, Draft, Tolerance
+from rlx_studio.lab.selftest.case import CaseBuilder, SelfTestCase, Tolerance
 from rlx_studio.lab.trial import Trial
 
 _MATMULS = [(1, 1, 1), (1, 37, 99), (3, 64, 4500), (67, 131, 70), (128, 64, 1024), (900, 1030, 36)]
@@ -28,30 +28,30 @@ _EXEMPLARS = {
 }
 
 
-def kernel_checks() -> Iterator[Check]:
+def kernel_checks() -> Iterator[SelfTestCase]:
     for group in (_matmuls, _rows, _attentions, _scans, _exemplars, _masked_rows, _hard_values):
         yield from group()
 
 
-def _matmuls() -> Iterator[Check]:
+def _matmuls() -> Iterator[SelfTestCase]:
     for m, n, k in _MATMULS:
-        draft = Draft()
+        draft = CaseBuilder()
         y = draft.random(m, k).apply(Linear(), draft.weight(n, k), draft.weight(n))
-        yield Check(f"matmul of {m}×{k} by {k}×{n}", draft.trial(y))
+        yield SelfTestCase(f"matmul of {m}×{k} by {k}×{n}", draft.trial(y))
     for rows in (1, 21):
-        draft = Draft()
+        draft = CaseBuilder()
         weights = draft.weight(45, 24), draft.weight(45, 24), draft.weight(24, 45)
         y = draft.random(rows, 24).apply(SwiGLU(), *weights)
-        yield Check(f"paired matmuls of {rows}×24", draft.trial(y))
-    draft = Draft()
+        yield SelfTestCase(f"paired matmuls of {rows}×24", draft.trial(y))
+    draft = CaseBuilder()
     y = draft.random(2, 4, 9, 7).apply(Conv((2, 1), ((1, 2), (1, 0))), draft.weight(10, 4, 3, 2))
     pooled = y.apply(Pool("max", (3, 3), (2, 2), ((1, 1), (1, 1))))
-    yield Check("convolution and pooling", draft.trial(pooled))
+    yield SelfTestCase("convolution and pooling", draft.trial(pooled))
 
 
-def _rows() -> Iterator[Check]:
+def _rows() -> Iterator[SelfTestCase]:
     for rows, width in _ROWS:
-        draft = Draft()
+        draft = CaseBuilder()
         x, gain = draft.random(rows, width), draft.weight(width)
         outputs = {
             "rms_norm": x.apply(RmsNorm(0.01), gain),
@@ -59,66 +59,72 @@ def _rows() -> Iterator[Check]:
             "softmax": x.apply(Softmax()),
             "top_k": x.apply(TopK(min(3, width))),
         }
-        yield Check(f"reductions of {rows}×{width}", draft.trial(outputs))
+        yield SelfTestCase(f"reductions of {rows}×{width}", draft.trial(outputs))
 
 
-def _attentions() -> Iterator[Check]:
+def _attentions() -> Iterator[SelfTestCase]:
     for queries, past, keys, depth in _ATTENTIONS:
-        draft = Draft()
+        draft = CaseBuilder()
         q = draft.random(1, queries, 4, depth)
         k, v = (draft.random(1, keys, 2, depth) for _ in "kv")
         y = q.apply(Attention(depth**-0.5, causal=True), k, v, draft.add(Position()))
-        yield Check(f"attention of {queries} over {past + queries} keys", draft.trial(y, past))
+        yield SelfTestCase(
+            f"attention of {queries} over {past + queries} keys", draft.trial(y, past)
+        )
 
 
-def _scans() -> Iterator[Check]:
-    draft = Draft()
+def _scans() -> Iterator[SelfTestCase]:
+    draft = CaseBuilder()
     q, k, v, g, beta = (draft.random(2, 5, 2, *width) for width in ([40], [40], [5], [], []))
     y = q.apply(GatedDeltaNet(), k * 0.1, v, g * 0.1, beta)
-    yield Check("the delta rule", draft.trial(y))
+    yield SelfTestCase("the delta rule", draft.trial(y))
 
 
-def _exemplars() -> Iterator[Check]:
+def _exemplars() -> Iterator[SelfTestCase]:
     for name, title in _EXEMPLARS.items():
         model = find_model(EXEMPLAR + name, random_weights=False)
         step = model.workload()
         trial = Trial(None, model.graph(step), model.example_inputs(step), step.past)
-        yield Check(title, trial, model.profile(step))
+        yield SelfTestCase(title, trial, model.profile(step))
 
 
-def _masked_rows() -> Iterator[Check]:
+def _masked_rows() -> Iterator[SelfTestCase]:
     """The first head sees no key, and the second none of its first half."""
     for queries, keys, floor in ((5, 9, np.finfo(np.float32).min), (1, 512, -np.inf)):
-        draft = Draft()
+        draft = CaseBuilder()
         bias = np.zeros((1, 2, queries, keys), np.float32)
         bias[:, 0], bias[:, 1, :, : keys // 2] = floor, floor
         q, k, v = (draft.random(1, length, 2, 8) for length in (queries, keys, keys))
         y = q.apply(Attention(0.3, mask="bias"), k, v, draft.given(bias))
-        yield Check(f"attention masked by {floor:.2g}", draft.trial(y), finite=math.isfinite(floor))
+        yield SelfTestCase(
+            f"attention masked by {floor:.2g}", draft.trial(y), finite=math.isfinite(floor)
+        )
 
 
-def _hard_values() -> Iterator[Check]:
+def _hard_values() -> Iterator[SelfTestCase]:
     largest, exactly = float(np.finfo(np.float32).max), Tolerance(0, 0)
-    draft = Draft()
+    draft = CaseBuilder()
     ids = draft.given(np.array([-1, 0, 4, 5, 2**31 - 1], np.int32))
     y = draft.weight(5, 6).apply(Gather(), ids)
-    yield Check("ids out of range", draft.trial(y), tolerance=exactly)
+    yield SelfTestCase("ids out of range", draft.trial(y), tolerance=exactly)
 
-    draft = Draft()
+    draft = CaseBuilder()
     words = np.array([[-(2**31)], [2**31 - 99]]) + draft.rng.integers(99, size=(2, 1301))
     x = draft.given(words.astype(np.int32))
     outputs = {"sum": x.reduce("sum"), "max": x.reduce("max"), "top_k": x.apply(TopK(3))}
-    yield Check("rows of integers", draft.trial(outputs), tolerance=exactly)
+    yield SelfTestCase("rows of integers", draft.trial(outputs), tolerance=exactly)
 
     for finite, ends in ((True, [largest, 7.038531e-26, 0.1]), (False, [np.inf, largest, np.nan])):
-        suffix, draft = ", not finite" * (not finite), Draft()
+        suffix, draft = ", not finite" * (not finite), CaseBuilder()
         values = [*ends, *(-x for x in ends)]
         y = draft.concat([draft.constant(x).reshape(1) for x in values], axis=0)
-        yield Check(f"constants{suffix}", draft.trial(y), tolerance=exactly, finite=finite)
+        yield SelfTestCase(f"constants{suffix}", draft.trial(y), tolerance=exactly, finite=finite)
 
-        draft = Draft()
+        draft = CaseBuilder()
         rows = np.full((len(values), 41), -ends[0], np.float32)
         rows[:, 5], rows[:, 38] = -largest if finite else -np.inf, values
         x = draft.given(rows)
         outputs = {"max": x.reduce("max"), "top_k": x.apply(TopK(3))}
-        yield Check(f"extremes{suffix}", draft.trial(outputs), tolerance=exactly, finite=finite)
+        yield SelfTestCase(
+            f"extremes{suffix}", draft.trial(outputs), tolerance=exactly, finite=finite
+        )

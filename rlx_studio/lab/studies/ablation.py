@@ -9,11 +9,11 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.lab.measurement import Accuracy, Change
-from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.class_switches import fired, is_active, switched
+from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.studies.rig import Rig, SupersededError
 from rlx_studio.lab.studies.study import Progress, Steps
-from rlx_studio.lab.studies.switching import fired, is_active, switched
-from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
@@ -72,7 +72,7 @@ def ablate(
     yield Progress(0, "computing the reference", result)
     start = rig.compile(profile)
     sites = Counter(x.class_id for x in start.decisions if x.class_id in wanted or not wanted)
-    judge = Judge(rig, start)
+    judge = ErrorChecker(rig, start)
     accuracy = judge.accuracy(start)
     rows = [ClassGain(x, profile.is_on(x, rig.workload.phase), 0) for x in wanted - sites.keys()]
     for done, (class_id, count) in enumerate(sites.items()):
@@ -122,7 +122,7 @@ def along(model: Model, step: Workload, axis: str, values: Sequence[int]) -> dic
 
 
 def _weigh(
-    row: ClassGain, rig: Rig, judge: Judge, start: Compilation, own: Accuracy, among: int
+    row: ClassGain, rig: Rig, judge: ErrorChecker, start: Compilation, own: Accuracy, among: int
 ) -> Iterator[ClassGain]:
     """The row as it stands ahead of each step that can fail, so that a failure loses no fact."""
     row = replace(row, fired=None, launches_saved=None, bytes_saved=None)

@@ -12,16 +12,16 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import StudioError
 from rlx_studio.lab.measurement import Accuracy
-from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.class_switches import fired
+from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
-from rlx_studio.lab.studies.switching import fired
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.evidence import StepEvidence
 from rlx_studio.profile.registry import find_class
 
-_MOST_REASONS = 3
+_MAX_REASONS = 3
 
 
 class Claim(NamedTuple):
@@ -78,7 +78,9 @@ def check(
             what = "every recorded fusion" if record else "every class that it switches on"
             claims.append(Claim(phase, "fusion", True, f"{what} fires"))
         max_error = record.max_error if record else None
-        claims += _of_accuracy(phase, Judge(rig, compilation).accuracy(compilation, max_error))
+        claims += _of_accuracy(
+            phase, ErrorChecker(rig, compilation).accuracy(compilation, max_error)
+        )
         if record and slower_by is not None:
             step_ms = _settled_ms(rig, compilation)
             message = f"a step takes {step_ms:.3g} ms, and took {record.step_ms:.3g} ms"
@@ -129,7 +131,7 @@ def _missing(compilation: Compilation, phase: str, record: StepEvidence | None) 
         if now[class_id] < count:
             sites = (x for x in compilation.decisions if x.class_id == class_id)
             reasons = Counter(x.reason for x in sites if x.status is not Status.FIRED)
-            why = "; ".join(f"at {n}: {reason}" for reason, n in reasons.most_common(_MOST_REASONS))
+            why = "; ".join(f"at {n}: {reason}" for reason, n in reasons.most_common(_MAX_REASONS))
             how = f"fires at {now[class_id]} of {count} recorded sites" if record else "never fires"
             yield f"{find_class(class_id).label} {how} ({why or 'it has no other site'})"
     if profile.fusion.assert_clean:

@@ -10,12 +10,12 @@ from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import NoAdapterError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.lab.measurement import Accuracy, Change
-from rlx_studio.lab.pieces import device_bytes
-from rlx_studio.lab.studies.judge import Judge
+from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
+from rlx_studio.runtime.layer_programs import device_bytes
 
 
 class Side(NamedTuple):
@@ -66,9 +66,9 @@ def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[D
     except NoAdapterError:
         return result
     yield Progress(0.1, "computing the reference", result)
-    judge = Judge(rig, first)
+    judge = ErrorChecker(rig, first)
     left = judge.accuracy(first)
-    right = (judge if second.hir is first.hir else Judge(rig, second)).accuracy(second)
+    right = (judge if second.hir is first.hir else ErrorChecker(rig, second)).accuracy(second)
     result = replace(
         result, a=result.a._replace(accuracy=left), b=result.b._replace(accuracy=right)
     )

@@ -14,17 +14,17 @@ from rlx_studio.ir.backend import Adapter, Backend
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.host import Host, Job
-from rlx_studio.lab.intervals import corrected
 from rlx_studio.lab.measurement import Change, Measurement
-from rlx_studio.lab.numerics.assessment import Standard
-from rlx_studio.lab.studies import jobs
-from rlx_studio.lab.studies.switching import fired, switched
-from rlx_studio.lab.timing import Round
+from rlx_studio.lab.numerics.assessment import Criteria
+from rlx_studio.lab.studies import device_jobs
+from rlx_studio.lab.studies.class_switches import fired, switched
+from rlx_studio.lab.timing.intervals import corrected
+from rlx_studio.lab.timing.method import Round
 from rlx_studio.lab.trial import Trial
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
+from rlx_studio.runtime.host import Host, Job
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Rig:
         self.model.check_weights(compilation.hir)
         return Trial(None, compilation.hir, self.inputs, self.workload.past)
 
-    def standard(self, compilation: Compilation, max_error: float | None = None) -> Standard:
+    def standard(self, compilation: Compilation, max_error: float | None = None) -> Criteria:
         """A lossy substitute has no meaning but its rule, so the compiler is checked without it."""
         profile, entries = compilation.profile, map(find_class, fired(compilation))
         inexact = [x.id for x in entries if x.lossy and x.support == "substitute"]
@@ -100,18 +100,18 @@ class Rig:
         faithful = self.compile_graph(compilation.hir, without).program if inexact else None
         phase, target = self.workload.phase, self.adapter.target
         alike = partial(compile_graph, profile=profile, phase=phase, target=target)
-        return Standard(alike, max_error, faithful)
+        return Criteria(alike, max_error, faithful)
 
     def glance(self, compilation: Compilation) -> Measurement:
-        return self.call(jobs.glance, self.trial(compilation), compilation.program)
+        return self.call(device_jobs.glance, self.trial(compilation), compilation.program)
 
     def compare(self, ours: Compilation, baseline: Compilation, among: int) -> tuple[float, Change]:
         """The step's time and its change, as one of `among` comparisons that are read together."""
         programs = ours.program, baseline.program
-        return self.call(jobs.compare, self.trial(ours), *programs, corrected(among))
+        return self.call(device_jobs.compare, self.trial(ours), *programs, corrected(among))
 
     def race(self, ours: Compilation, baseline: Compilation) -> tuple[list[Round], float]:
-        return self.call(jobs.race, self.trial(ours), ours.program, baseline.program)
+        return self.call(device_jobs.race, self.trial(ours), ours.program, baseline.program)
 
     def call(self, job: Job[T], *arguments: object) -> T:
         for result in self._host.stream(job, *arguments):

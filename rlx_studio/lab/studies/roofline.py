@@ -13,14 +13,14 @@ from rlx_studio.ir.builder import Value, trace
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.operations import operations
-from rlx_studio.lab.studies import jobs
+from rlx_studio.lab.studies import device_jobs
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
-from rlx_studio.lab.traffic import bytes_moved
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.lab.timing.flops import operations
 from rlx_studio.profile.compile_profile import CompileProfile
 
-Bound = Literal["launch", "memory", "arithmetic"]
+Bottleneck = Literal["launch", "memory", "arithmetic"]
 
 CEILING_MARGIN = 1.15
 """A kernel can really be this much faster than a ceiling: one that only reads outruns a copy."""
@@ -42,7 +42,7 @@ class LaunchCost(NamedTuple):
     operations: int
     """Both are estimates, from shapes."""
     ms: float | None
-    bound: Bound | None = None
+    bound: Bottleneck | None = None
     """Which ceiling alone would make it take longest."""
     floor_ms: float | None = None
     """How long that is."""
@@ -93,7 +93,7 @@ def analyse(rig: Rig, program: Program, measurement: Measurement, _: Event) -> S
 def bounded(cost: LaunchCost, ceilings: Ceilings | None) -> LaunchCost:
     if ceilings is None:
         return cost
-    floors: dict[Bound, float] = {
+    floors: dict[Bottleneck, float] = {
         "launch": ceilings.launch_ms,
         "memory": cost.nbytes / ceilings.gb_per_s / 1e6,
         "arithmetic": cost.operations / ceilings.gflop_per_s / 1e6,
@@ -107,7 +107,7 @@ def _measure_ceilings(rig: Rig) -> Ceilings | None:
     elements = min(1 << (23 if target.software else 25), target.binding_bytes // 4)
     side = 384 if target.software else 2048
 
-    def probe(work: Callable[..., Value], *shapes: tuple[int, ...]) -> jobs.Probe:
+    def probe(work: Callable[..., Value], *shapes: tuple[int, ...]) -> device_jobs.Probe:
         program = rig.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
         rng = np.random.default_rng(0)
         return program, {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
@@ -117,7 +117,7 @@ def _measure_ceilings(rig: Rig) -> Ceilings | None:
         probe(lambda x: x.map("neg"), (elements,)),
         probe(lambda x: reduce(lambda y, _: y.map("tanh"), range(_CHAIN), x), (4,)),
     )
-    matmul, copy, chain = rig.call(jobs.probe, probes)
+    matmul, copy, chain = rig.call(device_jobs.probe, probes)
     if not (chain and copy and matmul):
         return None
     return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, 2 * side**3 / matmul / 1e6)

@@ -11,12 +11,12 @@ from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Launch
 from rlx_studio.lab.measurement import Accuracy
+from rlx_studio.lab.numerics.expert_flips import ExpertFlip
 from rlx_studio.lab.numerics.rounding import lossy_launches
-from rlx_studio.lab.numerics.routing import Flip
-from rlx_studio.lab.studies.judge import Judge, check_max_error
+from rlx_studio.lab.studies.class_switches import fired, is_active, switched
+from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
 from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
-from rlx_studio.lab.studies.switching import fired, is_active, switched
 from rlx_studio.models.model import Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import find_field, spell
@@ -48,7 +48,7 @@ class Verification:
     layers: dict[str, float]
     """Of what each top-level scope hands on. As for `outputs`, it is against the unrounded model,
     so it includes the profile's cost and the error of the scopes before."""
-    flips: tuple[Flip, ...]
+    flips: tuple[ExpertFlip, ...]
     """If each has a margin within the bound, errors are against a reference that chose alike."""
     cause: Cause | None = None
 
@@ -72,7 +72,7 @@ def verify(
     check_max_error(max_error)
     yield Progress(0, "computing the reference")
     start = rig.compile(profile)
-    judge = Judge(rig, start)
+    judge = ErrorChecker(rig, start)
     result = Verification(rig.adapter, rig.workload, *judge.verdict(start, max_error, True))
     if result.passed:
         return result

@@ -11,11 +11,11 @@ from rlx_studio import Session
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.types import DType
-from rlx_studio.models.gguf import open_file
-from rlx_studio.models.gguf.config import hf_config
-from rlx_studio.models.gguf.header import read_header
-from rlx_studio.models.gguf.layouts import GroupedColumns, GroupedHeads
-from rlx_studio.models.gguf.tensor import Tensor
+from rlx_studio.models.readers.gguf import open_file
+from rlx_studio.models.readers.gguf.config import hf_config
+from rlx_studio.models.readers.gguf.header import read_header
+from rlx_studio.models.readers.gguf.layouts import GroupedColumns, GroupedHeads
+from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from rlx_studio_numpy.interpreter import interpret
 from support.graphs import assert_close
 from support.oracle import CASES, Case
@@ -60,7 +60,7 @@ def test_a_packed_file_generates_its_greedy_tokens(name, held):
     prompt = case.inputs["input_ids"][0, : case.facts["prompt_length"]].tolist()
     expected = case.facts["greedy_tokens"]
     assert session.generate(prompt, len(expected)).tokens == expected
-    stored = (x for x in session.compile().program.buffers if isinstance(x.weight, Tensor))
+    stored = (x for x in session.compile().program.buffers if isinstance(x.weight, GgufTensor))
     assert {x.type.dtype for x in stored if len(x.type.shape) > 1} == {held}
 
 
@@ -146,7 +146,9 @@ def test_regrouped_heads_stay_packed_where_blocks_allow(tmp_path, layout, column
     kind, shape = gguf.GGMLQuantizationType.Q8_0, (6, columns)
     stored = gguf.quantize(np.random.default_rng(0).standard_normal(shape, np.float32), kind)
     stored.tofile(tmp_path / "w")
-    weight = layout("w", shape, Tensor("w", shape, kind, FileVersion.of(tmp_path / "w"), 0), 2, 6)
+    weight = layout(
+        "w", shape, GgufTensor("w", shape, kind, FileVersion.of(tmp_path / "w"), 0), 2, 6
+    )
     axis = 1 if layout is GroupedColumns else 0
     heads = np.split(gguf.dequantize(stored, kind), 6, axis)
     expected = np.concatenate([heads[x] for x in (0, 2, 4, 1, 3, 5)], axis)

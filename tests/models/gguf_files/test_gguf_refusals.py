@@ -7,7 +7,7 @@ import pytest
 from gguf_conversion import Conversion
 
 from rlx_studio import Session, StudioError
-from rlx_studio.models.gguf import open_file
+from rlx_studio.models.readers.gguf import open_file
 from support.oracle import CASES
 
 GOOD = (CASES / "llama_gguf_q8_0" / "model.gguf").read_bytes()

@@ -10,8 +10,8 @@ from gguf import TokenType
 from gguf.vocab import bytes_to_unicode
 
 from rlx_studio import StudioError
-from rlx_studio.models.gguf.header import read_header
-from rlx_studio.models.gguf.tokenizer import Vocabulary
+from rlx_studio.models.readers.gguf.header import read_header
+from rlx_studio.models.readers.gguf.tokenizer import Vocabulary
 
 TEXT = "I'LL go HiThere 12345.Net a/b?\n/  x日本 कि"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlx_studio import Session
-from rlx_studio.views.picture import STAGES, stage_picture
+from rlx_studio.views.graph.picture import STAGES, stage_picture
 from support.graphs import assert_close
 
 CASE = Path(__file__).parent / "cases/torch_encoder"

@@ -3,7 +3,7 @@
 import pytest
 
 from rlx_studio.ir.functions import FUNCTIONS
-from scripts.random_onnx.trial import MOST_REFUSED, attempt
+from scripts.random_onnx.trial import MAX_REFUSED, attempt
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_none_is_wrong_and_few_are_refused(backend, seeds, tmp_path):
     outcomes = {seed: attempt(seed, tmp_path, backend) for seed in seeds}
     assert {seed: x.detail for seed, x in outcomes.items() if x.verdict == "wrong"} == {}
     refusals = [x.detail for x in outcomes.values() if x.verdict == "refused"]
-    assert len(refusals) <= MOST_REFUSED * len(seeds), refusals
+    assert len(refusals) <= MAX_REFUSED * len(seeds), refusals
 
 
 def test_a_fault_of_one_percent_is_found(tmp_path, monkeypatch):

@@ -2,11 +2,10 @@
 
 import math
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     also_read,
     applies,
     before_constant,
-    is_constant,
     is_output,
     operands,
     read_once,
@@ -15,12 +14,13 @@ from rlx_studio.compiler.fusion.edges import (
     unbroadcast,
 )
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.primitives import Pointwise, Taps
+from rlx_studio.ir.primitives import DepthwiseConv1d, Pointwise
 
 GATES = ("silu", "gelu", "gelu_approx", "sigmoid")
-LONGEST_CHAIN = 32
+MAX_CHAIN_OPS = 32
 
 
 def gated(graph: Graph, product: Node, alone: bool = True) -> tuple[Node, Node] | None:
@@ -71,7 +71,7 @@ def gelu_approx(graph: Graph, gelu: Node) -> Match | None:
 @rule("recompute_fanout", Move.INLINE, Pointwise)
 def recompute_fanout(graph: Graph, node: Node) -> Match | None:
     cheap = applies(node, *GATES, "relu") or before_constant(graph, node, "mul", scalar=True)
-    if isinstance(operands(graph, node)[0].op, Taps):
+    if isinstance(operands(graph, node)[0].op, DepthwiseConv1d):
         return None  # A convolution's activation belongs in its store.
     following = readers(graph, node)
     pointwise = len(following) > 1 and all(isinstance(x.op, Pointwise) for x in following)
@@ -102,7 +102,7 @@ add_relu = _pair("add_relu", "add", "relu", leftovers_only=False)
 mul_add = _pair("mul_add", "mul", "add")
 
 
-@rule("elementwise_regions", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=LONGEST_CHAIN)
+@rule("elementwise_regions", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=MAX_CHAIN_OPS)
 def elementwise_regions(graph: Graph, join: Node) -> Match | None:
     """A site is an op that joins two results. It takes in all that only it reads, and whatever
     both of its sides share. Of a long region, that is the latest nodes."""
@@ -115,14 +115,14 @@ def elementwise_regions(graph: Graph, join: Node) -> Match | None:
         return pointwise and all(isinstance(x.op, Pointwise) for x in readers(graph, node))
 
     region, frontier = list[Node](), {join.id}
-    while frontier and len(region) <= LONGEST_CHAIN:
+    while frontier and len(region) <= MAX_CHAIN_OPS:
         region.append(latest := graph[max(frontier)])
         frontier.remove(latest.id)
         frontier.update(x for x in latest.inputs if not is_constant(graph, x) and own(graph[x]))
     return together(region) if all(side in region for side in sides) else None
 
 
-@rule("elementwise_chains", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=LONGEST_CHAIN)
+@rule("elementwise_chains", Move.MERGE, Pointwise, leftovers_only=True, most_nodes=MAX_CHAIN_OPS)
 def elementwise_chains(graph: Graph, node: Node) -> Match | None:
     """A site is one link. Links that fire in a row make the chain."""
     earlier = next((x for x in _links(graph, node) if read_once(graph, x)), None)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rlx_studio.compiler.fusion.edges import applies, previous, read_once, rearranged, viewed
+from rlx_studio.compiler.fusion.queries import applies, previous, read_once, rearranged, viewed
 from rlx_studio.compiler.fusion.recognition import recognising
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.compiler.fusion.rules.activation import gated
@@ -14,7 +14,7 @@ from rlx_studio.ir.leaves import Iota
 from rlx_studio.ir.primitives import Expand, Pointwise, TopK
 
 KEYS_PER_SPLIT = 256
-MOST_SPLITS = 64
+MAX_SPLITS = 64
 SPARSE_BLOCK = 16
 SPARSE_SHARE = 4
 """One block of keys in this many is kept."""
@@ -72,7 +72,7 @@ def _packed(attention: Value) -> Value:
 def attn_lse_merge(graph: Graph, attention: Node) -> Match | None:
     assert isinstance(attention.op, Attention)
     keys = graph[attention.inputs[1]].shape[1]
-    most = min(keys // KEYS_PER_SPLIT, MOST_SPLITS)
+    most = min(keys // KEYS_PER_SPLIT, MAX_SPLITS)
     splits = max((count for count in range(1, most + 1) if keys % count == 0), default=1)
     if splits == 1 or not (attention.shape[1] == 1 or attention.op.lockstep):
         return None

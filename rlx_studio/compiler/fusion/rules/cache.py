@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rlx_studio.compiler.fusion.edges import previous, source
+from rlx_studio.compiler.fusion.queries import previous, source
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention, Defined

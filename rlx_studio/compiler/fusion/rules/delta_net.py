@@ -1,9 +1,8 @@
 """The gated delta net: short convolutions, unit-length keys, two gates, and the delta rule."""
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     applies,
     before_constant,
-    is_constant,
     only_reader,
     read_once,
     readers,
@@ -14,16 +13,17 @@ from rlx_studio.compiler.fusion.edges import (
 )
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.compiler.fusion.rules.norm import gated_heads
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.fused import DeltaGates
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.primitives import (
     Concat,
     DeltaScan,
+    DepthwiseConv1d,
     MatMul,
     Pointwise,
     Reduce,
-    Taps,
     View,
 )
 
@@ -79,12 +79,12 @@ def _activated(graph: Graph, conv: Node) -> list[Node]:
     return [*nodes, silu] if silu and applies(silu, "silu") else []
 
 
-@rule("conv_bias_silu", Move.MERGE, Taps)
+@rule("conv_bias_silu", Move.MERGE, DepthwiseConv1d)
 def conv_bias_silu(graph: Graph, conv: Node) -> Match | None:
     return together(nodes) if (nodes := _activated(graph, conv)) else None
 
 
-@rule("conv_silu_l2norm", Move.MERGE, Taps)
+@rule("conv_silu_l2norm", Move.MERGE, DepthwiseConv1d)
 def conv_silu_l2norm(graph: Graph, conv: Node) -> Match | None:
     """`x * rsqrt(sum(x²) + eps)`, where nothing else reads x."""
     nodes = _activated(graph, conv)
@@ -105,7 +105,7 @@ def _convolved(graph: Graph, scan: Node) -> list[Node]:
         x
         for node in pointwise
         for x in map(graph.__getitem__, node.inputs)
-        if isinstance(x.op, Taps)
+        if isinstance(x.op, DepthwiseConv1d)
     }
     return [*pointwise, *convs] if len(convs) == 3 else []
 
@@ -123,7 +123,7 @@ def _projections(graph: Graph, nodes: list[Node]) -> list[Node]:
 
 @rule("conv_parts", Move.MERGE, DeltaScan)
 def conv_parts(graph: Graph, scan: Node) -> Match | None:
-    convs = [node for node in _convolved(graph, scan) if isinstance(node.op, Taps)]
+    convs = [node for node in _convolved(graph, scan) if isinstance(node.op, DepthwiseConv1d)]
     return together(convs) if convs else None
 
 
@@ -143,7 +143,9 @@ def gdn_gate_projections(graph: Graph, gates: Node) -> Match | None:
 @rule("gdn_input_epilogue", Move.MERGE, DeltaScan, chains=True)
 def gdn_input_epilogue(graph: Graph, scan: Node) -> Match | None:
     convolved, gates = _convolved(graph, scan), _gates(graph, scan)
-    read = (viewed(graph, node.inputs[0]) for node in convolved if isinstance(node.op, Taps))
+    read = (
+        viewed(graph, node.inputs[0]) for node in convolved if isinstance(node.op, DepthwiseConv1d)
+    )
     windows = [node for node in read if isinstance(node.op, Concat)]
     inputs, gate_inputs = _projections(graph, windows), _projections(graph, gates)
     nodes = inputs + gate_inputs + windows + convolved + gates

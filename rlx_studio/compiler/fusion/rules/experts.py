@@ -1,6 +1,6 @@
 """The experts' matmuls: a row for each (token, slot) pair, or sorted into tiles by expert."""
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     applies,
     only_reader,
     operands,

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     also_read,
     applies,
     before_constant,
     biased_matmul,
-    is_constant,
     operands,
     projection,
     read_once,
@@ -20,6 +19,7 @@ from rlx_studio.compiler.fusion.edges import (
 )
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
 from rlx_studio.compiler.fusion.rules.activation import gated_projections
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.fused import ExpertSum
 from rlx_studio.ir.graph import Graph, Node

@@ -1,15 +1,9 @@
 """Latent attention, which a recipe writes absorbed: every head attends over one cached row."""
 
-from rlx_studio.compiler.fusion.edges import (
-    is_constant,
-    only_reader,
-    rows,
-    source,
-    upstream,
-    viewed,
-)
+from rlx_studio.compiler.fusion.queries import only_reader, rows, source, upstream, viewed
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.compiler.fusion.rules.attention import attended
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.graph import Graph, Node

@@ -1,6 +1,6 @@
 """How launches reach the device, and how a step hands over to the next."""
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     applies,
     only_reader,
     rows,

@@ -3,7 +3,7 @@
 import math
 from itertools import accumulate
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     also_read,
     is_output,
     only_reader,
@@ -15,7 +15,7 @@ from rlx_studio.compiler.fusion.slicing import slice_earlier
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.int8 import Dequantise
-from rlx_studio.ir.leaves import Blank, Leaf
+from rlx_studio.ir.leaves import Empty, Leaf
 from rlx_studio.ir.primitives import Concat, MatMul, Narrow, RowWrite, View
 from rlx_studio.ir.types import DType, Type
 
@@ -56,7 +56,7 @@ def _written_in_place(concat: Value) -> Value:
     assert isinstance(concat.op, Concat)
     axis, builder = concat.op.axis, concat.builder
     outer, inner = math.prod(concat.shape[:axis]), math.prod(concat.shape[axis + 1 :])
-    table = builder.add(Blank(Type((outer, concat.shape[axis], inner), concat.type.dtype)))
+    table = builder.add(Empty(Type((outer, concat.shape[axis], inner), concat.type.dtype)))
     starts = accumulate((part.shape[axis] for part in concat.operands), initial=0)
     for part, start in zip(concat.operands, starts, strict=False):
         span = part.reshape(outer, -1, inner)

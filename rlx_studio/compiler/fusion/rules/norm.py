@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     applies,
     before_constant,
-    is_constant,
     is_output,
     operands,
     previous,
@@ -20,6 +19,7 @@ from rlx_studio.compiler.fusion.edges import (
 from rlx_studio.compiler.fusion.recognition import recognising
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
 from rlx_studio.compiler.fusion.rules.activation import gated
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.fused import NormedMatMul

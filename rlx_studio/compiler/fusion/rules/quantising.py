@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rlx_studio.compiler.fusion.edges import projection, read_once, rearranged, source
+from rlx_studio.compiler.fusion.queries import projection, read_once, rearranged, source
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, rule, together
 from rlx_studio.compiler.fusion.rules.activation import gated
 from rlx_studio.compiler.fusion.rules.norm import gated_heads, is_residual

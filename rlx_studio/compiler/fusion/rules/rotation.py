@@ -1,6 +1,6 @@
 """RoPE, with the projection and head norm before it and the cache write after it."""
 
-from rlx_studio.compiler.fusion.edges import (
+from rlx_studio.compiler.fusion.queries import (
     applies,
     are_siblings,
     only_reader,
@@ -17,7 +17,7 @@ from rlx_studio.compiler.fusion.recognition import recognising
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.ir.composites import RmsNorm, Rope
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.leaves import Blank
+from rlx_studio.ir.leaves import Empty
 from rlx_studio.ir.primitives import Concat, Narrow, RowWrite
 
 rope = recognising("rope", Rope)
@@ -49,7 +49,7 @@ def _append(graph: Graph, turn: Node) -> list[Node]:
         nodes.append(only_reader(graph, nodes[0]))
     if not (write := nodes[-1]) or not isinstance(write.op, RowWrite):
         return []
-    joining = isinstance(graph[write.inputs[0]].op, Blank | RowWrite)
+    joining = isinstance(graph[write.inputs[0]].op, Empty | RowWrite)
     return [] if joining else list(filter(None, nodes))
 
 

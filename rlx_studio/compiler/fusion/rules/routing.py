@@ -1,8 +1,9 @@
 """From a router's logits to each token's experts and their weights."""
 
-from rlx_studio.compiler.fusion.edges import is_constant, readers, upstream, viewed
+from rlx_studio.compiler.fusion.queries import readers, upstream, viewed
 from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
 from rlx_studio.compiler.fusion.rules.gemm import sibling_projections
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.composites import Softmax
 from rlx_studio.ir.fused import ExpertSort, ExpertSum
 from rlx_studio.ir.graph import Graph, Node

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rlx_studio.models.decoder import Decoder
+from rlx_studio.models.families.decoders.base import Decoder
 from rlx_studio.models.families.decoders.deepseek import deepseek_v2, deepseek_v3
 from rlx_studio.models.families.decoders.gemma import gemma2, gemma3
 from rlx_studio.models.families.decoders.gpt2 import gpt2
@@ -12,9 +12,9 @@ from rlx_studio.models.families.decoders.mistral import mistral
 from rlx_studio.models.families.decoders.phi3 import phi3
 from rlx_studio.models.families.decoders.qwen import qwen2, qwen2_moe, qwen3, qwen3_moe
 from rlx_studio.models.families.decoders.qwen3_5 import qwen3_5
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.pretrained import ModelFiles
 
-FAMILIES: dict[str, Callable[[Source], Decoder]] = {
+FAMILIES: dict[str, Callable[[ModelFiles], Decoder]] = {
     "llama": llama,
     "mistral": mistral,
     "phi3": phi3,

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, LatentAttentionSpec, RouterSpec
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders import routing
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
-from rlx_studio.models.rope import read_rope, rope_section, yarn_gain
+from rlx_studio.models.families.decoders import router_config
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.decoders.rope_config import read_rope, rope_section, yarn_gain
+from rlx_studio.models.families.pretrained import ModelFiles
 
 DEFAULTS = {
     "q_lora_rank": 1536,
@@ -31,8 +31,8 @@ _LATENT_EPS = 1e-6
 """The latents' norms take this, whatever `rms_norm_eps` says."""
 
 
-def deepseek_v2(source: Source) -> Decoder:
-    read = Reader(source, "DeepseekV2ForCausalLM", defaults=DEFAULTS | V2)
+def deepseek_v2(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "DeepseekV2ForCausalLM", defaults=DEFAULTS | V2)
     config = read.config
     config.require(scoring_func="softmax", norm_topk_prob=False, mlp_bias=False)
     config.ignore("n_group", "topk_group")
@@ -40,27 +40,29 @@ def deepseek_v2(source: Source) -> Decoder:
     grouped = config.choice("topk_method", methods, "greedy")
 
     def routed(router: RouterSpec) -> RouterSpec:
-        return replace(router, groups=routing.expert_groups(config, router, 1) if grouped else None)
+        return replace(
+            router, groups=router_config.expert_groups(config, router, 1) if grouped else None
+        )
 
     return _deepseek(read, routed, interleaved=True)
 
 
-def deepseek_v3(source: Source) -> Decoder:
-    read = Reader(source, "DeepseekV3ForCausalLM", defaults=DEFAULTS | V3)
+def deepseek_v3(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "DeepseekV3ForCausalLM", defaults=DEFAULTS | V3)
     config = read.config
     config.require(scoring_func="sigmoid", topk_method="noaux_tc")
     config.ignore("num_nextn_predict_layers", "num_mtp_layers")  # A drafting head.
 
     def routed(router: RouterSpec) -> RouterSpec:
         bias = router.key.replace(".weight", ".e_score_correction_bias")
-        groups = routing.expert_groups(config, router, 2)
+        groups = router_config.expert_groups(config, router, 2)
         return replace(router, scoring="sigmoid", bias_key=bias, groups=groups)
 
     return _deepseek(read, routed, interleaved=config.flag("rope_interleave", True))
 
 
 def _deepseek(
-    read: Reader, routed: Callable[[RouterSpec], RouterSpec], interleaved: bool
+    read: ConfigReader, routed: Callable[[RouterSpec], RouterSpec], interleaved: bool
 ) -> Decoder:
     config, attention = read.config, _attention(read, interleaved)
     config.require(moe_layer_freq=1)
@@ -69,8 +71,8 @@ def _deepseek(
     scale = config.number("routed_scaling_factor", 1)
 
     def layer(index: int) -> DecoderLayerSpec:
-        router = routed(replace(routing.router(read, index, "n_routed_experts"), scale=scale))
-        mixture = routing.mixture(read, index, router, shared)
+        router = routed(replace(router_config.router(read, index, "n_routed_experts"), scale=scale))
+        mixture = router_config.mixture(read, index, router, shared)
         ffn = read.ffn(index) if index < dense else mixture
         mixer = replace(attention, prefix=f"{read.prefix(index)}.self_attn")
         return read.layer(index, mixer, ffn, output_bias=attention.bias)
@@ -78,7 +80,7 @@ def _deepseek(
     return read.decoder("llama32", layer)
 
 
-def _attention(read: Reader, interleaved: bool) -> LatentAttentionSpec:
+def _attention(read: ConfigReader, interleaved: bool) -> LatentAttentionSpec:
     config = read.config
     heads = config.size("num_attention_heads")
     content, turned = config.size("qk_nope_head_dim"), config.size("qk_rope_head_dim")

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from rlx_studio.flow.decoder.specs import SANDWICH_NORMS, DecoderLayerSpec, RopeSpec
-from rlx_studio.models.config import ACTIVATIONS
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
-from rlx_studio.models.rope import read_rope
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.decoders.rope_config import read_rope
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import ACTIVATIONS
 
 # The published multimodal configs list only what differs from these.
 DEFAULTS = {
@@ -27,16 +27,16 @@ GEMMA2 = {"vocab_size": 256_000, "attn_logit_softcapping": 50, "final_logit_soft
 GEMMA3 = {"vocab_size": 262_208, "rope_theta": 1_000_000, "rope_local_base_freq": 10_000}
 
 
-def gemma2(source: Source) -> Decoder:
-    read = Reader(source, "Gemma2ForCausalLM", defaults=DEFAULTS | GEMMA2, plus_one=True)
+def gemma2(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "Gemma2ForCausalLM", defaults=DEFAULTS | GEMMA2, plus_one=True)
     read.config.ignore("sliding_window_size")  # The first releases repeat the window here.
     softcap = read.config.optional_number("attn_logit_softcapping")
     return _gemma(read, 2, read.rope, read.rope, attn_logit_softcap=softcap)
 
 
-def gemma3(source: Source) -> Decoder:
+def gemma3(source: ModelFiles) -> Decoder:
     classes = ("Gemma3ForCausalLM", "Gemma3ForConditionalGeneration")
-    read = Reader(source, *classes, defaults=DEFAULTS | GEMMA3, plus_one=True)
+    read = ConfigReader(source, *classes, defaults=DEFAULTS | GEMMA3, plus_one=True)
     config, head_dim = read.config, read.head_dim
     config.require(attn_logit_softcapping=None)
     by_type = config.section("rope_parameters")
@@ -51,7 +51,9 @@ def gemma3(source: Source) -> Decoder:
     return _gemma(read, period, full_rope, replace(local_rope, name="local_rope"), qk_norm=True)
 
 
-def _gemma(read: Reader, period: int, full: RopeSpec, local: RopeSpec, **fields: Any) -> Decoder:
+def _gemma(
+    read: ConfigReader, period: int, full: RopeSpec, local: RopeSpec, **fields: Any
+) -> Decoder:
     """`fields` are those of each layer's attention."""
     config = read.config
     config.require(use_bidirectional_attention=False)

@@ -8,15 +8,15 @@ from rlx_studio.flow.decoder.specs import (
     SelfAttnPrefillSpec,
 )
 from rlx_studio.limits import LAYERS
-from rlx_studio.models.config import ACTIVATIONS
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.decoder_spec import DecoderSpec, LearnedPositions
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.decoders.spec import DecoderSpec, LearnedPositions
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import ACTIVATIONS
 
 
-def gpt2(source: Source) -> Decoder:
-    config = Reader(source, "GPT2LMHeadModel").config
+def gpt2(source: ModelFiles) -> Decoder:
+    config = ConfigReader(source, "GPT2LMHeadModel").config
     config.ignore("n_ctx", "reorder_and_upcast_attn", "n_special", "predict_special_tokens")
     hidden, heads = config.size("n_embd"), config.size("n_head")
     if hidden % heads:

@@ -8,21 +8,21 @@ from dataclasses import replace
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec
 from rlx_studio.flow.specs import MaskKind
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders import routing
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.decoders import router_config
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.pretrained import ModelFiles
 
 DEFAULTS = {"partial_rotary_factor": 0.5, "norm_topk_prob": True}
 
 
-def llada2(source: Source) -> Decoder:
+def llada2(source: ModelFiles) -> Decoder:
     if source.has_weights:
         raise StudioError(
             f"{source.name}: Studio's LLaDA2 has no outside reference, so it reads no checkpoint;"
             " use --random-weights to inspect and time it"
         )
-    read = Reader(source, "LLaDA2MoeModelLM", defaults=DEFAULTS, partial_rope=True)
+    read = ConfigReader(source, "LLaDA2MoeModelLM", defaults=DEFAULTS, partial_rope=True)
     config = read.config
     config.require(score_function="sigmoid", moe_router_enable_expert_bias=True)
     config.require(use_bias=False, use_sliding_window=False)
@@ -31,15 +31,15 @@ def llada2(source: Source) -> Decoder:
     dense, shared = config.count("first_k_dense_replace"), config.count("num_shared_experts")
 
     def layer(index: int) -> DecoderLayerSpec:
-        router = routing.router(read, index, "num_experts")
+        router = router_config.router(read, index, "num_experts")
         router = replace(
             router,
             scoring="sigmoid",
             bias_key=f"{read.prefix(index)}.mlp.gate.expert_bias",
-            groups=routing.expert_groups(config, router, 2),
+            groups=router_config.expert_groups(config, router, 2),
             scale=config.number("routed_scaling_factor", 1),
         )
-        ffn, mixture = read.ffn(index), routing.mixture(read, index, router, shared)
+        ffn, mixture = read.ffn(index), router_config.mixture(read, index, router, shared)
         attention = read.attention(index, mask=MaskKind.NONE, bias=bias, qk_norm=qk_norm)
         return read.layer(index, attention, ffn if index < dense else mixture)
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.pretrained import ModelFiles
 
 
-def llama(source: Source) -> Decoder:
-    read = Reader(source, "LlamaForCausalLM")
+def llama(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "LlamaForCausalLM")
     bias, mlp_bias = read.config.flag("attention_bias"), read.config.flag("mlp_bias")
 
     def layer(index: int) -> DecoderLayerSpec:

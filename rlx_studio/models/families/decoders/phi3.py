@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec
-from rlx_studio.models.config import Config
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import Config
 
 DEFAULTS = {"rms_norm_eps": 1e-5}
 
 
-def phi3(source: Source) -> Decoder:
+def phi3(source: ModelFiles) -> Decoder:
     source = replace(source, config=_with_longrope(source.config))
-    read = Reader(source, "Phi3ForCausalLM", defaults=DEFAULTS, partial_rope=True)
+    read = ConfigReader(source, "Phi3ForCausalLM", defaults=DEFAULTS, partial_rope=True)
     read.config.require(attention_bias=False, mlp_bias=False, lm_head_bias=False)
     read.config.require(full_attn_mod=1, interpolate_factor=1)
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, FfnSpec, MixtureSpec
 from rlx_studio.flow.specs import MaskKind
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders import routing
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
+from rlx_studio.models.families.decoders import router_config
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.pretrained import ModelFiles
 
 DEFAULTS = {"sliding_window": 4096, "max_window_layers": 28, "num_key_value_heads": 32}
 
 
-def qwen2(source: Source) -> Decoder:
-    read = Reader(source, "Qwen2ForCausalLM", defaults=DEFAULTS)
+def qwen2(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "Qwen2ForCausalLM", defaults=DEFAULTS)
     read.config.require(use_mrope=False, attention_bias=True)
     masks = _masks(read, lambda index, split: index >= split)
 
@@ -24,8 +24,10 @@ def qwen2(source: Source) -> Decoder:
     return read.decoder("qwen3", layer)
 
 
-def qwen2_moe(source: Source) -> Decoder:
-    read = Reader(source, "Qwen2MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 16})
+def qwen2_moe(source: ModelFiles) -> Decoder:
+    read = ConfigReader(
+        source, "Qwen2MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 16}
+    )
     masks = _masks(read, lambda index, split: index % 2 == 0 and index < split)
     bias = read.config.flag("qkv_bias", True)
     shared = read.config.size("shared_expert_intermediate_size")
@@ -40,17 +42,19 @@ def qwen2_moe(source: Source) -> Decoder:
     return read.decoder("qwen3", layer)
 
 
-def qwen3(source: Source) -> Decoder:
-    read = Reader(source, "Qwen3ForCausalLM", defaults={**DEFAULTS, "head_dim": 128})
+def qwen3(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, "Qwen3ForCausalLM", defaults={**DEFAULTS, "head_dim": 128})
     return _qwen3(read, _masks(read, lambda index, split: index >= split), read.ffn)
 
 
-def qwen3_moe(source: Source) -> Decoder:
-    read = Reader(source, "Qwen3MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 4})
+def qwen3_moe(source: ModelFiles) -> Decoder:
+    read = ConfigReader(
+        source, "Qwen3MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 4}
+    )
     return _qwen3(read, _masks(read, lambda *_: True), lambda index: _sparse_ffn(read, index))
 
 
-def _qwen3(read: Reader, masks: list[MaskKind], ffn: Callable[[int], FfnSpec]) -> Decoder:
+def _qwen3(read: ConfigReader, masks: list[MaskKind], ffn: Callable[[int], FfnSpec]) -> Decoder:
     bias = read.config.flag("attention_bias")
 
     def layer(index: int) -> DecoderLayerSpec:
@@ -60,7 +64,7 @@ def _qwen3(read: Reader, masks: list[MaskKind], ffn: Callable[[int], FfnSpec]) -
     return read.decoder("qwen3", layer)
 
 
-def _masks(read: Reader, is_windowed: Callable[[int, int], bool]) -> list[MaskKind]:
+def _masks(read: ConfigReader, is_windowed: Callable[[int, int], bool]) -> list[MaskKind]:
     """Each layer's mask. `is_windowed` is given its index and `max_window_layers`."""
     config = read.config
     config.ignore("sliding_window")
@@ -71,10 +75,10 @@ def _masks(read: Reader, is_windowed: Callable[[int, int], bool]) -> list[MaskKi
     return [read.window if sliding else MaskKind.CAUSAL for sliding in windowed]
 
 
-def _sparse_ffn(read: Reader, index: int) -> FfnSpec:
+def _sparse_ffn(read: ConfigReader, index: int) -> FfnSpec:
     config = read.config
     count_key = config.spelling("num_experts", "num_local_experts")
-    mixture = routing.mixture(read, index, routing.router(read, index, count_key))
+    mixture = router_config.mixture(read, index, router_config.router(read, index, count_key))
     config.ignore("intermediate_size")
     between = (index + 1) % config.size("decoder_sparse_step", 1)
     return read.ffn(index) if index in config.items("mlp_only_layers", int) or between else mixture

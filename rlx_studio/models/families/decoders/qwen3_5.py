@@ -1,10 +1,10 @@
 """Qwen3.5: gated delta nets, with gated attention on every few layers."""
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, DeltaNetSpec
-from rlx_studio.models.decoder import Decoder
-from rlx_studio.models.families.decoders.reader import Reader
-from rlx_studio.models.pretrained import Source
-from rlx_studio.models.rope import rope_section
+from rlx_studio.models.families.decoders.base import Decoder
+from rlx_studio.models.families.decoders.config_reader import ConfigReader
+from rlx_studio.models.families.decoders.rope_config import rope_section
+from rlx_studio.models.families.pretrained import ModelFiles
 
 CLASSES = ("Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration")
 DEFAULTS = {
@@ -19,8 +19,8 @@ DEFAULTS = {
 }
 
 
-def qwen3_5(source: Source) -> Decoder:
-    read = Reader(source, *CLASSES, defaults=DEFAULTS, plus_one=True, partial_rope=True)
+def qwen3_5(source: ModelFiles) -> Decoder:
+    read = ConfigReader(source, *CLASSES, defaults=DEFAULTS, plus_one=True, partial_rope=True)
     config = read.config
     config.require(attn_output_gate=True, output_gate_type="swish")
     config.ignore("mtp_num_hidden_layers", "mtp_use_dedicated_embeddings")  # A drafting head.
@@ -38,7 +38,7 @@ def qwen3_5(source: Source) -> Decoder:
     return read.decoder("qwen35", layer)
 
 
-def _delta_net(read: Reader, index: int) -> DeltaNetSpec:
+def _delta_net(read: ConfigReader, index: int) -> DeltaNetSpec:
     config = read.config
     spec = DeltaNetSpec(
         prefix=f"{read.prefix(index)}.linear_attn",

@@ -13,10 +13,10 @@ from rlx_studio.models.families.encoders.sam2_memory import sam2_video
 from rlx_studio.models.families.encoders.sam3 import Sam3
 from rlx_studio.models.families.encoders.siglip import Siglip
 from rlx_studio.models.families.encoders.vit import Dinov2, Vit
+from rlx_studio.models.families.pretrained import ModelFiles
 from rlx_studio.models.model import Model
-from rlx_studio.models.pretrained import Source
 
-FAMILIES: dict[str, Callable[[Source], Model]] = {
+FAMILIES: dict[str, Callable[[ModelFiles], Model]] = {
     "bert": Bert,
     "roberta": Roberta,
     "xlm-roberta": Roberta,

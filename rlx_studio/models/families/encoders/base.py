@@ -13,11 +13,11 @@ from rlx_studio.flow.shape import Shape
 from rlx_studio.flow.stages import transform
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array, Dims
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
+from rlx_studio.models.families.pretrained import ModelFiles, Pretrained
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.inputs import conform
 from rlx_studio.models.model import Workload
-from rlx_studio.models.pretrained import Pretrained, Source
 
 W = TypeVar("W", bound=Workload)
 
@@ -29,7 +29,7 @@ class Encoder(Pretrained, Generic[W]):
     output = "last_hidden_state"
     """The name of what `forward` returns."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelFiles) -> None:
         super().__init__(source)
         config = self.own_config(source.config)
         fields.require_encoder(config)

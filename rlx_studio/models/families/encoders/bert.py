@@ -11,10 +11,10 @@ from rlx_studio.flow.encoder.specs import EncoderLayerSpec, Tokens
 from rlx_studio.flow.specs import BertEncoderLayerSpec, BertQkvStyle
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Iota
-from rlx_studio.models.checkpoint import Renames
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.text import TextEncoder
+from rlx_studio.models.files.config import Config
+from rlx_studio.models.files.safetensors import Renames
 from rlx_studio.models.model import Workload
 
 _POSITIONS = "embeddings.position_embeddings.weight"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rlx_studio.flow.encoder.specs import Grid
 from rlx_studio.limits import LAYERS, SIZE
-from rlx_studio.models.config import ACTIVATIONS, Config
+from rlx_studio.models.files.config import ACTIVATIONS, Config
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm
 from rlx_studio.ir.types import Array
 from rlx_studio.limits import LAYERS
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.base import Encoder, captioned, lengths
 from rlx_studio.models.families.encoders.flux2_blocks import Blocks, modulations
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.inputs import require_names
 from rlx_studio.models.model import Workload
 

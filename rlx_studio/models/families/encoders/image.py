@@ -11,9 +11,9 @@ from rlx_studio.flow.encoder.specs import Grid
 from rlx_studio.flow.shape import Shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array, Dims
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.base import Encoder, captioned, lengths
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.inputs import require_names
 from rlx_studio.models.model import Workload
 

@@ -12,8 +12,8 @@ from rlx_studio.flow.encoder.tables import computed
 from rlx_studio.flow.specs import BertQkvStyle
 from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.types import Array
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders.bert import Roberta
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.model import Workload
 
 _BUCKETS = 32

@@ -14,9 +14,9 @@ from rlx_studio.flow.encoder.specs import (
 )
 from rlx_studio.ir.builder import Value
 from rlx_studio.limits import LAYERS
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.text import TextEncoder
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.model import Workload
 
 _GATES = {"swiglu": "silu", "geglu": "gelu"}

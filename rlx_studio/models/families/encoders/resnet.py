@@ -5,9 +5,9 @@ from rlx_studio.flow.encoder import grids
 from rlx_studio.flow.encoder.parts import dense
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.spatial import BatchNorm, Pool
-from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageEncoder, ImageWorkload
+from rlx_studio.models.files.config import ACTIVATIONS, Config
 
 _EPS = 1e-5
 _REDUCTION = 4

@@ -11,9 +11,9 @@ from rlx_studio.flow.encoder.specs import (
     Tokens,
 )
 from rlx_studio.ir.builder import Value
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageWorkload, PatchEncoder
+from rlx_studio.models.files.config import Config
 
 _NECK_EPS = 1e-6
 

@@ -13,9 +13,9 @@ from rlx_studio.flow.encoder.specs import EncoderAttentionSpec, EncoderFfnSpec, 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import Expand
 from rlx_studio.ir.types import Array
-from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageEncoder, ImageWorkload
+from rlx_studio.models.files.config import ACTIVATIONS, Config
 
 
 class Sam2(ImageEncoder):

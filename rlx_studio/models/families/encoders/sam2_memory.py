@@ -17,13 +17,13 @@ from rlx_studio.flow.shape import Shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array
 from rlx_studio.limits import LAYERS
-from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.base import Encoder, captioned, lengths
 from rlx_studio.models.families.encoders.sam2 import Sam2
+from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.files.config import ACTIVATIONS, Config
 from rlx_studio.models.inputs import require_names
 from rlx_studio.models.model import Model, Workload
-from rlx_studio.models.pretrained import Source
 
 _FEATURES = "current_vision_features"
 _FEATURE_POSITIONS = "current_vision_position_embeddings"
@@ -38,7 +38,7 @@ _POSITION_GAIN = 0.1
 _EPS = 1e-5
 
 
-def sam2_video(source: Source) -> Model:
+def sam2_video(source: ModelFiles) -> Model:
     """A whole video model opens as its image encoder, and any other as its memory attention."""
     whole = {"sam2videomodel", "sam2model"} & set(source.config.names("architectures"))
     return Sam2(source) if whole else Sam2MemoryAttention(source)

@@ -16,9 +16,9 @@ from rlx_studio.flow.encoder.specs import (
 from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.spatial import Pool
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageWorkload, PatchEncoder
+from rlx_studio.models.files.config import Config
 
 _SCALES = [4.0, 2.0, 1.0, 0.5]
 

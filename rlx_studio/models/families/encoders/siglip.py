@@ -15,9 +15,9 @@ from rlx_studio.flow.encoder.specs import (
 from rlx_studio.ir.blocks import Linear
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import Expand
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageWorkload, PatchEncoder
+from rlx_studio.models.files.config import Config
 
 
 class Siglip(PatchEncoder):

@@ -11,8 +11,8 @@ from rlx_studio.flow.emit import Emit
 from rlx_studio.flow.shape import DType, Shape
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.types import Array
-from rlx_studio.models.config import Config
 from rlx_studio.models.families.encoders.base import Encoder
+from rlx_studio.models.files.config import Config
 from rlx_studio.models.inputs import token_shape
 from rlx_studio.models.model import DEFAULT_TOKENS, Workload
 

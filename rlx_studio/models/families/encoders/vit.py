@@ -13,9 +13,9 @@ from rlx_studio.flow.encoder.specs import (
 )
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import Expand
-from rlx_studio.models.config import ACTIVATIONS, Config
 from rlx_studio.models.families.encoders import fields
 from rlx_studio.models.families.encoders.image import ImageWorkload, PatchEncoder
+from rlx_studio.models.files.config import ACTIVATIONS, Config
 
 _DINOV2_CROP = 224
 """What DINOv2's image processor gives, though its configs name the size of its position table."""

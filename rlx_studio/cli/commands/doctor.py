@@ -1,0 +1,130 @@
+"""`doctor`: what there is to run on, and how to get something if there is nothing."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from rlx_studio.cli.options import Json
+from rlx_studio.cli.output import display, note, print_json, table
+from rlx_studio.errors import CheckError, StudioError
+
+_GPU_BACKEND = "wgpu"
+_CAN_FETCH = sys.platform == "linux"
+
+_Adapters = list[dict[str, Any]]
+
+
+def doctor(
+    install: Annotated[
+        bool, typer.Option("--install", help="If there is no adapter, fetch one without asking.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only what is fetched.")] = False,
+    selftest: Annotated[
+        bool, typer.Option("--selftest", help="Check every kind of kernel against the reference.")
+    ] = False,
+    adapter: Annotated[
+        str | None, typer.Option(metavar="INDEX|NAME", help="The one to test. Default: the best.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the adapters. On Linux with none, offer to fetch a software one."""
+    from rlx_studio.ir.backend import find_backend
+
+    if adapter is not None and not selftest:
+        raise StudioError("--adapter names the one for --selftest to check")
+    adapters = _adapters()
+    may_ask = not (quiet or as_json) and sys.stdin.isatty()
+    if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
+        note("No usable adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
+        note(find_backend(_GPU_BACKEND).install_adapter())
+        adapters = _adapters_in_a_fresh_process()
+    tested = _selftest(adapter) if selftest and _runs_wgsl(adapters) else None
+    if as_json:
+        print_json({"adapters": adapters} | ({"selftest": tested} if tested else {}))
+    elif not quiet:
+        _show(adapters)
+        if tested:
+            _show_selftest(tested)
+    if not _runs_wgsl(adapters):
+        raise CheckError(f"no adapter can run WGSL here. {_remedy(install)}")
+    if tested and not tested["passed"]:
+        raise CheckError(f"{tested['adapter']} failed the self-test, so its results may be wrong")
+
+
+def _selftest(adapter: str | None) -> dict[str, Any]:
+    from rlx_studio.cli.progress import follow
+    from rlx_studio.lab.selftest.runner import selftest
+
+    result = follow(selftest(_GPU_BACKEND, adapter))
+    checks = [outcome._asdict() for outcome in result.outcomes]
+    return {"adapter": str(result.adapter), "passed": result.passed, "checks": checks}
+
+
+def _adapters() -> _Adapters:
+    from rlx_studio.cli.json_output.results import adapter_record
+    from rlx_studio.ir.backend import backend_names, find_backend
+
+    return [
+        adapter_record(index, adapter)
+        for name in backend_names()
+        for index, adapter in enumerate(find_backend(name).adapters())
+    ]
+
+
+def _adapters_in_a_fresh_process() -> _Adapters:
+    """A process that has looked for adapters cannot see a driver that is installed afterwards."""
+    command = [sys.executable, "-P", "-m", "rlx_studio", "doctor", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if not result.stdout:
+        raise StudioError(f"the fetched adapter does not start: {result.stderr.strip()}")
+    adapters: _Adapters = json.loads(result.stdout)["adapters"]
+    return adapters
+
+
+def _runs_wgsl(adapters: _Adapters) -> bool:
+    return any(adapter["backend"] == _GPU_BACKEND and not adapter["defect"] for adapter in adapters)
+
+
+def _agrees() -> bool:
+    question = "There is no usable adapter. Fetch a software one (about 75 MB) into your cache?"
+    return typer.confirm(question, default=True, err=True)
+
+
+def _remedy(tried_fetching: bool) -> str:
+    if _CAN_FETCH and not tried_fetching:
+        return "`rlx-studio doctor --install` fetches a software one; `--backend numpy` needs none."
+    return "Install a Vulkan, Metal or DX12 driver, or use `--backend numpy`."
+
+
+def _show(adapters: _Adapters) -> None:
+    rows = [
+        (
+            adapter["backend"],
+            str(adapter["index"]),
+            adapter["api"],
+            "software" if adapter["software"] else "GPU",
+            " ".join(feature for feature in ("subgroups", "f16", "timestamps") if adapter[feature]),
+            adapter["name"],
+        )
+        for adapter in adapters
+    ]
+    display(table(("backend", "adapter", "api", "kind", "features", "name"), rows))
+    for adapter in (x for x in adapters if x["defect"]):
+        print(f"\nAdapter {adapter['index']} is refused, since {adapter['defect']}.")
+    if all(adapter["software"] for adapter in adapters):
+        print("\nThere is no GPU among these, so times measured here are the CPU's.")
+
+
+def _show_selftest(tested: dict[str, Any]) -> None:
+    verdicts = Counter(check["verdict"] for check in tested["checks"])
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    print(f"\nSelf-test of {tested['adapter']}: {counts}.")
+    columns = "verdict", "name", "target", "detail"
+    if rows := [[check[x] for x in columns] for check in tested["checks"] if check["detail"]]:
+        display(table(columns, rows))
+    if verdicts["lax"]:
+        print("Lax: WGSL lets a driver mishandle infinities and NaN, and this one does so there.")

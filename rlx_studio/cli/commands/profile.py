@@ -1,0 +1,106 @@
+"""`profile show`, `profile lint` and `profile export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rlx_studio.cli import completion
+from rlx_studio.cli.options import Json, ProfileEdits
+from rlx_studio.cli.output import display, note, print_json, print_text, table
+from rlx_studio.errors import CheckError
+
+ProfileArgument = Annotated[
+    str,
+    Argument(
+        metavar="SOURCE", help="A preset's name, or a file.", autocompletion=completion.profiles
+    ),
+]
+
+_FINDINGS = {
+    "rejected": "upstream rejects",
+    "ignored": "upstream ignores",
+    "refused": "Studio refuses",
+    "note": "note",
+}
+
+
+def show(source: ProfileArgument, edits: ProfileEdits, as_json: Json = False) -> None:
+    """Explain each key of a profile, and list its switches, schedules and evidence."""
+    from rlx_studio.cli.json_output.results import profile_record
+    from rlx_studio.profile import load_profile
+    from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
+
+    profile = edits.applied_to(load_profile(source))
+    if as_json:
+        print_json(profile_record(profile))
+        return
+    rows = []
+    for field in FIELDS + OWN_FIELDS:
+        value = profile.get(field.key)
+        shown = spell(value) + ("" if value == field.default else "*")
+        rows.append((field.key, shown, f"{field.effect}\nUpstream: {field.upstream}"))
+    switches = ", ".join(f"{switch} {'on' if on else 'off'}" for switch, on in profile.switches)
+    display(
+        table(("key", "value", "effect (* marks a value that is not the default)"), rows),
+        f"\nClasses: {switches or 'all at their defaults'}",
+    )
+    for key, schedule in profile.schedules:
+        display(f"Schedule of {key}: {', '.join(f'{name} {value}' for name, value in schedule)}")
+    if profile.evidence:
+        from rlx_studio.views.studies.reports import evidence_table
+
+        display("", evidence_table(profile.evidence))
+
+
+def lint(source: ProfileArgument, as_json: Json = False) -> None:
+    """Say what upstream RLX would reject in a profile, and what it would silently ignore."""
+    from rlx_studio.cli.json_output.results import lint_record
+    from rlx_studio.profile.compile_profile import profile_text
+    from rlx_studio.profile.lint import lint as findings_in
+
+    findings = findings_in(profile_text(source))
+    record = lint_record(findings)
+    if as_json:
+        print_json(record)
+    else:
+        for kind, key, message in findings:
+            print_text(": ".join(part for part in (source, _FINDINGS[kind], key, message) if part))
+        if record["ok"]:
+            print(f"{source}: upstream RLX reads all of its settings.")
+    if not record["ok"]:
+        verdict = _verdict(record["upstream_accepts"], record["studio_opens"])
+        raise CheckError(f"{source}: {verdict}")
+
+
+def _verdict(upstream_accepts: bool, studio_opens: bool) -> str:
+    if upstream_accepts:
+        ignoring = "upstream RLX would silently ignore part of it"
+        return ignoring if studio_opens else "Studio cannot open it"
+    studio = "`profile export` mends it" if studio_opens else "Studio cannot open it either"
+    return f"upstream RLX would drop the whole file, and use its preset without a word; {studio}"
+
+
+def export(
+    source: ProfileArgument,
+    out: Annotated[
+        Path | None, Option("-o", "--out", metavar="OUT.rlx.toml", help="Default: print it.")
+    ] = None,
+    *,
+    edits: ProfileEdits,
+    as_json: Json = False,
+) -> None:
+    """Write a profile that upstream RLX loads, and say what carries over."""
+    from rlx_studio.cli.json_output.results import export_record
+    from rlx_studio.profile import carry_over, load_profile
+
+    profile = edits.applied_to(load_profile(source))
+    if out:
+        profile.save(out)
+    if as_json:
+        print_json(export_record(profile, out))
+    elif out:
+        print_text(f"Wrote {out}.\n{carry_over(profile)}")
+    else:
+        print_text(profile.to_toml_str(), end="")
+        note(carry_over(profile))

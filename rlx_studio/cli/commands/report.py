@@ -1,0 +1,30 @@
+"""`report`: write one HTML page of the graph, the decisions, the kernel times and the profile."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.output import announce_file, require_writable
+from rlx_studio.files import write_whole
+
+
+def report(
+    model: Model,
+    out: Annotated[Path, Option("-o", "--out", metavar="OUT.html", help="The file to write.")],
+    ablate: Annotated[bool, Option("--ablate", help="Add what each class gains.")] = False,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page of the graph, the decisions, the kernel times and the profile."""
+    from rlx_studio.cli.progress import follow
+    from rlx_studio.views.report import report_html
+
+    require_writable(out)
+    with setup.open(model) as session:
+        compilation, measurement = session.compile(), session.measure()
+        ablation = follow(session.ablate(), keeps_part=True) if ablate else None
+        write_whole(out, report_html(compilation, session.workload, measurement, ablation))
+    announce_file(out, as_json)

@@ -1,0 +1,42 @@
+"""`run`: run one forward pass. Its shapes follow the inputs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.output import note_random_weights, print_json, print_text
+from rlx_studio.errors import StudioError
+from rlx_studio.sanitise import plain
+
+
+def run(
+    model: Model,
+    out: Annotated[Path, Option("-o", "--out", metavar="OUT.npz", help="Where the outputs go.")],
+    inputs: Annotated[
+        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
+    ] = None,
+    *,
+    setup: Setup,
+    as_json: Json = False,
+) -> None:
+    """Run one forward pass. Its shapes follow the inputs."""
+    from rlx_studio.cli.json_output.results import outputs_record
+    from rlx_studio.cli.npz import read_arrays, write_arrays
+
+    if setup.phase == "decode" or setup.past:
+        option = "--past" if setup.past else "--phase decode"
+        raise StudioError(
+            f"run makes one pass with no cache, so it takes no {option}; see generate"
+        )
+    arrays = read_arrays(inputs) if inputs else None
+    with setup.open(model) as session:
+        outputs = session.run(arrays)
+    write_arrays(out, outputs)
+    note_random_weights(session.model)
+    if as_json:
+        print_json(outputs_record(outputs, out))
+    else:
+        listed = ", ".join(f"{plain(name)} {list(array.shape)}" for name, array in outputs.items())
+        print_text(f"Wrote {listed} to {out}.")

@@ -1,0 +1,1 @@
+"""What `--json` prints. Scripts rely on these fields, so none is ever renamed or removed."""

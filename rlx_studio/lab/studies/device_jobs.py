@@ -1,0 +1,104 @@
+"""What studies ask of the device. Each job is short, so a study can stop between two."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from rlx_studio.ir.backend import Executable
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.types import Array
+from rlx_studio.lab.measurement import Change, Measurement
+from rlx_studio.lab.timing import method
+from rlx_studio.lab.timing.measuring import (
+    RAISE_CLOCKS,
+    SETTLED,
+    raise_clocks,
+    with_timestamps,
+)
+from rlx_studio.lab.timing.method import Budget, Loader, Round
+from rlx_studio.lab.trial import Trial
+from rlx_studio.runtime.worker_state import Pausing, WorkerState, allocate_state, finite, load
+
+_BRIEF = Budget(0.05, 3)
+
+Probe = tuple[Program, Mapping[str, Array]]
+"""A program with no weights, and its inputs."""
+
+
+def outputs(bench: WorkerState, trial: Trial, program: Program) -> Iterator[dict[str, Array]]:
+    yield trial.step(bench.device, program).outputs()
+
+
+def compare(
+    bench: WorkerState, trial: Trial, program: Program, baseline: Program, confidence: float
+) -> Iterator[tuple[float, Change] | None]:
+    loaders = yield from _ready(bench, trial, program, baseline)
+    software = bench.device.adapter.target.software
+    result = yield from method.compare(*loaders, confidence, software=software)
+    bench.note_busy()
+    yield result
+
+
+def race(
+    bench: WorkerState, trial: Trial, program: Program, baseline: Program
+) -> Iterator[tuple[list[Round], float] | None]:
+    """The rounds, and how many seconds one took."""
+    loaders = yield from _ready(bench, trial, program, baseline)
+    start = time.perf_counter()
+    rounds = yield from method.race(*loaders)
+    bench.note_busy()
+    yield rounds, (time.perf_counter() - start) / len(rounds)
+
+
+def glance(bench: WorkerState, trial: Trial, program: Program) -> Iterator[Measurement | None]:
+    """A step's times from a few runs, with the clocks raised."""
+    step = trial.step(bench.device, program)
+    finite(step.outputs())
+    yield from raise_clocks(bench, step.seconds)
+    step_ms = yield from method.median_ms(step.seconds, _BRIEF)
+    result = yield from with_timestamps(bench.device.adapter, step, step_ms, _BRIEF)
+    bench.note_busy()
+    yield result
+
+
+def start_cold(bench: WorkerState) -> Iterator[bool]:
+    """The next measurement raises the clocks in full, whatever has run before it."""
+    bench.forget_load()
+    yield True
+
+
+def probe(bench: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] | None]:
+    """The least milliseconds that each takes on the device, its transfers left out.
+
+    The first must be heavy enough to raise a GPU's clocks. The others alone would let them fall to
+    half, so all take turns.
+    """
+    loaded = []
+    for program, inputs in probes:
+        loaded.append(load(bench.device, program, bench.device.allocate_state({})))
+        loaded[-1].run(inputs)
+        yield None
+    software = bench.device.adapter.target.software
+    if not software:
+        yield from method.repeat(partial(_device_seconds, loaded[0]), RAISE_CLOCKS)
+    turns = yield from method.repeat(
+        lambda: list(map(_device_seconds, loaded)), _BRIEF if software else SETTLED
+    )
+    yield [1e3 * min(seconds) for seconds in zip(*turns, strict=True)]
+
+
+def _device_seconds(executable: Executable) -> float:
+    if whole := executable.time_device():
+        return whole
+    each = executable.time_launches()
+    return sum(max(x - each.timer_cost, 0) for x in each.seconds) if each else 0.0
+
+
+def _ready(
+    bench: WorkerState, trial: Trial, program: Program, baseline: Program
+) -> Pausing[tuple[Loader, Loader]]:
+    """Shaders are built and weights uploaded first, since the clocks fall meanwhile."""
+    state = allocate_state(bench.device, [program, baseline], trial.state)
+    ours, theirs = (trial.loader(bench.device, each, state) for each in (program, baseline))
+    yield from raise_clocks(bench, ours())
+    return ours, theirs

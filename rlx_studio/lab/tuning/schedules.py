@@ -1,0 +1,92 @@
+"""Proposing schedules. Timestamps tell launches apart, so one run tries one for every key."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.target import Schedule
+from rlx_studio.lab.studies.rig import Rig, if_it_runs
+from rlx_studio.lab.tuning.candidates import Candidate, together
+from rlx_studio.lab.tuning.timing_cache import TimingCache
+from rlx_studio.profile.compile_profile import CompileProfile
+
+LEAST_KERNEL_GAIN = 0.03
+MAX_TRIED_ALONE = 3
+
+
+class _Knob(NamedTuple):
+    launches: frozenset[int]
+    untried: list[Schedule]
+
+
+class ScheduleSurvey:
+    """The time of each key's launches under the schedule in force and under its neighbours."""
+
+    def __init__(self, rig: Rig, profile: CompileProfile, notebook: TimingCache) -> None:
+        self._rig, self._profile, self._notebook = rig, profile, notebook
+        self._knobs = _knobs(rig, rig.compile(profile).program)
+        self._own = self._times({}, list(self._knobs)) if self._knobs else {}
+        self._best: dict[str, tuple[float, Schedule]] = {}
+
+    @property
+    def finished(self) -> bool:
+        return not any(self._knobs[key].untried for key in self._own)
+
+    def advance(self) -> None:
+        """Try the next neighbour of as many keys as share no launch, the costliest first."""
+        batch, taken = dict[str, Schedule](), set[int]()
+        for key in sorted(self._own, key=self._own.__getitem__, reverse=True):
+            launches, untried = self._knobs[key]
+            if untried and taken.isdisjoint(launches):
+                batch[key] = untried.pop(0)
+                taken |= launches
+        with if_it_runs("some kernel schedules"):
+            for key, ms in self._times(batch, list(batch)).items():
+                gain, least = self._own[key] - ms, self._own[key] * LEAST_KERNEL_GAIN
+                if gain > max(least, self._best.get(key, (0.0,))[0]):
+                    self._best[key] = gain, batch[key]
+
+    def proposals(self) -> Iterator[Candidate]:
+        """All the winners at once; then, in case one of them misled, the largest each alone."""
+        ranked = sorted(self._best, key=self._best.__getitem__, reverse=True)
+        moves = [_move(key, self._best[key][1]) for key in ranked]
+        if len(moves) > 1:
+            yield together(*moves)._replace(name=f"schedules of {len(moves)} kernels")
+        yield from moves[:MAX_TRIED_ALONE]
+
+    def _times(self, batch: dict[str, Schedule], keys: list[str]) -> dict[str, float]:
+        rig = self._rig
+        compilation = rig.compile(together(*map(_move, batch, batch.values())).apply(self._profile))
+        sources = rig.backend.render(compilation.program)
+        subjects = {
+            key: (rig.workload.past, [sources[x] for x in sorted(self._knobs[key].launches)])
+            for key in keys
+        }
+        if not all(map(self._notebook.recall, subjects.values())):
+            if (launch_ms := rig.glance(compilation).launch_ms) is None:
+                return {}
+            for key, subject in subjects.items():
+                total = sum(launch_ms[x] for x in self._knobs[key].launches)
+                self._notebook.record(subject, [total])
+        return {key: sum(self._notebook.recall(x) or ()) for key, x in subjects.items()}
+
+
+def _knobs(rig: Rig, program: Program) -> dict[str, _Knob]:
+    """A neighbour must suit every kernel that has its key."""
+    kernels = defaultdict(list)
+    for index, launch in enumerate(program.launches):
+        kernels[launch.kernel].append(index)
+    knobs = dict[str, _Knob]()
+    for indices in kernels.values():
+        offered = rig.backend.schedules(program.launches[indices[0]], program.target)
+        for key, (_, *neighbours) in offered.items():
+            launches, agreed = knobs.get(key, (frozenset[int](), neighbours))
+            knobs[key] = _Knob(launches | set(indices), [x for x in agreed if x in neighbours])
+    return knobs
+
+
+def _move(key: str, schedule: Schedule) -> Candidate:
+    name = f"{key} {' '.join(f'{field}={value}' for field, value in schedule)}"
+    return Candidate(name, partial(CompileProfile.with_schedule, key=key, values=dict(schedule)))

@@ -1,0 +1,142 @@
+"""A climb: a move is kept if it wins a race against the best so far, and is still right."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.pipeline import assert_clean
+from rlx_studio.errors import StudioError
+from rlx_studio.lab.studies.error_checker import ErrorChecker
+from rlx_studio.lab.studies.rig import Rig, if_it_runs
+from rlx_studio.lab.timing.method import LEAST_GAIN, Round, slowdown, won
+from rlx_studio.lab.tuning.candidates import Candidate, class_moves, pair_moves, setting_moves
+from rlx_studio.lab.tuning.schedules import ScheduleSurvey
+from rlx_studio.lab.tuning.timing_cache import TimingCache
+from rlx_studio.profile.compile_profile import CompileProfile
+
+_Stage = Callable[[Callable[[], bool]], Iterator[str]]
+"""Yields the name of each thing before it tries it, while it is told that there is time."""
+
+
+class Search:
+    """`seconds_left` is asked again and again, and the search ends once it is not above 0."""
+
+    def __init__(
+        self,
+        judges: Mapping[Rig, ErrorChecker],
+        start: CompileProfile,
+        max_error: float | None,
+        seconds_left: Callable[[], float],
+    ) -> None:
+        self.best, self.kept, self.tried = start, list[str](), 0
+        self.round_seconds = dict.fromkeys(judges, 0.0)
+        """The longest that a round of each step has taken, from which to foresee others."""
+        self.exhausted = False
+        self._judges, self._max_error, self._seconds_left = judges, max_error, seconds_left
+        self._notebook = TimingCache(next(iter(judges)).adapter)
+        self._leaders = {rig: _entrant(rig, start) for rig in judges}
+        self._raced = set[object]()
+        self._considered = set[tuple[CompileProfile, CompileProfile]]()
+
+    def run(self) -> Iterator[str]:
+        """Passes over every stage, until one finds nothing. No stage may starve those after it."""
+        lossy, rigs = self._max_error is not None, list(self._judges)
+        stages: list[_Stage] = [
+            *(partial(self._try_each, partial(class_moves, x, lossy=lossy)) for x in rigs),
+            *(partial(self._reschedule, x) for x in rigs),
+            *(partial(self._try_each, partial(pair_moves, x, lossy=lossy)) for x in rigs),
+        ]
+        while self._seconds_left() > 0:
+            before, finished = self.best, True
+            yield from self._try_each(partial(setting_moves, lossy=lossy), self._share(1))
+            for number, stage in enumerate(stages):
+                has_time = self._share(min(1, 1.3 / (len(stages) - number)))
+                yield from stage(has_time)
+                finished &= has_time()
+            if self.best == before and finished:
+                self.exhausted = True
+                return
+
+    def _share(self, fraction: float) -> Callable[[], bool]:
+        reserved = max(0, self._seconds_left() * (1 - fraction))
+        return lambda: self._seconds_left() > reserved
+
+    def _try_each(
+        self, moves: Callable[[CompileProfile], Iterable[Candidate]], has_time: Callable[[], bool]
+    ) -> Iterator[str]:
+        for move in moves(self.best) if has_time() else ():
+            yield move.name
+            if not has_time():
+                return
+            self._try(move)
+
+    def _reschedule(self, rig: Rig, has_time: Callable[[], bool]) -> Iterator[str]:
+        before = None
+        while self.best != before and has_time():
+            yield f"timing kernel schedules for {rig.workload.phase}"
+            before, survey = self.best, ScheduleSurvey(rig, self.best, self._notebook)
+            while not survey.finished and has_time():
+                survey.advance()
+                yield f"timing kernel schedules for {rig.workload.phase}"
+            for move in survey.proposals():
+                if self._seconds_left() > 0:
+                    yield move.name
+                    self._try(move)
+
+    def _try(self, move: Candidate) -> None:
+        with if_it_runs(move.name):
+            candidate = move.apply(self.best)
+            if candidate == self.best or (candidate, self.best) in self._considered:
+                return
+            self._considered.add((candidate, self.best))
+            entrants = {rig: _entrant(rig, candidate) for rig in self._judges}
+            if self._is_better(entrants):
+                self._keep(move, entrants)
+
+    def _keep(self, move: Candidate, entrants: dict[Rig, tuple[Compilation, str]]) -> None:
+        """Or just one of its parts, if that alone gives the same programs."""
+        for part in move.parts:
+            with suppress(StudioError):
+                alone = {rig: _entrant(rig, part.apply(self.best)) for rig in entrants}
+                if all(alone[rig][1] == entrants[rig][1] for rig in entrants):
+                    move, entrants = part, alone
+                    break
+        self.best, self._leaders = move.apply(self.best), entrants
+        self.kept.append(move.name)
+
+    def _is_better(self, entrants: Mapping[Rig, tuple[Compilation, str]]) -> bool:
+        """Faster in one step, slower in none, and within the error bound in all."""
+        changed = {rig: x for rig, x in entrants.items() if x[1] != self._leaders[rig][1]}
+        pairing = tuple((entrants[rig][1], self._leaders[rig][1]) for rig in entrants)
+        if not changed or pairing in self._raced:
+            return False
+        self._raced.add(pairing)
+        self.tried += 1
+        faster = False
+        for rig, (compilation, fingerprint) in changed.items():
+            assert_clean(compilation)
+            rounds = self._race(rig, compilation, fingerprint)
+            if slowdown(rounds) > LEAST_GAIN:
+                return False
+            faster |= won(rounds)
+        return faster and all(
+            self._judges[rig].accuracy(compilation, self._max_error).passed
+            for rig, (compilation, _) in changed.items()
+        )
+
+    def _race(self, rig: Rig, compilation: Compilation, fingerprint: str) -> list[Round]:
+        leader, theirs = self._leaders[rig]
+        subject, width = (rig.workload.past, fingerprint, theirs), len(Round._fields)
+        numbers = self._notebook.recall(subject)
+        if not numbers or len(numbers) % width != 1:
+            rounds, seconds = rig.race(compilation, leader)
+            self._notebook.record(subject, numbers := [seconds, *chain.from_iterable(rounds)])
+        self.round_seconds[rig] = max(self.round_seconds[rig], numbers[0])
+        return [Round(*numbers[at : at + width]) for at in range(1, len(numbers), width)]
+
+
+def _entrant(rig: Rig, profile: CompileProfile) -> tuple[Compilation, str]:
+    compilation = rig.compile(profile)
+    return compilation, rig.fingerprint(compilation)

@@ -1,0 +1,144 @@
+"""A search within a budget, and the fresh measurement that its winner must then survive."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from threading import Event
+from time import monotonic
+
+from rlx_studio.compiler.pipeline import assert_clean
+from rlx_studio.errors import CheckError, StudioError
+from rlx_studio.lab.measurement import Change
+from rlx_studio.lab.studies import device_jobs
+from rlx_studio.lab.studies.class_switches import fired
+from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
+from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.timing.intervals import corrected, samples_needed
+from rlx_studio.lab.timing.method import RACE_ROUNDS
+from rlx_studio.lab.tuning.search import Search
+from rlx_studio.models.model import Model, Workload
+from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.evidence import Evidence, StepEvidence
+
+
+@dataclass(frozen=True)
+class Tuning:
+    profile: CompileProfile
+    """The winner, or the start if nothing beat it beyond noise. It carries its `evidence`."""
+    improved: bool
+    moves: tuple[str, ...]
+    """The changes that lead from the start to `profile`."""
+    tried: int
+    """How many distinct programs were raced."""
+    exhausted: bool
+    """Whether the search ran out of moves, rather than of time."""
+    seconds: float
+
+
+def steps_to_tune(model: Model, step: Workload, both_phases: bool) -> list[Workload]:
+    if not (both_phases and model.generates):
+        return [step]
+    return [step, model.workload("prefill" if step.phase == "decode" else "decode", step.batch)]
+
+
+def tune(
+    rigs: Sequence[Rig], start: CompileProfile, budget: float, max_error: float | None, stop: Event
+) -> Steps[Tuning]:
+    check_max_error(max_error)
+    if not 0 < budget < math.inf:
+        raise StudioError(f"the budget must be a number of seconds above 0, not {budget}")
+    began = monotonic()
+    yield Progress(0, "computing the reference")
+    judges = {rig: _judge_of_a_sound_start(rig, start, max_error) for rig in rigs}
+    closing_rounds = samples_needed(corrected(len(rigs))) + RACE_ROUNDS
+
+    def seconds_left() -> float:
+        """Less the time for one more race and for the closing comparison."""
+        reserved = closing_rounds * sum(search.round_seconds.values())
+        return 0 if stop.is_set() else budget - reserved - (monotonic() - began)
+
+    search = Search(judges, start, max_error, seconds_left)
+    for message in search.run():
+        fraction = min(1, (monotonic() - began) / budget)
+        yield Progress(fraction, f"{len(search.kept)} kept of {search.tried}; {message}")
+
+    yield Progress(1, "measuring the best afresh")
+    timed = _against(rigs, search.best, start)
+    changes = [change for _, change in timed.values()]
+    improved = any(x.high_ms < 0 for x in changes) and not any(x.low_ms > 0 for x in changes)
+    if not improved:
+        timed = {rig: _unchanged(change.baseline_ms) for rig, (_, change) in timed.items()}
+    winner = search.best if improved else start
+    steps = {
+        str(rig.workload.phase): _evidence(rig, judges[rig], winner, max_error, *timed[rig])
+        for rig in rigs
+    }
+    adapter = rigs[0].adapter
+    evidence = Evidence(rigs[0].model.name, adapter.backend, str(adapter), steps)
+    moves = tuple(search.kept) if improved else ()
+    profile = replace(winner, evidence=evidence)
+    return Tuning(profile, improved, moves, search.tried, search.exhausted, monotonic() - began)
+
+
+def _judge_of_a_sound_start(
+    rig: Rig, start: CompileProfile, max_error: float | None
+) -> ErrorChecker:
+    compilation = rig.compile(start)
+    assert_clean(compilation)
+    judge = ErrorChecker(rig, compilation)
+    if not (accuracy := judge.accuracy(compilation, max_error)).passed:
+        raise CheckError(
+            f"the profile to start from has an error of {accuracy.error:.2g}, beyond the bound of"
+            f" {accuracy.bound:.2g}; `verify` finds the cause"
+        )
+    return judge
+
+
+def _against(
+    rigs: Sequence[Rig], best: CompileProfile, start: CompileProfile
+) -> dict[Rig, tuple[float, Change]]:
+    timed = {}
+    for rig in rigs:
+        ours, theirs = rig.compile(best), rig.compile(start)
+        rig.call(device_jobs.start_cold)
+        if rig.fingerprint(ours) == rig.fingerprint(theirs):
+            timed[rig] = _unchanged(rig.glance(theirs).step_ms)
+        else:
+            timed[rig] = rig.compare(ours, theirs, among=len(rigs))
+    return timed
+
+
+def _unchanged(step_ms: float) -> tuple[float, Change]:
+    return step_ms, Change(step_ms, 0.0, 0.0, 0.0)
+
+
+def _evidence(
+    rig: Rig,
+    judge: ErrorChecker,
+    profile: CompileProfile,
+    max_error: float | None,
+    step_ms: float,
+    change: Change,
+) -> StepEvidence:
+    compilation, step = rig.compile(profile), rig.workload
+    if not (accuracy := judge.accuracy(compilation, max_error)).passed:
+        raise CheckError(f"the winner's error of {accuracy.error:.2g} is beyond its bound")
+    return StepEvidence(
+        batch=step.batch,
+        seq=step.seq,
+        past=step.past,
+        launches=len(compilation.program.launches),
+        step_ms=_rounded(step_ms),
+        gain_ms=_rounded(0 - change.delta_ms),
+        low_ms=_rounded(0 - change.high_ms),
+        high_ms=_rounded(0 - change.low_ms),
+        error=_rounded(accuracy.error),
+        bound=accuracy.bound,
+        cost=_rounded(accuracy.cost or 0),
+        fired=dict(sorted(fired(compilation).items())),
+    )
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -1,5 +1,0 @@
-"""Models in GGUF files: metadata becomes a config, and tensors stay packed."""
-
-from rlx_studio.models.gguf.model import open_file
-
-__all__ = ["open_file"]

@@ -1,0 +1,160 @@
+"""Arithmetic, comparisons, logic, casts and activations."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+import onnx
+
+from rlx_studio.ir.builder import Value
+from rlx_studio.ir.leaves import Constant
+from rlx_studio.ir.types import DType, broadcast
+from rlx_studio.models.readers.integers import raised
+from rlx_studio.models.readers.onnx.ops.table import Known, OpContext, op, ops, require
+from rlx_studio.models.readers.onnx.tensors import (
+    LARGEST,
+    Tensor,
+    cast,
+    computed,
+    expanded,
+    lift,
+    numpy_type,
+    unsupported,
+)
+
+_UNARY = "Abs Atan Ceil Cos Erf Exp Floor Log Neg Not Round Sigmoid Sign Sin Softplus Sqrt Tan Tanh"
+_ASSOCIATIVE = {
+    **{name: name.lower() for name in ("Add", "And", "Max", "Min", "Mul", "Or")},
+    "Sum": "add",
+}
+_ROUNDINGS = {"float16": "to_f16", "bfloat16": "to_bf16"}
+
+
+def _applying(function: str) -> Callable[..., Value]:
+    return lambda x, *others: x.map(function, *others)
+
+
+def _chaining(function: str) -> Callable[..., Value]:
+    return lambda *terms: reduce(_applying(function), terms)
+
+
+def _number(like: Value, value: float) -> Value:
+    return like.builder.constant(value, like.type.dtype)
+
+
+def _below_zero(x: Value, negative: Value | float) -> Value:
+    return (_number(x, 0) <= x).map("where", x, negative)
+
+
+def _elu(x: Value, alpha: float, width: float = 1.0) -> Value:
+    exponent = x.map("min", 0) if width == 1 else x.map("min", 0) / width
+    return _below_zero(x, (exponent.map("exp") - 1) * alpha)
+
+
+def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return (x * alpha + beta).map("max", 0).map("min", 1)
+
+
+ops(**{name: _applying(name.lower()) for name in _UNARY.split()})
+ops(**{name: _chaining(function) for name, function in _ASSOCIATIVE.items()})
+ops(
+    Sub=_applying("sub"),
+    Div=lambda a, b: a.map("quotient" if a.type.dtype is DType.I32 else "div", b),
+    Mean=lambda *terms: _chaining("add")(*terms) / len(terms),
+    Reciprocal=lambda x: _number(x, 1) / x,
+    Equal=_applying("eq"),
+    Less=_applying("lt"),
+    LessOrEqual=_applying("le"),
+    Greater=lambda a, b: b.map("lt", a),
+    GreaterOrEqual=lambda a, b: b <= a,
+    Xor=lambda a, b: a.map("eq", b).map("not"),
+    IsNaN=lambda x: x.map("eq", x).map("not"),
+    Where=_applying("where"),
+    Relu=lambda x: x.map("relu") if x.type.dtype is DType.F32 else x.map("max", 0),
+    LeakyRelu=lambda x, *, alpha=0.01: _below_zero(x, x * alpha),
+    PRelu=lambda x, slope: _below_zero(x, x * slope),
+    ThresholdedRelu=lambda x, *, alpha=1.0: (x <= alpha).map("where", _number(x, 0), x),
+    Elu=lambda x, *, alpha=1.0: _elu(x, alpha),
+    Celu=lambda x, *, alpha=1.0: _elu(x, alpha, alpha),
+    Selu=lambda x, *, alpha=1.67326319, gamma=1.05070102: _elu(x, alpha) * gamma,
+    HardSigmoid=_hard_sigmoid,
+    HardSwish=lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
+    Softsign=lambda x: x / (x.map("abs") + 1),
+    Swish=lambda x, *, alpha=1.0: x.map("silu") if alpha == 1 else x * (x * alpha).map("sigmoid"),
+)
+
+
+@op("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    require("approximate", approximate, ("none", "tanh"))
+    return x.map("gelu" if approximate == "none" else "gelu_approx")
+
+
+@op("Mish")
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))` as a ratio, since a GPU's tanh loses the digits of small values."""
+    power = x.map("min", 20).map("exp")
+    grown = power * (power + 2)
+    return x * (grown / (grown + 2))
+
+
+@op("Pow")
+def power(base: Value, exponent: Tensor) -> Value:
+    if base.type.dtype is DType.I32:
+        counts = np.unique(exponent) if isinstance(exponent, np.ndarray) else np.empty(0)
+        if counts.size != 1 or counts[0] < 0 or counts[0] % 1:
+            raise unsupported("powers of integers, except by one constant natural number")
+        return expanded(raised(base, int(counts[0])), *broadcast(base.shape, exponent.shape))
+    if isinstance(exponent, np.ndarray):
+        exponent = exponent.astype(np.float32)
+    return base.map("pow", cast(lift(base.builder, exponent), DType.F32))
+
+
+@op("Clip")
+def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    for function, bound, unbounded in (("max", min, -math.inf), ("min", max, math.inf)):
+        if bound and bound.op != Constant(unbounded):
+            x = x.map(function, bound)
+    return x
+
+
+@op("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    below = x.map("lt", -LARGEST if detect_negative else x)
+    return below.map("or", (_number(x, LARGEST) if detect_positive else x).map("lt", x))
+
+
+@op("Cast")
+def cast_to(
+    x: Tensor, *, to: int, site: OpContext, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
+    """`saturate` and `round_mode` concern 8-bit floats alone."""
+    dtype = numpy_type(to)
+    kind = computed(dtype)
+    if isinstance(x, np.ndarray):
+        with np.errstate(all="ignore"):
+            return x.astype(dtype)
+    result = cast(lift(site.builder, x), kind)
+    rounding = _ROUNDINGS.get(dtype.name) if site.types[0] != dtype else None
+    return result.map(rounding) if rounding else result
+
+
+@op("CastLike")
+def cast_like(
+    x: Tensor, like: Tensor, *, site: OpContext, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
+    return cast_to(x, to=onnx.helper.np_dtype_to_tensor_dtype(site.types[1]), site=site)
+
+
+@op("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@op("Dropout")
+def dropout(
+    x: Tensor, ratio: Tensor | None = None, training: Known | None = None, *, seed: int = 0
+) -> list[Tensor]:
+    require("training_mode", training is not None and bool(training), [False])
+    return [x, np.broadcast_to(True, x.shape)]

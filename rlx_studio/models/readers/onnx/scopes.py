@@ -1,0 +1,81 @@
+"""Where each node belongs, from the names of the modules that an exporter leaves on it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnx
+
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.models.sanitise import MAX_SCOPES
+
+Modules = tuple[str, ...]
+
+_NUMBERED = re.compile(r"(.*\.)?\d+")
+_MIN_NODES_IN_A_LAYER = 4
+
+
+class Place(NamedTuple):
+    scope: str
+    name: str
+
+
+def places(nodes: Sequence[onnx.NodeProto]) -> list[Place]:
+    """A module that holds no other gives its nodes their name, and the rest give the scope."""
+    paths = _paths(nodes)
+    layers = _layers(paths)
+    parents = {path[:depth] for path in paths for depth in range(len(path))}
+    found = []
+    for node, path in zip(nodes, paths, strict=True):
+        block = _block(path)
+        own = (layers[block], *path[len(block) :]) if block in layers else path
+        if not path:
+            found.append(Place("", re.sub(r"^/|^node_|_\d+$", "", node.name)))
+        elif path in parents or path in layers:
+            found.append(Place(join_scope(*own), ""))
+        else:
+            found.append(Place(join_scope(*own[:-1]), own[-1]))
+    return found
+
+
+def _paths(nodes: Sequence[onnx.NodeProto]) -> list[Modules]:
+    """A node that an optimiser added has no module, and goes with its first reader."""
+    paths, readers = [], dict[str, Modules]()
+    for node in reversed(nodes):
+        path = _modules(node)
+        if path is None:
+            path = next((readers[name] for name in node.output if name in readers), ())
+        path = path[:MAX_SCOPES]
+        readers |= dict.fromkeys(node.input, path)
+        paths.append(path)
+    return paths[::-1]
+
+
+def _modules(node: onnx.NodeProto) -> Modules | None:
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            *modules, _ = re.findall(r"'([^']*)'", entry.value) or [""]
+            return tuple(re.findall(r"[^.]+(?:\.\d+)*", modules[-1] if modules else ""))
+    return tuple(filter(None, node.name.split("/")[:-1])) if "/" in node.name else None
+
+
+def _block(path: Modules) -> Modules:
+    """The path up to its first numbered module."""
+    return next((path[: i + 1] for i, x in enumerate(path) if _NUMBERED.fullmatch(x)), ())
+
+
+def _layers(paths: Sequence[Modules]) -> dict[Modules, str]:
+    """Numbered blocks that have siblings, counted in the order that they end.
+
+    Where a block starts says little: exporters move the copies of its weights to the top.
+    """
+
+    def stack(block: Modules) -> Modules:
+        return (*block[:-1], block[-1].rstrip("0123456789"))
+
+    sizes = Counter(filter(None, map(_block, reversed(paths))))
+    blocks = [block for block in reversed(sizes) if sizes[block] >= _MIN_NODES_IN_A_LAYER]
+    stacks = Counter(map(stack, blocks))
+    repeated = (block for block in blocks if stacks[stack(block)] > 1)
+    return {block: f"layer{index}" for index, block in enumerate(repeated)}

@@ -1,0 +1,1 @@
+"""Processes: signals, the environment, garbage collection, and the lives of child processes."""

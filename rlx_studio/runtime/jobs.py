@@ -1,0 +1,56 @@
+"""The jobs that run a model for its outputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.sampling import NEXT_TOKEN
+from rlx_studio.ir.types import Array
+from rlx_studio.runtime.worker_state import WorkerState, allocate_state, finite, load
+
+
+def describe(bench: WorkerState) -> Iterator[Adapter]:
+    yield bench.adapter
+
+
+def idle(bench: WorkerState) -> Iterator[None]:
+    """Does nothing, but as the newest request it ends the job before it."""
+    yield None
+
+
+def run(
+    bench: WorkerState, program: Program, inputs: Mapping[str, Array]
+) -> Iterator[dict[str, Array]]:
+    yield load(bench.device, program, allocate_state(bench.device, [program])).run(inputs)
+
+
+def generate(
+    bench: WorkerState,
+    prefill: Program,
+    decode: Program,
+    prompt: Sequence[int],
+    count: int,
+    stop: frozenset[int],
+) -> Iterator[list[int]]:
+    """Both programs are loaded over the same caches. One that gives no token is read greedily."""
+    if len({frozenset(x.state for x in each.buffers if x.state) for each in (prefill, decode)}) > 1:
+        raise StudioError(
+            "prefill and decode must keep their caches in one form: switch both alike"
+        )
+    state = allocate_state(bench.device, [prefill])
+    executable, fed, tokens = load(bench.device, prefill, state), list(prompt), list[int]()
+    while len(tokens) < count and not stop.intersection(tokens[-1:]):
+        if len(tokens) == 1:
+            executable = bench.device.load(decode, state)
+        if len(tokens) > 1 and decode.feedback:
+            outputs = executable.resume()
+        else:
+            position = len(prompt) + len(tokens) - len(fed)
+            outputs = executable.run({"input_ids": np.array([fed], np.int32)}, position)
+        drawn = finite(outputs).get(NEXT_TOKEN)
+        fed = [int(outputs["logits"][0, -1].argmax() if drawn is None else drawn.item())]
+        tokens += fed
+    yield tokens

@@ -1,0 +1,94 @@
+"""What to ask before tuning, before changing the step, and before opening another model."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
+
+from rich.text import Text
+
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.backend import Adapter, backend_names
+from rlx_studio.lab.catalog import ModelSource, samples
+from rlx_studio.lab.session import Session
+from rlx_studio.lab.studies.study import Study
+from rlx_studio.lab.tuning.tuner import Tuning
+from rlx_studio.profile.switches import PHASES
+from rlx_studio.tui.dialogs.base import FormDialog
+from rlx_studio.tui.state.controller import Step
+
+_N = TypeVar("_N", int, float)
+
+_SECONDS = "30"
+
+
+def tune_form(session: Session) -> FormDialog[Study[Tuning]]:
+    def read(seconds: str, max_error: str) -> Study[Tuning]:
+        budget = _number(float, "seconds", seconds or _SECONDS) or 0
+        return session.tune(budget, max_error=_number(float, "max error", max_error))
+
+    note = (
+        "Searches classes and kernel schedules for this step. With a cost bound, such as 1e-2,"
+        " it also tries what is lossy. The winner becomes the profile; u undoes that."
+    )
+    return FormDialog("Tune", {"seconds": _SECONDS, "max error": ""}, note, read)
+
+
+def step_form(session: Session) -> FormDialog[Step]:
+    def read(phase: str, batch: str, seq: str, past: str) -> Step:
+        rows = _number(int, "batch", batch)
+        lengths = _number(int, "seq", seq), _number(int, "past", past)
+        step = Step(phase or None, 1 if rows is None else rows, *lengths)
+        session.model.graph(session.model.workload(*step))
+        return step
+
+    now = session.workload
+    entries = {"phase": now.phase, "batch": str(now.batch), "seq": "", "past": ""}
+    note = f"Now {now}. The phase is prefill or decode. An empty entry takes the model's default."
+    return FormDialog("The step", entries, note, read, phase=PHASES)
+
+
+def model_form(old: Session, current: Adapter) -> FormDialog[Session]:
+    """With no model named, it answers with the old one at its step, on the other adapter."""
+
+    def read(model: str, adapter: str) -> Session:
+        if not (model or adapter):
+            raise StudioError("name a model or an adapter")
+        source, random_weights = (model, False) if model else (old.source, old.model.random_weights)
+        with ExitStack() as unless_opened:
+            opened = open_beside(current, source, adapter, random_weights)
+            session = unless_opened.enter_context(opened)
+            _ = session.adapter
+            unless_opened.pop_all()
+        if not model:
+            session.workload = old.workload
+        return session
+
+    names = [sample.name for sample in samples()]
+    note = Text.assemble(
+        "The model is a path, a hub id or a sample; if empty, this one, with your edits. The"
+        " adapter is numpy, or a number or a part of a name from `rlx-studio doctor`; if empty,"
+        f" {current}.\n\n",
+        ("  ".join(names), "dim"),
+    )
+    return FormDialog("Open a model", {"model": "", "adapter": ""}, note, read, model=names)
+
+
+def open_beside(
+    current: Adapter, model: ModelSource, adapter: str = "", random_weights: bool = False
+) -> Session:
+    """On the same adapter, unless another is named, or a backend."""
+    opened = partial(Session, model, random_weights=random_weights)
+    if adapter in backend_names():
+        return opened(backend=adapter)
+    if current.backend == "numpy":
+        return opened(adapter=adapter) if adapter else opened(backend="numpy")
+    return opened(backend=current.backend, adapter=adapter or str(current))
+
+
+def _number(kind: Callable[[str], _N], name: str, typed: str) -> _N | None:
+    try:
+        return kind(typed) if typed else None
+    except ValueError:
+        wanted = "a whole number" if kind is int else "a number"
+        raise StudioError(f"{name} must be {wanted}, not {typed!r}") from None

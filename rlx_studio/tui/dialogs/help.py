@@ -1,0 +1,65 @@
+"""The keys, and what the marks mean."""
+
+from typing import ClassVar
+
+from rich.table import Column, Table
+from rich.text import Text
+from textual.binding import Binding, BindingType
+
+from rlx_studio.tui.dialogs.base import Details
+from rlx_studio.tui.keys import COMMANDS
+
+_SECTIONS = {
+    "Anywhere": {
+        "1 2 3 4, tab": "go to a pane; its number again for its next tab",
+        "arrows, hjkl": "move, which selects a class, a node or a kernel",
+        **{command.key: command.tooltip for command in COMMANDS},
+        "ctrl+p": "find any of these by name",
+    },
+    "Classes": {
+        "space, p": "toggle a class; toggle it in this phase only",
+        "enter": "all about it, with each site",
+        "A": "apply the change that the reason under the list proposes",
+        "x": "open its exemplar, a small graph on which it fires",
+    },
+    "Profile": {"space, ← →": "step a field", "enter": "choose or type a value, or a preset"},
+    "Graph": {
+        "[ ]": "follow an edge up or down",
+        "enter": "a box's shapes, kernels, and why it did or did not fuse",
+        "space": "close or open its scope",
+        "f": "only its neighbours, or all again",
+        "n N": "next or previous match",
+    },
+    "Kernels": {"o": "slowest first, or as they run", "g": "group by class, scope or template"},
+    "Fusion dump": {
+        "A": "apply the change that this site's reason proposes",
+        "space": "toggle the class at this site only",
+        "enter": "its reason in full",
+        "f": "only the declined, the blocked, … or all again",
+    },
+    "Mouse": {
+        "click": "select; flip a switch; follow a wire; go to a tab",
+        "double click": "as enter",
+    },
+    "Marks": {
+        "▸  ╔═╗": "belongs to the selection",
+        "┏━┓": "the graph's cursor",
+        "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
+        "† ≈": "a substitute; lossy",
+        "new  ✗  12%": "on a box: changed by the last edit; declined; its share of the time",
+        "×30": "the same in 30 layers",
+        "*": "changed from its source or default; switched by site or phase",
+    },
+}
+
+
+class Help(Details):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
+
+    def __init__(self) -> None:
+        table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
+        for section, entries in _SECTIONS.items():
+            table.add_row(Text(section, "blue"))
+            for keys, meaning in entries.items():
+                table.add_row(Text(f" {keys}"), meaning)
+        super().__init__("Help", table)

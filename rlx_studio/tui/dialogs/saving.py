@@ -1,0 +1,50 @@
+"""The files that the screen writes."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from rlx_studio.files import write_whole
+from rlx_studio.lab.session import Session
+from rlx_studio.lab.studies.ablation import Ablation
+from rlx_studio.profile.upstream import carry_over
+from rlx_studio.tui.dialogs.base import SaveAs
+from rlx_studio.tui.state.controller import Controller
+from rlx_studio.views.graph.picture import Stage
+from rlx_studio.views.graph.svg import graph_svg
+from rlx_studio.views.report import report_html
+
+
+def profile_dialog(session: Session) -> SaveAs:
+    note = f"{carry_over(session.profile)}\nTimes and errors are those of Studio's kernels."
+    return SaveAs("Export the profile", f"{_stem(session)}.rlx.toml", note, session.export)
+
+
+def graph_dialog(loop: Controller, stage: Stage) -> SaveAs:
+    """A model that has not compiled still has its HIR."""
+    session, compiled, measurement = loop.session, loop.compiled, loop.fresh_measurement
+    stage = stage if compiled else "hir"
+    heat = measurement if stage == "fusion" and measurement and measurement.launch_ms else None
+
+    def svg() -> str:
+        return graph_svg(compiled.compilation if compiled else session.hir, stage, measurement=heat)
+
+    note = "Draws the stage that the graph pane shows."
+    return SaveAs("Save the graph", f"{_stem(session)}.{stage}.svg", note, _of(svg))
+
+
+def report_dialog(loop: Controller, ablation: Ablation | None) -> SaveAs:
+    assert loop.compiled
+    session, compilation = loop.session, loop.compiled.compilation
+    page = partial(report_html, compilation, session.workload, loop.fresh_measurement, ablation)
+    note = "One page with the graph, the times, the decisions, the profile, and gains if measured."
+    return SaveAs("Save a report", f"{_stem(session)}.html", note, _of(page))
+
+
+def _of(text: Callable[[], str]) -> Callable[[Path], None]:
+    return lambda path: write_whole(path, text())
+
+
+def _stem(session: Session) -> str:
+    return re.sub(r"[^\w.-]+", "_", Path(session.model.name).name) or "model"

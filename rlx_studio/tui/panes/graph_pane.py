@@ -1,0 +1,236 @@
+"""The model's graph at each stage, laid out in the background."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual import on, work
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.widgets import Input
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.session import Session
+from rlx_studio.tui.panes.graph_view import GraphView
+from rlx_studio.tui.panes.site_list import SitesDialog
+from rlx_studio.tui.state.controller import explain
+from rlx_studio.tui.state.executor import SerialExecutor
+from rlx_studio.tui.widgets.fading import GRACE_S, Fade
+from rlx_studio.tui.widgets.frames import hold_the_frame
+from rlx_studio.tui.widgets.note import Note
+from rlx_studio.tui.widgets.pane import Pane
+from rlx_studio.tui.widgets.search_bar import SearchBar
+from rlx_studio.views.graph.annotation import annotate
+from rlx_studio.views.graph.boxes import Box, Picture
+from rlx_studio.views.graph.browsing import Atlas
+from rlx_studio.views.graph.details import box_details, sites_of
+from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
+from rlx_studio.views.graph.picture import STAGES, Stage, graph_picture, stage_picture
+from rlx_studio.views.graph.terminal import draw
+from rlx_studio.views.text import counted
+
+
+class GraphPane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "details", "details", key_display="enter"),
+        Binding("space", "fold", "scope"),
+        Binding("f", "isolate", "focus"),
+        Binding("n", "next_match(1)", "next"),
+        Binding("N", "next_match(-1)", show=False),
+        Binding("escape", "widen", "clear"),
+    ]
+
+    def __init__(self, number: int, session: Session) -> None:
+        self.view = GraphView()
+        self.search = SearchBar("name, op, class or shape", self.view)
+        self.note = Note()
+        body = Vertical(self.view, self.search, self.note)
+        super().__init__(number, dict.fromkeys(("HIR", "MIR", "Fused"), body), id="graph")
+        self._session = session
+        self._compilation: Compilation | None = None
+        self._previous: Compilation | None = None
+        self._comparable = False
+        self._drawn: Compilation | None = None
+        """The one whose launches the drawing counts, if it is of launches."""
+        self._measurement: Measurement | None = None
+        self._shut: frozenset[str] = frozenset()
+        self._centre: Box | None = None
+        self._window = range(0)
+        self._matches: list[int] = []
+        self._fade = Fade(self.view)
+        self._lane = SerialExecutor("layout")
+        self._up_to_date = asyncio.Event()
+
+    @property
+    def stage(self) -> Stage:
+        return STAGES[self.tab]
+
+    def show(self, compilation: Compilation, measurement: Measurement | None) -> None:
+        self._measurement = measurement
+        if compilation is not self._compilation:
+            self._previous = self._compilation if self._comparable else None
+            self._compilation, self._comparable = compilation, True
+            if self.stage != "hir":
+                self.redraw()
+        self._annotate()
+
+    def start_afresh(self) -> None:
+        """Nothing in the next compilation is marked as new."""
+        self._comparable = False
+
+    async def draw_ahead(self, compilation: Compilation) -> None:
+        """Returns once it is drawn, unless that takes so long that the other panes should go on."""
+        self.show(compilation, None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_S / 2):
+                await self._up_to_date.wait()
+
+    def on_unmount(self) -> None:
+        self._lane.close()
+
+    @on(Pane.Switched)
+    def redraw(self) -> None:
+        self._draw(self._shut, None)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        ready = {
+            "next_match": self.search.value,
+            "widen": self.search.display or self._centre,
+            "fold": self.view.cursor and self.view.cursor.scope,
+        }
+        return bool(ready.get(action, True))
+
+    @on(GraphView.Opened)
+    def action_details(self) -> None:
+        if (box := self.view.cursor) and self.view.atlas:
+            # A launch's box means nothing in any compilation but its own.
+            compilation = self._drawn or self._compilation
+            facts = box_details(box, self.view.atlas.picture, compilation)
+            sites = sites_of(box, compilation) if compilation else []
+            SitesDialog(join_scope(box.scope, box.name), facts, sites).open_for(self)
+
+    def action_fold(self) -> None:
+        if box := self.view.cursor:
+            self._draw(self._shut ^ {box.scope}, None)
+
+    def action_isolate(self) -> None:
+        self._draw(self._shut, None if self._centre else self.view.cursor)
+
+    def action_widen(self) -> None:
+        if self.search.display:
+            self.search.end()
+        else:
+            self.redraw()
+
+    def action_next_match(self, direction: int) -> None:
+        atlas, cursor = self.view.atlas, self.view.cursor
+        if atlas and cursor and self._matches:
+            here = atlas.places[cursor.id]
+            nearest = min(
+                self._matches, key=lambda x: ((x - here) * direction - 1) % len(atlas.boxes)
+            )
+            self.view.select(atlas.boxes[nearest])
+
+    @on(Input.Changed)
+    def _find(self) -> None:
+        self.refresh_bindings()
+        self._match()
+        if self.view.atlas and self._matches:
+            self.view.select(self.view.atlas.boxes[self._matches[0]])
+        self._describe()
+
+    def _match(self) -> None:
+        self._matches = self.view.atlas.matching(self.search.value) if self.view.atlas else []
+
+    def _draw(self, closed: frozenset[str], centre: Box | None) -> None:
+        self._fade.show(stale=True)
+        self._up_to_date.clear()
+        if self.stage == "hir":
+            self._lay_out(lambda: graph_picture(self._session.hir), closed, centre)
+        elif self._compilation:
+            self._lay_out(partial(stage_picture, self._compilation, self.stage), closed, centre)
+        else:
+            self.workers.cancel_group(self, "layout")
+            self.note.show(Text("not compiled yet", "dim"))
+
+    # Without a description, Textual would make one of the arguments' reprs: a whole compilation.
+    @work(exclusive=True, group="layout", description="layout")
+    async def _lay_out(
+        self, whole: Callable[[], Picture], closed: frozenset[str], centre: Box | None
+    ) -> None:
+        def narrowed() -> Atlas:
+            picture = with_closed(whole(), closed)
+            return Atlas(neighbourhood(picture, centre) if centre else picture)
+
+        source = self._compilation if self.stage == "fusion" else None
+        try:
+            atlas = await self._lane.run(narrowed)
+            window = atlas.around(await self._lane.run(partial(self.view.start_in, atlas)))
+            drawing = await self._lane.run(lambda: draw(atlas.part(window)))
+        except Exception as error:
+            self.note.show(Text(explain(error), "red"))
+            if closed:
+                self.notify(explain(error), markup=False)
+                self._draw(frozenset(), None)
+        else:
+            self.workers.cancel_group(self, "window")
+            self._shut, self._centre, self._drawn, self._window = closed, centre, source, window
+            self.view.show(atlas, drawing)
+            self._match()
+            self._annotate()
+            self._fade.show(stale=False)
+            self._up_to_date.set()
+            await hold_the_frame(self.screen)
+
+    @on(GraphView.Moved)
+    def _keep_up(self) -> None:
+        atlas, cursor = self.view.atlas, self.view.cursor
+        if atlas and cursor and atlas.is_near_the_edge(cursor, self._window):
+            self._window = atlas.around(cursor)
+            self._slide(atlas, self._window)
+        self._describe()
+
+    @work(exclusive=True, group="window")
+    async def _slide(self, atlas: Atlas, window: range) -> None:
+        try:
+            self.view.show(atlas, await self._lane.run(lambda: draw(atlas.part(window))))
+        except Exception as error:
+            self.note.show(Text(explain(error), "red"))
+        self._annotate()
+
+    def _annotate(self) -> None:
+        drawing, current = self.view.drawing, self._compilation
+        if drawing and current and self._drawn in (None, current):
+            picture = drawing.picture
+            self.view.annotate(annotate(picture, current, self._measurement, self._previous))
+
+    def _describe(self) -> None:
+        self.refresh_bindings()
+        atlas, box = self.view.atlas, self.view.cursor
+        if not (atlas and box):
+            return
+        states = {
+            counted(len(self._matches), "match", "matches"): self.search.value,
+            "neighbours only": self._centre,
+            f"box {atlas.places[box.id] + 1:,} of {len(atlas.boxes):,}": len(atlas.boxes)
+            > len(self._window),
+        }
+        self.say(" · ".join(state for state, holds in states.items() if holds))
+        title = Text("  ").join(
+            Text(text, style)
+            for text, style in (
+                (box.name, "bold"),
+                (box.scope, "cyan"),
+                (box.op, ""),
+                (box.attributes, ""),
+            )
+            if text
+        )
+        reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared))
+        facts = " ← ".join(filter(None, (box.result, reads))), ", ".join(box.holds)
+        self.note.show(Text.assemble(title, "\n", ("\n".join(facts), "dim")))

@@ -1,0 +1,74 @@
+"""What is being measured, and the step's figures."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual.widget import Widget
+
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.tui.state.controller import Controller
+from rlx_studio.tui.state.edits import Edits
+from rlx_studio.views.tables import timing
+from rlx_studio.views.text import line
+
+_DOT = line("").append(" · ", "dim")
+
+
+class Header(Widget):
+    """Two lines, each with a left and a right part; or three, where a change hides the device."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts = [Text()] * 4
+        self._caveats: list[Text] = []
+
+    def render(self) -> RenderableType:
+        if self.size.height > 2:
+            facts, device, figures, change = self._parts
+            return Group(facts, figures, _DOT.join((*self._caveats, change)) if change else device)
+        pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
+        return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
+
+    def show(self, loop: Controller, edits: Edits) -> None:
+        model = loop.session.model
+        facts = [line(model.name, "bold"), line(str(loop.session.workload))]
+        facts.append(line(edits.current.title, "cyan"))
+        if model.random_weights:
+            facts.append(line("random weights", "yellow"))
+
+        software = loop.adapter and loop.adapter.target.software
+        self._caveats = [line("CPU times", "yellow")] if software else []
+        device = [*self._caveats, line(str(loop.adapter))] if loop.adapter else []
+
+        figures = _figures(loop.measurement) if loop.measurement else []
+        for figure in figures if loop.measurement_is_stale else ():
+            figure.stylize("dim strike")
+        if loop.activity:
+            figures.append(line(f"{loop.activity}…", "italic"))
+        self._parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, edits)])]
+        self.refresh()
+
+
+def _spread(left: Text, right: Text, width: int) -> Text:
+    return line(" " * max(2, width - left.cell_len - right.cell_len)).join((left, right))
+
+
+def _figures(measurement: Measurement) -> list[Text]:
+    figures = [Text.assemble("step ", timing.step_time(measurement))]
+    if measurement.gpu_ms is not None:
+        on_device = timing.milliseconds(measurement.gpu_ms)
+        figures.append(Text(f"{timing.device_word(measurement)} {on_device}"))
+    if measurement.accuracy:
+        figures.append(timing.accuracy_in_words(measurement.accuracy))
+    return figures
+
+
+def _change(loop: Controller, edits: Edits) -> Text:
+    if loop.measurement and loop.measurement.estimated:
+        return Text("not compared or checked", "dim")
+    if edits.pinned == edits.profile:
+        return Text("pinned as the baseline", "cyan")
+    change = loop.measurement.change if loop.measurement and not loop.measurement_is_stale else None
+    if change is None:
+        return Text("a baseline is pinned" if edits.pinned else "", "dim")
+    against = "pinned" if edits.pinned else "previous"
+    return Text.assemble(f"vs {against}: ", timing.change_in_time(change))

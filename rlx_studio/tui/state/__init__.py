@@ -1,0 +1,1 @@
+"""The screen's state and its background work. Nothing here is a widget."""

@@ -1,0 +1,52 @@
+"""A scrolling widget that paints no more than it must."""
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from textual.cache import LRUCache
+from textual.geometry import Region
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+Look = TypeVar("Look", bound=Hashable)
+
+_STRIP_CACHE_SIZE = 512
+
+
+class Lines(ScrollView, Generic[Look], can_focus=True):
+    """A line's look is all that its strip depends on, but for the widget's width and colours."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.width_in_sight = 0
+        """As last painted, beside the scroll bar."""
+        self._setting: Hashable = None
+        self._on_screen: dict[int, Look] = {}
+        self._strips = LRUCache[tuple[Look, Hashable], Strip](_STRIP_CACHE_SIZE)
+
+    @abstractmethod
+    def look(self, y: int) -> Look:
+        """Of this line of the content, which may be past its end."""
+
+    @abstractmethod
+    def paint(self, look: Look, width: int) -> Strip: ...
+
+    def repaint_changes(self) -> None:
+        top, width = self.scroll_offset.y, self.size.width
+        changed = [y for y, look in self._on_screen.items() if look != self.look(top + y)]
+        if changed:
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.width_in_sight = self.scrollable_content_region.width
+        self._setting = self.width_in_sight, self.app.theme, self.rich_style
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        look = self._on_screen[y] = self.look(self.scroll_offset.y + y)
+        if (strip := self._strips.get((look, self._setting))) is None:
+            strip = self._strips[look, self._setting] = self.paint(look, self.width_in_sight)
+        return strip

@@ -1,0 +1,79 @@
+"""Less of a picture: a scope alone, a box's neighbourhood, or some scopes closed."""
+
+from collections.abc import Collection, Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
+from rlx_studio.views.text import counted, distinct
+
+
+def is_within(scope: str, outer: str) -> bool:
+    return f"{scope}/".startswith(f"{outer}/")
+
+
+def only_scope(picture: Picture, scope: str) -> Picture:
+    """A block that is one box at this stage counts as a scope too."""
+    paths = {box.id: join_scope(box.scope, box.name) for box in picture.boxes}
+    inside = {box for box, path in paths.items() if is_within(path, scope.strip("/"))}
+    if not inside:
+        raise unknown("scope", scope, distinct(box.scope for box in picture.boxes if box.scope))
+    return only(picture, inside)
+
+
+def neighbourhood(picture: Picture, centre: Box, edges: int = 2) -> Picture:
+    near = {centre.id}
+    links = [{edge.source, box.id} for box in picture.boxes for edge in box.inputs]
+    for _ in range(edges):
+        near = near.union(*(link for link in links if link & near))
+    return only(picture, near)
+
+
+def with_closed(picture: Picture, scopes: Iterable[str]) -> Picture:
+    """Each of these scopes as a single box."""
+    for scope in sorted(scopes, key=len):
+        if members := [box for box in picture.boxes if is_within(box.scope, scope)]:
+            picture = _close(picture, scope, members)
+    return picture
+
+
+def only(picture: Picture, kept: Collection[int]) -> Picture:
+    """What a box reads from outside is named in it, in place of an edge."""
+    names = {box.id: box.name for box in picture.boxes}
+
+    def cut_loose(box: Box) -> Box:
+        outside = (names[edge.source] for edge in box.inputs if edge.source not in kept)
+        inputs = tuple(edge for edge in box.inputs if edge.source in kept)
+        return box._replace(inputs=inputs, shared=distinct((*box.shared, *outside)))
+
+    return picture._replace(boxes=tuple(cut_loose(box) for box in picture.boxes if box.id in kept))
+
+
+def _close(picture: Picture, scope: str, members: list[Box]) -> Picture:
+    inside, last = {box.id for box in members}, members[-1]
+    closed = Box(
+        last.id,
+        BoxKind.SCOPE,
+        f"+ {scope.rpartition('/')[2]}",
+        scope,
+        frozenset(node for box in members for node in box.origin),
+        tuple(edge for box in members for edge in box.inputs if edge.source not in inside),
+        op=counted(len(members), "box", "boxes"),
+        result=last.result,
+        launches=tuple(index for box in members for index in box.launches),
+        shared=distinct(name for box in members for name in box.shared),
+    )
+
+    def rewired(box: Box) -> Box:
+        edges = (x._replace(source=last.id) if x.source in inside else x for x in box.inputs)
+        return box._replace(inputs=tuple(edges))
+
+    boxes = {box.id: rewired(box) for box in picture.boxes if box.id not in inside}
+    boxes[last.id] = closed
+    sources = {id: [edge.source for edge in box.inputs] for id, box in sorted(boxes.items())}
+    try:
+        order = list(TopologicalSorter(sources).static_order())
+    except CycleError:
+        raise StudioError(f"{scope} cannot be closed: a path leaves it and comes back") from None
+    return picture._replace(boxes=tuple(boxes[id] for id in order))

@@ -1,0 +1,181 @@
+"""What a drawing of a graph shows. The SVG and the terminal both start from this."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import takewhile
+from typing import Literal, get_args
+
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import unknown
+from rlx_studio.ir.graph import Graph, Node, join_scope
+from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
+from rlx_studio.ir.primitives import Transpose, View
+from rlx_studio.ir.printer import attributes
+from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.sanitise import plain
+from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
+from rlx_studio.views.graph.folding import fold, gather_parts
+from rlx_studio.views.text import distinct, tallied
+
+Stage = Literal["hir", "mir", "fusion"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+_SCOPE_CACHE_SIZE = 4096
+_NO_WORK = View, Leaf
+
+_OF_THE_WHOLE_STEP = ("cuda_graphs",)
+"""Classes whose one site is on some launch, which they do not shape."""
+
+
+def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> Picture:
+    match stage:
+        case "hir":
+            return graph_picture(compilation.hir, folded)
+        case "mir":
+            return graph_picture(compilation.mir, folded, lowered=True)
+        case "fusion":
+            return launch_picture(compilation, folded)
+    raise unknown("stage", stage, STAGES)
+
+
+def graph_picture(graph: Graph, folded: bool = True, lowered: bool = False) -> Picture:
+    """A box for each input and op. Weights and other leaves are listed in their readers."""
+    names = dict(zip(graph.outputs, graph.output_names, strict=False))
+    boxes: dict[int, Box] = {}
+    for node in graph.nodes:
+        if _is_held(graph, node) and node.id not in names:
+            continue
+        operands = [graph[operand] for operand in dict.fromkeys(node.inputs)]
+        boxes[node.id] = Box(
+            node.id,
+            BoxKind.INPUT if isinstance(node.op, Input) else _kind(node),
+            plain(node.role),
+            plain(node.scope),
+            frozenset(node.origin),
+            tuple(Edge(x.id, str(x.type)) for x in operands if x.id in boxes),
+            op=node.op.label,
+            result=str(node.type),
+            attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
+            holds=_held(graph, operands),
+            classes=node.classes,
+            parts=frozenset([node.role] if lowered else ()),
+        )
+    states = _state_names(graph)
+    results = [
+        (name, Edge(node, str(graph[node].type)))
+        for node, name in names.items()
+        if name not in states
+    ]
+    return fold(_with_outputs(list(boxes.values()), results), folded)
+
+
+def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
+    """A box for each launch, with an edge wherever one reads a buffer that another wrote."""
+    program, graph = compilation.program, compilation.fused
+    origins = {node.op.name: node.origin for node in graph.nodes if isinstance(node.op, Input)}
+    boxes: list[Box] = []
+    written: dict[int, Edge] = {}
+    described, spelt = dict[Hashable, Box](), cache(str)
+    for index, buffer in enumerate(program.buffers):
+        if buffer.kind is BufferKind.INPUT:
+            written[index] = Edge(len(boxes), str(buffer.type))
+            origin = frozenset(origins.get(buffer.name, ()))
+            name, result = plain(buffer.name), str(buffer.type)
+            boxes.append(
+                Box(len(boxes), BoxKind.INPUT, name, "", origin, op="input", result=result)
+            )
+    for index, launch in enumerate(program.launches):
+        bound = list(zip(launch.buffers, launch.kernel.bindings, strict=True))
+        reads = tuple(written[buffer] for buffer, _ in bound if buffer in written)
+        writes = {
+            buffer: Edge(len(boxes), spelt(program.buffers[buffer].type))
+            for buffer, binding in bound
+            if binding.written
+        }
+        result = ", ".join(distinct(edge.type for edge in writes.values()))
+        box, scope = _launch_box(graph, launch, described)
+        boxes.append(
+            box._replace(
+                id=len(boxes),
+                scope=scope,
+                origin=frozenset(launch.origin),
+                inputs=reads,
+                result=result,
+                launches=(index,),
+            )
+        )
+        written |= writes
+    states = _state_names(graph)
+    results = [
+        (output.name, written[output.buffer]._replace(type=str(output.type)))
+        for output in program.outputs
+        if output.buffer in written and output.name not in states
+    ]
+    boxes = _with_outputs(boxes, results)
+    return fold(gather_parts(boxes) if folded else boxes, folded)
+
+
+def _launch_box(graph: Graph, launch: Launch, described: dict[Hashable, Box]) -> tuple[Box, str]:
+    """What its box says in every layer, and its scope here.
+
+    A launch that spans two layers goes in the first, so that every layer has one.
+    """
+    members = [graph.nodes[node] for node in launch.nodes]
+    work = [node for node in members if not isinstance(node.op, _NO_WORK)] or members
+    key = launch.kernel, launch.name, launch.classes, *[node.name for node in members]
+    if key not in described:
+        operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
+        described[key] = Box(
+            0,
+            BoxKind.LAUNCH,
+            plain(launch.name),
+            "",
+            frozenset(),
+            holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
+            members=tallied(node.op.label for node in work),
+            classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+            parts=frozenset(node.title for node in members),
+        )
+    return described[key], plain(_home(*[node.scope for node in work]))
+
+
+@lru_cache(_SCOPE_CACHE_SIZE)
+def _home(*scopes: str) -> str:
+    """The innermost scope that holds all of these that are in the first one's top-level scope."""
+    paths = [scope.split("/") for scope in distinct(scopes)]
+    levels = zip(*(path for path in paths if path[0] == paths[0][0]), strict=False)
+    return join_scope(*(names[0] for names in takewhile(lambda x: len(set(x)) == 1, levels)))
+
+
+def _with_outputs(boxes: list[Box], results: Sequence[tuple[str, Edge]]) -> list[Box]:
+    origins = {box.id: box.origin for box in boxes}
+    outputs = [
+        Box(id, BoxKind.OUTPUT, plain(name), "", origins[edge.source], (edge,), "output", edge.type)
+        for id, (name, edge) in enumerate(results, start=max(origins, default=0) + 1)
+    ]
+    return boxes + outputs
+
+
+def _state_names(graph: Graph) -> set[str]:
+    return {node.op.name for node in graph.nodes if isinstance(node.op, State)}
+
+
+def _is_held(graph: Graph, node: Node) -> bool:
+    if isinstance(node.op, Transpose):
+        return isinstance(graph[node.inputs[0]].op, Param)
+    return isinstance(node.op, Leaf) and not isinstance(node.op, Input)
+
+
+def _kind(node: Node) -> BoxKind:
+    return BoxKind.VIEW if isinstance(node.op, View) else BoxKind.OP
+
+
+def _held(graph: Graph, operands: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(_describe_leaf(node) for node in operands if _is_held(graph, node))
+
+
+def _describe_leaf(node: Node) -> str:
+    if isinstance(node.op, Constant):
+        return f"{node.op.value:g}"
+    label = "weight" if isinstance(node.op, Param | Transpose) else node.op.label
+    return f"{label} {node.type}" if node.shape else label

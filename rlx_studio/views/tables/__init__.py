@@ -1,0 +1,1 @@
+"""Tables and dumps of one compilation and its measurement."""

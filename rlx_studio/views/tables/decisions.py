@@ -1,0 +1,129 @@
+"""Fusion's decisions, with those that repeat from layer to layer folded into one."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
+from rlx_studio.profile.fields import find_field, spell
+from rlx_studio.profile.registry import CLASSES, FusionClass, find_class
+from rlx_studio.sanitise import plain
+from rlx_studio.views.layers import in_any_layer, spanning
+from rlx_studio.views.text import tallied, times
+
+MARKS = {
+    Status.FIRED: ("✓", "green"),
+    Status.OFF: ("○", "dim"),
+    Status.DECLINED: ("✗", "red"),
+    Status.BLOCKED: ("!", "yellow"),
+    Status.SUPERSEDED: ("→", "blue"),
+}
+CURIOUS_FIRST = Status.DECLINED, Status.BLOCKED, Status.SUPERSEDED, Status.OFF, Status.FIRED
+_NAMES = {entry.id: entry.name for entry in CLASSES}
+
+
+class Sites(NamedTuple):
+    """The same decision, made in one layer or in many."""
+
+    class_id: str
+    status: Status
+    site: str
+    reason: str
+    members: tuple[str, ...]
+    repeats: int
+    origin: frozenset[int]
+    keys: tuple[str, ...]
+    """The site in each layer, as a profile names it."""
+    remedy: Remedy | None
+
+
+def fold_decisions(decisions: Iterable[Decision]) -> list[Sites]:
+    """In the order of the graph."""
+    alike: dict[object, list[Decision]] = defaultdict(list)
+    for decision in sorted(decisions, key=lambda decision: max(decision.origin, default=0)):
+        wording = (decision.scope, decision.role, decision.reason, *decision.members)
+        alike[decision.class_id, decision.status, *map(in_any_layer, wording)].append(decision)
+    return [_fold(group) for group in alike.values()]
+
+
+def _fold(group: list[Decision]) -> Sites:
+    first, keys = group[0], tuple([decision.site for decision in group])
+    wording = in_any_layer if len(group) > 1 else str
+    return Sites(
+        first.class_id,
+        first.status,
+        spanning(keys),
+        wording(first.reason),
+        tuple(map(wording, first.members)),
+        len(group),
+        frozenset[int]().union(*[decision.origin for decision in group]),
+        keys,
+        first.remedy,
+    )
+
+
+def caveats(fusion_class: FusionClass) -> list[str]:
+    return ["substitute"] * (fusion_class.support == "substitute") + ["lossy"] * fusion_class.lossy
+
+
+def class_title(class_id: str) -> str:
+    fusion_class = find_class(class_id)
+    warnings = ", ".join(caveats(fusion_class))
+    return f"{fusion_class.name} ({warnings})" if warnings else fusion_class.name
+
+
+def status_mark(status: Status) -> Text:
+    return Text(*MARKS[status])
+
+
+def describe_sites(sites: Sites) -> Text:
+    return Text("\n").join((place_of(sites), outcome_of(sites)))
+
+
+def place_of(sites: Sites) -> Text:
+    text = Text.assemble((class_title(sites.class_id), "bold"), "  ", plain(sites.site))
+    return text.append(f" {times(sites.repeats)}", "cyan") if sites.repeats > 1 else text
+
+
+def outcome_of(sites: Sites) -> Text:
+    """What was merged, or why it was not. Classes are called as their switches are."""
+    if sites.status is Status.FIRED:
+        return Text(plain(_list_members(sites.members)), "dim")
+    reason, (_, style) = plain(sites.reason), MARKS[sites.status]
+    if sites.status is Status.OFF:
+        return Text(reason, style)
+    if sites.status is not Status.DECLINED:
+        reason = re.sub(r"\w+", lambda word: _NAMES.get(word[0], word[0]), reason)
+    return Text.assemble((sites.status.value, style), f": {reason}" if reason else "")
+
+
+def remedy_in_words(remedy: Remedy) -> str:
+    if remedy.reset:
+        return f"sets {remedy.reset} = {spell(find_field(remedy.reset).default)}"
+    classes = " and ".join(map(class_title, remedy.on or remedy.off))
+    return f"switches {classes} {'on' if remedy.on else 'off'}"
+
+
+def _list_members(titles: Iterable[str]) -> str:
+    """The parts of an expanded op share a role, which is given once: `norm(mul ×2, rsqrt)`."""
+    roles: dict[str, list[str]] = defaultdict(list)
+    for title in titles:
+        roles[title.partition(":")[0]].append(title.rpartition(":")[2])
+    return ", ".join(f"{role}({tallied(ops)})" if ops[1:] else role for role, ops in roles.items())
+
+
+def status_counts(decisions: Iterable[Decision]) -> str:
+    counts = Counter(decision.status for decision in decisions)
+    listed = [f"{counts[status]} {status}" for status in Status if counts[status]]
+    return " · ".join(listed) or "no class has a site"
+
+
+def decision_table(decisions: Iterable[Decision]) -> Table:
+    table = Table.grid(Column(width=2), Column(overflow="fold"))
+    for sites in fold_decisions(decisions):
+        table.add_row(status_mark(sites.status), describe_sites(sites))
+    return table

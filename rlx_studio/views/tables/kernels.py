@@ -1,0 +1,97 @@
+"""A program's launches, with those of one name and kernel gathered into a row."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rich.text import Text
+
+from rlx_studio.ir.kernel import Kernel
+from rlx_studio.ir.program import Program
+from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.studies.roofline import Analysis
+from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.views.text import bar, distinct, figure, line
+
+HEADINGS = ("kernel", "runs", "µs each", "share", "~GB/s")
+TRAFFIC_NOTE = "~ bytes estimated from shapes"
+
+
+class KernelRow(NamedTuple):
+    name: str
+    launches: tuple[int, ...]
+    classes: tuple[str, ...]
+    origin: frozenset[int]
+    nbytes: int
+    """An estimate of what all its runs move."""
+    ms: float | None
+    """The time of all its runs."""
+    share: float
+    """Its part of the time of all kernels."""
+
+
+def kernel_rows(program: Program, measurement: Measurement | None, past: int) -> list[KernelRow]:
+    """In the order that they first run. `past` is how many tokens the caches hold."""
+    named: dict[tuple[str, Kernel], list[int]] = defaultdict(list)
+    for index, launch in enumerate(program.launches):
+        named[launch.name, launch.kernel].append(index)
+    return [_row(name, found, program, measurement, past) for (name, _), found in named.items()]
+
+
+def grouped_rows(
+    program: Program, measurement: Measurement | None, past: int, labels: Iterable[Iterable[str]]
+) -> list[KernelRow]:
+    """A row for each label. `labels` has those of each launch, which counts under all of them."""
+    named: dict[str, list[int]] = defaultdict(list)
+    for index, names in enumerate(labels):
+        for name in names:
+            named[name].append(index)
+    return [_row(name, found, program, measurement, past) for name, found in named.items()]
+
+
+def _row(
+    name: str, indices: list[int], program: Program, measurement: Measurement | None, past: int
+) -> KernelRow:
+    launches = [program.launches[index] for index in indices]
+    timed = measurement.launch_ms if measurement else None
+    ms, total = sum(timed[index] for index in indices) if timed else None, sum(timed or ())
+    return KernelRow(
+        name,
+        tuple(indices),
+        distinct(class_id for launch in launches for class_id in launch.classes),
+        frozenset(node for launch in launches for node in launch.origin),
+        sum(bytes_moved(launch, past) for launch in launches),
+        ms,
+        ms / total if ms and total > 0 else 0.0,
+    )
+
+
+def kernel_cells(row: KernelRow, bar_width: int, largest_share: float) -> tuple[Text, ...]:
+    """A cell under each of `HEADINGS`. The largest share fills the bar."""
+    name, runs = line(row.name), line(f"×{len(row.launches)}", "cyan")
+    absent = line("-", "dim")
+    if row.ms is None:
+        return name, runs, absent, absent, absent
+    share = Text.assemble(
+        (bar(row.share / (largest_share or 1), bar_width), "magenta"), f"{row.share:4.0%}"
+    )
+    rate = line(figure(row.nbytes / row.ms / 1e6)) if row.ms > 0 else absent
+    return name, runs, line(figure(1000 * row.ms / len(row.launches))), share, rate
+
+
+def why_slow(row: KernelRow, analysis: Analysis) -> Text:
+    """What bounds one kernel, and its rates against the adapter's ceilings."""
+    cost, ceilings = analysis.launches[row.launches[0]], analysis.ceilings
+    if not (ceilings and row.ms and cost.bound and cost.floor_ms):
+        return Text("too quick to time" if ceilings else "no ceilings without timestamps", "dim")
+    ms = row.ms / len(row.launches)
+    mean = cost._replace(ms=ms)
+    verdict = (
+        ("too noisy, or cached", "yellow") if mean.under_floor else (f"{cost.bound}-bound", "bold")
+    )
+    return Text.assemble(
+        verdict,
+        f": floor ~{figure(cost.floor_ms * 1e3)} µs, took {figure(ms * 1e3)}\n",
+        (f"~{figure(mean.gb_per_s or 0)}/{figure(ceilings.gb_per_s)} GB/s · ", "dim"),
+        (f"~{figure(mean.gflop_per_s or 0)}/{figure(ceilings.gflop_per_s)} GFLOP/s", "dim"),
+    )
