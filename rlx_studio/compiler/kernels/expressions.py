@@ -27,7 +27,7 @@ from rlx_studio.ir.types import Dims, DType, resized, strides
 
 Given = Callable[[Index], Expression]
 
-MAX_ADDRESS_TERMS = 256
+MAX_ADDRESS_TERMS = 1024
 MAX_READS = 2048
 """Each transposed reshape doubles an address, and each concatenation the reads of its source."""
 

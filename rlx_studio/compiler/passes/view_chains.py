@@ -13,7 +13,7 @@ from rlx_studio.ir.rewrite import Rewriter, rewrite
 
 _ALWAYS_SHORT = 3
 _MAX_VIEWS = 32
-_MAX_TERMS = 24
+_MAX_TERMS = 128
 """Well under a kernel's limit, since its template puts an address of its own in every term."""
 
 
