@@ -55,10 +55,12 @@ def compile_graph(
             log.append(f"{name}: {_census(before)} to {_census(mir)}")
 
     fusion = fuse(mir, settings, rules)
-    groups, decisions, _ = fusion
+    groups, decisions, _, options = fusion
     statuses = Counter(decision.status for decision in decisions)
     log.append(f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}")
-    program = replace(assemble(fusion), target=replace(target, schedules=profile.schedules))
+    program = replace(
+        assemble(fusion, options), target=replace(target, schedules=profile.schedules)
+    )
     log.append(
         f"assemble: {len(program.launches)} launches; "
         f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"

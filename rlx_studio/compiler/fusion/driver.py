@@ -16,7 +16,7 @@ from rlx_studio.compiler.fusion.decision import (
 from rlx_studio.compiler.fusion.groups import Groups
 from rlx_studio.compiler.fusion.merging import Merger
 from rlx_studio.compiler.fusion.replacement import mark_parts, replace_sites, take_apart
-from rlx_studio.compiler.fusion.rule import Match, Move, Rule
+from rlx_studio.compiler.fusion.rule import Match, Move, Rule, StepOption
 from rlx_studio.compiler.fusion.sites import Site, find_sites
 from rlx_studio.compiler.fusion.switches import Switches
 from rlx_studio.compiler.kernels.dataflow import dataflow
@@ -28,6 +28,7 @@ class Fusion(NamedTuple):
     decisions: tuple[Decision, ...]
     marks: dict[tuple[str, str], tuple[str, ...]]
     """By scope and role, the classes that fired there without changing a node."""
+    options: StepOption
 
 
 def fuse(mir: Graph, settings: Switches, rules: Sequence[Rule]) -> Fusion:
@@ -40,7 +41,7 @@ def fuse(mir: Graph, settings: Switches, rules: Sequence[Rule]) -> Fusion:
     driver.merge(groups)
     driver.report_hidden_sites(mir)
     decisions = tuple(sorted(driver.decisions, key=lambda decision: decision.origin))
-    return Fusion(groups, decisions, driver.marks)
+    return Fusion(groups, decisions, driver.marks, driver.options)
 
 
 @lru_cache(GRAPH_CACHE_SIZE)
@@ -54,6 +55,7 @@ class _Driver:
         self.rules = rules
         self.decisions: list[Decision] = []
         self.marks: dict[tuple[str, str], tuple[str, ...]] = {}
+        self.options = StepOption.NONE
         self.left_in_parts = False
 
     def recognise(self, graph: Graph) -> Graph:
@@ -134,6 +136,8 @@ class _Driver:
 
     def _record(self, site: Site, verdict: Outcome) -> None:
         class_id, (status, reason, remedy) = site.rule.class_id, verdict
+        if site.rule.option and status is Status.FIRED:
+            self.options |= site.rule.option
         self.decisions.append(
             Decision(
                 class_id, status, site.scope, site.role, reason, site.members, site.origin, remedy

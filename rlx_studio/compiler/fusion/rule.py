@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from typing import NamedTuple, TypedDict, Unpack
 
 from rlx_studio.ir.builder import Value
@@ -20,6 +20,15 @@ class Move(Enum):
     """Evaluate a node inside each load that reads it."""
     MERGE = auto()
     """Run nodes in one launch. Their edges say whether that is a load, a store or a branch."""
+
+
+class StepOption(Flag):
+    """What a class of the whole step asks of `assemble`."""
+
+    NONE = 0
+    ONE_SUBMIT = auto()
+    FEEDBACK = auto()
+    """The drawn token and the position stay on the device for the next step."""
 
 
 Respelling = Callable[[Value], Value]
@@ -68,6 +77,9 @@ class Rule:
     """For a class that keeps an op whole: the parts that it becomes where the class is off."""
     yields_to: str = ""
     """An earlier rewrite whose sites this one leaves alone."""
+    output: int | None = None
+    """For a class of the whole step: the output at which its one site is. No search is made."""
+    option: StepOption = StepOption.NONE
 
 
 class _Options(TypedDict, total=False):
@@ -77,6 +89,8 @@ class _Options(TypedDict, total=False):
     most_nodes: int
     otherwise: Respelling
     yields_to: str
+    output: int
+    option: StepOption
 
 
 def rule(

@@ -42,13 +42,22 @@ def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
     """Every site, in the order of the rules and then of the graph."""
     nodes, sites = graph.nodes, []
     seen: dict[Hashable, int] = {}
-    for priority, anchor, match, titles in sorted(_search(graph, rules), key=itemgetter(0, 1)):
+    found = (*_search(graph, rules), *_at_outputs(graph, rules))
+    for priority, anchor, match, titles in sorted(found, key=itemgetter(0, 1)):
         rule, scope, role = rules[priority], nodes[anchor].scope, nodes[anchor].role
         count = seen[rule.class_id, scope, role] = seen.get((rule.class_id, scope, role), 0) + 1
         role = role if count == 1 else f"{role}#{count}"
         origin = tuple(sorted({hir for member in match.nodes for hir in nodes[member].origin}))
         sites.append(Site(rule, match, scope, role, titles, origin, join_scope(scope, role)))
     return tuple(sites)
+
+
+def _at_outputs(graph: Graph, rules: tuple[Rule, ...]) -> Iterator[_Found]:
+    for priority, rule in enumerate(rules):
+        if rule.output is not None:
+            anchor = graph.outputs[rule.output]
+            if match := rule.find(graph, graph[anchor]):
+                yield _Found(priority, anchor, match, tuple(graph[x].title for x in match.nodes))
 
 
 def _search(graph: Graph, rules: tuple[Rule, ...]) -> Iterator[_Found]:

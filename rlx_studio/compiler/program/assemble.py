@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, pairwise, starmap
 
-from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
+from rlx_studio.compiler.fusion.rule import StepOption
 from rlx_studio.compiler.kernels.dataflow import Dataflow
 from rlx_studio.compiler.program.launches import BufferContents, Place, launch_planner
 from rlx_studio.compiler.program.memory_plan import plan_memory
@@ -14,7 +14,7 @@ from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
 
 
-def assemble(fusion: Fusion) -> Program:
+def assemble(fusion: Fusion, options: StepOption) -> Program:
     groups, flow, graph = fusion.groups, fusion.groups.flow, fusion.groups.flow.graph
     assembler = _Assembler(flow, fusion.marks)
     launches = tuple(x for group in groups.in_order() for x in assembler.launches(group))
@@ -25,9 +25,8 @@ def assemble(fusion: Fusion) -> Program:
         )
     )
     buffers, slots = plan_memory(assembler.buffers, launches)
-    fired = {x.class_id: x.status is Status.FIRED for x in fusion.decisions}
-    batches = _batches(buffers, len(launches), together=fired.get("cuda_graphs", True))
-    feedback = _feedback(buffers, outputs) if fired.get("fused_sampling") else ()
+    batches = _batches(buffers, len(launches), together=StepOption.ONE_SUBMIT in options)
+    feedback = _feedback(buffers, outputs) if StepOption.FEEDBACK in options else ()
     return Program(flow.storage.target, buffers, launches, outputs, slots, batches, feedback)
 
 

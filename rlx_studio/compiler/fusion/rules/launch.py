@@ -7,18 +7,18 @@ from rlx_studio.compiler.fusion.queries import (
     source,
     upstream,
 )
-from rlx_studio.compiler.fusion.rule import Match, Move, rule, together
+from rlx_studio.compiler.fusion.rule import Match, Move, StepOption, rule, together
 from rlx_studio.compiler.fusion.rules.norm import is_residual
 from rlx_studio.ir.composites import Attention, Softmax
-from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.primitives import Narrow, Pointwise, Reduce, RowRead, Take, TopK, View
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
 
 
-@rule("cuda_graphs", Move.REWRITE, Op)  # type: ignore[type-abstract]
+@rule("cuda_graphs", Move.REWRITE, output=0, option=StepOption.ONE_SUBMIT)
 def cuda_graphs(graph: Graph, node: Node) -> Match | None:
     """One site, at the first output. Where it does not fire, each launch is a submit."""
-    return together([node]) if node.id == graph.outputs[0] else None
+    return together([node])
 
 
 @rule("persistent_layer_megakernel", Move.MERGE, Pointwise, chains=True)
@@ -48,9 +48,9 @@ def sampling(graph: Graph, draw: Node) -> Match | None:
     return together([*nodes, token] if token and isinstance(token.op, Take) else nodes)
 
 
-@rule("fused_sampling", Move.MERGE, Pointwise)
+@rule("fused_sampling", Move.MERGE, output=-1, option=StepOption.FEEDBACK)
 def fused_sampling(graph: Graph, advance: Node) -> Match | None:
     """Where it fires, the token and the position also stay on the device for the next step."""
-    if graph.output_names[-2:] != (NEXT_TOKEN, NEXT_POSITION) or advance.id != graph.outputs[-1]:
+    if graph.output_names[-2:] != (NEXT_TOKEN, NEXT_POSITION):
         return None
     return together([source(graph, graph.outputs[-2]), advance])
