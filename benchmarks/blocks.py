@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio.lab.selftest.formats import Noise
 
@@ -15,10 +15,10 @@ PERIOD = 509
 class Repeating(Weight):
     """A matrix of `PERIOD` random rows, over and over. Every row has bytes of its own."""
 
-    held: DType
+    held: Format
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         return self.held
 
     def encoded(self) -> Array:

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from rlx_studio.files import bundled
 from rlx_studio.ir.leaves import Param
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.models.open import open_model
 
 
@@ -52,7 +52,7 @@ def _write_checkpoint(sample: str, folder: Path) -> Path:
     model = open_model(folder)
     nodes = model.graph(model.workload()).nodes
     weights = {x.op.weight.name: x.type for x in nodes if isinstance(x.op, Param)}
-    seed = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(DType.BF16.numpy)
+    seed = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(Format.BF16.numpy)
     noise = np.resize(seed, max(each.size for each in weights.values()))
     file = folder / "model.safetensors"
     save_file({name: noise[: x.size].reshape(x.shape) for name, x in weights.items()}, file)

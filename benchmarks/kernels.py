@@ -21,7 +21,7 @@ from rlx_studio.ir.backend import Executable, find_backend
 from rlx_studio.ir.builder import Value, trace
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import BufferKind
-from rlx_studio.ir.types import Array, DType, Type
+from rlx_studio.ir.types import Array, BufferType, Format, Type
 from rlx_studio.lab.numerics.error_metric import EXACT, relative_error
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.runtime.worker_state import finite
@@ -29,7 +29,7 @@ from rlx_studio.runtime.worker_state import finite
 LARGE_MODEL = "llama3-8b"
 HEAD = 128256, 4096
 """The shape of that model's output matrix."""
-SHARES = {DType.F32: 80, DType.F16: 80, DType.Q8_0: 60, DType.Q4_K: 60}
+SHARES = {Format.F32: 80, Format.F16: 80, Format.Q8_0: 60, Format.Q4_K: 60}
 SIDE, LONG = 4096, 8192
 
 _copy_rate = cache(ceilings.copy_bytes_per_second)
@@ -77,7 +77,10 @@ def _gemv(weight: Repeating, x: Array, target: float) -> Figure:
     distinct = x.astype(np.float64) @ weight.period.load().T
     expected = distinct[:, np.arange(weight.shape[0]) % PERIOD]
     seconds = _seconds(lambda x: x.matmul(x.builder.add(Param(weight))), [x], expected)
-    what, nbytes = f"gemv {HEAD[0]} × {HEAD[1]}, {weight.held}", Type(HEAD, weight.held).nbytes
+    what, nbytes = (
+        f"gemv {HEAD[0]} × {HEAD[1]}, {weight.held}",
+        BufferType(HEAD, weight.held).nbytes,
+    )
     return _of_copy(what, nbytes, seconds, target, f"{seconds * 1e6:.0f} µs")
 
 

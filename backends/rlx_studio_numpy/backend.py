@@ -12,13 +12,13 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.printer import format_graph
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
 from rlx_studio.ir.target import Schedule, Target
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio_numpy.interpreter import interpret, interpreting
 
 _ADAPTER = Adapter("numpy", "NumPy", "CPU", Target(software=True, binding_bytes=1 << 62))
 
-_Weights = dict[tuple[Weight, DType], Array]
+_Weights = dict[tuple[Weight, Format], Array]
 
 
 class NumpyBackend:
@@ -77,7 +77,7 @@ class NumpyDevice:
         kept, self._weights = self._weights, {}
         for buffer in program.buffers:
             if buffer.weight:
-                key = (buffer.weight, buffer.type.dtype)
+                key = (buffer.weight, buffer.type.format)
                 held = kept[key] if key in kept else _stored(buffer.weight.load(), buffer)
                 self._weights[key] = held
         return NumpyExecutable(program, self._weights, cast(dict[str, Array], state))
@@ -130,7 +130,7 @@ class NumpyExecutable:
         for name, index in bound.items():
             buffer = self._program.buffers[index]
             if buffer.weight:
-                arrays[name] = self._weights[buffer.weight, buffer.type.dtype]
+                arrays[name] = self._weights[buffer.weight, buffer.type.format]
             elif buffer.kind is BufferKind.INPUT:
                 arrays[name] = self._inputs[buffer.name]
             elif buffer.kind is BufferKind.STATE:
@@ -147,7 +147,7 @@ class NumpyExecutable:
 
 
 def _stored(values: Array, buffer: Buffer) -> Array:
-    dtype = buffer.type.dtype
-    is_exact = buffer.weight is not None and buffer.weight.format is dtype
-    rounded = np.asarray(values, None if is_exact else dtype.numpy)
-    return rounded.astype(dtype.computed.numpy, copy=False)
+    format = buffer.type.format
+    is_exact = buffer.weight is not None and buffer.weight.format is format
+    rounded = np.asarray(values, None if is_exact else format.numpy)
+    return rounded.astype(format.computed.numpy, copy=False)

@@ -71,7 +71,7 @@ def interpreting(
     for node in graph.nodes:
         if not isinstance(node.op, Param):
             with np.errstate(all="ignore"):
-                values[node.id] = np.asarray(evaluate(node), formats[node.dtype.computed])
+                values[node.id] = np.asarray(evaluate(node), formats[node.dtype])
         for operand in node.inputs:
             if graph.readers[operand][-1] == node.id and operand not in graph.outputs:
                 values.pop(operand, None)

@@ -25,7 +25,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.rewrite import expand, lower
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -43,7 +43,11 @@ def compile_graph(
     passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
         ("constant_folding", profile.passes.constant_folding, fold_constants),
         ("dce", profile.passes.dce, eliminate_dead_code),
-        ("quantise_weights", weights != "as_loaded", lambda x: quantise_weights(x, DType(weights))),
+        (
+            "quantise_weights",
+            weights != "as_loaded",
+            lambda x: quantise_weights(x, Format(weights)),
+        ),
         ("quantise_activations", profile.storage.activations == "int8", quantise_activations),
         ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
         ("cut_view_chains", True, cut_view_chains),

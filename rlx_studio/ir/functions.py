@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, DType, Format
 
 F16_MAX = 65504.0
 
@@ -53,7 +53,7 @@ def _round_f16(x: Array) -> Array:
     return np.where(np.isfinite(x), np.clip(x, -F16_MAX, F16_MAX), x).astype(np.float16)
 
 
-def _rounding_to(format: DType) -> Callable[[Array], Array]:
+def _rounding_to(format: Format) -> Callable[[Array], Array]:
     return lambda x: x.astype(np.float32).astype(format.numpy).astype(x.dtype)
 
 
@@ -119,8 +119,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, np.ceil),
     "round": Function(1, np.rint),
     "round_f16": Function(1, _round_f16),
-    "to_f16": Function(1, _rounding_to(DType.F16)),
-    "to_bf16": Function(1, _rounding_to(DType.BF16)),
+    "to_f16": Function(1, _rounding_to(Format.F16)),
+    "to_bf16": Function(1, _rounding_to(Format.BF16)),
     "tanh": Function(1, np.tanh),
     "sigmoid": Function(1, _sigmoid),
     "relu": Function(1, lambda x: np.maximum(x, 0)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.index import Index, Variable
 from rlx_studio.ir.primitives import ReduceKind
-from rlx_studio.ir.types import DType, Type
+from rlx_studio.ir.types import BufferType, DType
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +193,7 @@ class Chain:
 
 class Binding(NamedTuple):
     name: str
-    type: Type
+    type: BufferType
     written: bool
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import Array, Type
+from rlx_studio.ir.types import Array, BufferType
 from rlx_studio.ir.weights import Weight
 
 
@@ -25,7 +25,7 @@ class BufferKind(StrEnum):
 class Buffer(NamedTuple):
     name: str
     kind: BufferKind
-    type: Type
+    type: BufferType
     weight: Weight | None = None
     slot: int | None = None
     """For a temporary, the allocation that it shares with others whose lives do not overlap."""
@@ -55,7 +55,7 @@ class Launch(NamedTuple):
 class Output(NamedTuple):
     name: str
     buffer: int
-    type: Type
+    type: BufferType
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Element types, and the static type of a tensor."""
+"""Element types, storage formats, and the static types of values and buffers."""
 
 import math
 from enum import StrEnum
@@ -26,10 +26,20 @@ class BlockSize(NamedTuple):
 
 
 class DType(StrEnum):
-    """Graphs compute in F32, I32 and BOOL. The rest are formats that a buffer may hold F32 in.
+    """An element type: what graphs and kernels compute in."""
 
-    Those that start with Q are GGUF's block formats, which only a weight can have.
-    """
+    F32 = "f32"
+    I32 = "i32"
+    BOOL = "bool"
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return Format(self).numpy
+
+
+class Format(StrEnum):
+    """A storage format: how a buffer holds its elements. Each element type has a plain one of its
+    own name. Those that start with Q are GGUF's block formats, which only a weight can have."""
 
     F32 = "f32"
     F16 = "f16"
@@ -43,9 +53,9 @@ class DType(StrEnum):
     Q6_K = "q6_k"
 
     @property
-    def computed(self) -> "DType":
-        """What a value of this format is once loaded."""
-        return DType.F32 if self in _PACKED else self
+    def computed(self) -> DType:
+        """The element type of a value that is loaded from this format."""
+        return DType.F32 if self in _PACKED else DType(self)
 
     @property
     def block(self) -> BlockSize:
@@ -53,25 +63,29 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The layout in a buffer, where a boolean takes a whole word. Blocks have none."""
+        """One element in a buffer, where a boolean takes a whole word."""
+        if self.block.values > 1:
+            raise ValueError(f"{self} is a block format, which NumPy has no type for")
         layout: Any = _LAYOUTS.get(self) or import_module("ml_dtypes").bfloat16  # slow to import
         return cast(np.dtype[Any], np.dtype(layout))
 
 
-_LAYOUTS = {DType.F32: "<f4", DType.F16: "<f2", DType.I32: "<i4", DType.BOOL: "<u4"}
+_LAYOUTS = {Format.F32: "<f4", Format.F16: "<f2", Format.I32: "<i4", Format.BOOL: "<u4"}
 
 _PACKED = {
-    DType.F16: BlockSize(1, 2),
-    DType.BF16: BlockSize(1, 2),
-    DType.Q8_0: BlockSize(32, 34),
-    DType.Q4_0: BlockSize(32, 18),
-    DType.Q4_K: BlockSize(256, 144),
-    DType.Q5_K: BlockSize(256, 176),
-    DType.Q6_K: BlockSize(256, 210),
+    Format.F16: BlockSize(1, 2),
+    Format.BF16: BlockSize(1, 2),
+    Format.Q8_0: BlockSize(32, 34),
+    Format.Q4_0: BlockSize(32, 18),
+    Format.Q4_K: BlockSize(256, 144),
+    Format.Q5_K: BlockSize(256, 176),
+    Format.Q6_K: BlockSize(256, 210),
 }
 
 
 class Type(NamedTuple):
+    """The type of a value in a graph."""
+
     shape: Dims
     dtype: DType = DType.F32
 
@@ -80,12 +94,44 @@ class Type(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def stored(self) -> "BufferType":
+        """A buffer that holds it in the plain format."""
+        return BufferType(self.shape, Format(self.dtype))
+
+    @property
     def nbytes(self) -> int:
-        block = self.dtype.block
-        return self.size // block.values * block.nbytes
+        return self.stored.nbytes
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class BufferType(NamedTuple):
+    """The type of a tensor in memory."""
+
+    shape: Dims
+    format: Format = Format.F32
+
+    @property
+    def dtype(self) -> Format:
+        """The name under which backends that were written for the first release read `format`."""
+        return self.format
+
+    @property
+    def loaded(self) -> Type:
+        return Type(self.shape, self.format.computed)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        block = self.format.block
+        return self.size // block.values * block.nbytes
+
+    def __str__(self) -> str:
+        return f"{self.format}[{','.join(map(str, self.shape))}]"
 
 
 def broadcast(*shapes: Dims) -> Dims:

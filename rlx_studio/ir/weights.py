@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlx_studio.ir.types import Array, Dims, DType
+from rlx_studio.ir.types import Array, Dims, Format
 
 PACK_ALIGNMENT = 4
 """Parts of a packed weight start at multiples of this many elements, so they load as vectors."""
@@ -27,9 +27,9 @@ class Weight(ABC):
         """The values, in any float format. Raises `StudioError` if they cannot be had."""
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         """How it is stored. Unless that is F32, a device holds it the same way."""
-        return DType.F32
+        return Format.F32
 
     @property
     def unrounded(self) -> "Weight":
@@ -55,12 +55,12 @@ class Rows(Weight):
         return self.whole.load()[self.start : self.start + self.shape[0]]
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         """A span of a vector might cut through a block."""
-        return self.whole.format if len(self.shape) > 1 else DType.F32
+        return self.whole.format if len(self.shape) > 1 else Format.F32
 
     def encoded(self) -> Array:
-        if self.format is DType.F32:
+        if self.format is Format.F32:
             return super().encoded()
         return self.whole.encoded()[self.start : self.start + self.shape[0]]
 
@@ -78,7 +78,7 @@ class RowsOfEach(Weight):
         return cls(name, (stack.shape[0], count, stack.shape[2]), stack, start)
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         return self.stack.format
 
     def load(self) -> Array:

@@ -21,7 +21,7 @@ class LayerProgram:
         rng, arrays = np.random.default_rng(0), {}
         for buffer in self.program.buffers:
             if buffer.kind is kind:
-                floats = buffer.type.dtype.computed is DType.F32
+                floats = buffer.type.format.computed is DType.F32
                 arrays[buffer.name] = rng.standard_normal(buffer.type.shape, np.float32) * floats
         return arrays
 

@@ -9,7 +9,7 @@ import pytest
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from support.graphs import Sketch, assert_close, profile, target
@@ -50,7 +50,7 @@ def test_gather_gives_every_value(packed, name, scale):
     compilation = sketch.compile(sketch.add(Param(weight)).apply(Gather(), ids))
     assert_close(sketch.run(compilation)[0], values[rows], 1e-6)
     (held,) = weight_buffers(compilation)
-    assert (held.dtype.name, held.nbytes) == (name, weight.file.stat().st_size)
+    assert (held.format.name, held.nbytes) == (name, weight.file.path.stat().st_size)
 
 
 @pytest.mark.parametrize("schedule", ["software", "plain"])
@@ -70,7 +70,7 @@ def test_experts(packed, name):
     sketch = Sketch()
     (x, given), (ids, chosen) = sketch.random(2, 1, 256), sketch.given(np.array([[4, 0], [1, 3]]))
     compilation = sketch.compile(x.apply(ExpertMatMul(), sketch.add(Param(weight)), ids))
-    assert [held.dtype.name for held in weight_buffers(compilation)] == [name]
+    assert [held.format.name for held in weight_buffers(compilation)] == [name]
     assert_close(sketch.run(compilation)[0], (values[chosen] * given[:, :, None]).sum(-1), 1e-5)
 
 
@@ -82,7 +82,7 @@ def test_a_weight_past_the_binding_limit_is_split_and_stays_packed(packed):
     compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))), on=small)
     held = weight_buffers(compilation)
     assert len(held) > 1
-    assert {part.dtype for part in held} == {DType.Q5_K}
+    assert {part.format for part in held} == {Format.Q5_K}
     assert_close(sketch.run(compilation)[0], given @ values.T, 1e-5)
 
 
@@ -102,7 +102,7 @@ def test_precision_compute_leaves_a_packed_weight_alone(packed, backend):
     x, given = sketch.random(1, 256)
     using = profile(precision__compute="bf16")
     compilation = sketch.compile(x.apply(MatMul(), sketch.add(Param(weight))), using=using)
-    assert [held.dtype for held in weight_buffers(compilation)] == [DType.Q6_K]
+    assert [held.format for held in weight_buffers(compilation)] == [Format.Q6_K]
     assert_close(sketch.run(compilation, backend=backend)[0], given @ values.T, 1e-5)
 
 
@@ -110,7 +110,7 @@ def test_precision_compute_leaves_a_packed_weight_alone(packed, backend):
 def test_a_span_of_rows_keeps_its_format(packed, rows):
     weight, values = packed("Q4_0", 6, 2, 64)
     span = rows(weight, 2, 3)
-    assert (span.shape, span.format) == ((3, 2, 64), DType.Q4_0)
+    assert (span.shape, span.format) == ((3, 2, 64), Format.Q4_0)
     assert np.array_equal(span.load(), values[2:5])
     assert np.array_equal(gguf.dequantize(span.encoded(), weight.kind), values[2:5])
 
@@ -119,7 +119,7 @@ def test_a_span_that_cannot_stay_packed_is_floats(packed):
     weight, values = packed("Q8_0", 64)
     for whole in (weight, Literal.of("w", values)):
         span = whole.rows(5, 9)
-        assert span.format is DType.F32
+        assert span.format is Format.F32
         assert np.array_equal(span.encoded().view(np.float32), values[5:14])
 
 

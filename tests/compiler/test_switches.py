@@ -174,7 +174,7 @@ def test_mixed_precision_keeps_the_spans_of_a_split_attention_in_f32():
     hir, using = model.graph(model.workload(past=300)), profile(precision__mixed="auto")
     program = compile_graph(hir, using, "decode", Target(f16=True)).program
     split = next(x for x in program.launches if "split_attention" in x.name)
-    assert split.kernel.bindings[-1].type.dtype == "f32"
+    assert split.kernel.bindings[-1].type.format == "f32"
 
 
 def test_a_chain_does_not_put_back_together_an_op_that_is_off():

@@ -35,7 +35,7 @@ def test_every_template_is_reached():
 
 
 def test_every_format_is_reached():
-    held = {x.type.dtype for each in programs(format_checks()) for x in each.buffers}
+    held = {x.type.format for each in programs(format_checks()) for x in each.buffers}
     assert held >= set(FORMATS)
 
 

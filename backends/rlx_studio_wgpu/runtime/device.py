@@ -9,7 +9,7 @@ import wgpu
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.windows import windows
 from rlx_studio_wgpu.render import render
 from rlx_studio_wgpu.runtime import capacity
@@ -64,11 +64,11 @@ class WgpuDevice:
         self, contents: Mapping[str, Array], on_host: Container[str] = ()
     ) -> dict[str, Any]:
         def place(name: str, values: Array) -> Any:
-            dtype = DType.I32 if values.dtype.kind == "i" else DType.F32
+            format = Format.I32 if values.dtype.kind == "i" else Format.F32
             return (
-                values.astype(dtype.numpy)
+                values.astype(format.numpy)
                 if name in on_host
-                else upload(self._device, values, dtype)
+                else upload(self._device, values, format)
             )
 
         with self._explained():
@@ -103,13 +103,13 @@ class WgpuDevice:
 
     def _buffers(self, program: Program, state: Mapping[str, Any]) -> list[Any]:
         weights = self._weights.resident(
-            (x.weight, x.type.dtype) for x in program.buffers if x.weight
+            (x.weight, x.type.format) for x in program.buffers if x.weight
         )
         slots = [allocate(self._device, size) for size in program.slots]
 
         def find(buffer: Buffer) -> Any:
             if buffer.weight:
-                return weights[buffer.weight, buffer.type.dtype]
+                return weights[buffer.weight, buffer.type.format]
             if buffer.slot is not None:
                 return slots[buffer.slot]
             if buffer.kind is BufferKind.STATE:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlx_studio.ir.backend import LaunchTimes
 from rlx_studio.ir.program import BufferKind, Program
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio_wgpu.runtime.commands import finish
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.queues import Queue
@@ -44,8 +44,8 @@ class WgpuExecutable:
 
     def run(self, inputs: Mapping[str, Array], position: int = 0) -> dict[str, Array]:
         for buffer, handle in self._inputs:
-            write(self._device, handle, inputs[buffer.name], buffer.type.dtype)
-        write(self._device, self._position, np.array(position), DType.I32)
+            write(self._device, handle, inputs[buffer.name], buffer.type.format)
+        write(self._device, self._position, np.array(position), Format.I32)
         return self.resume()
 
     def resume(self) -> dict[str, Array]:
@@ -63,7 +63,7 @@ class WgpuExecutable:
         self._encoded = self._encode_from(0)
         data = self._queue.read(self._readback)
         return self._program.collect(
-            np.frombuffer(data, held.dtype.numpy, held.size, offset)
+            np.frombuffer(data, held.format.numpy, held.size, offset)
             for (_, _, held), offset in self._outputs
         )
 
@@ -79,7 +79,7 @@ class WgpuExecutable:
         """State that lives on the host visits the device for the batches that use it."""
         for buffer, handle, home in self._visiting:
             if buffer.live and buffer.live[0] == batch.start:
-                write(self._device, handle, home, buffer.type.dtype)
+                write(self._device, handle, home, buffer.type.format)
         self._queue.submit([commands], passes=1)
         for buffer, handle, home in self._visiting:
             if buffer.live and buffer.live[1] == batch.stop - 1:

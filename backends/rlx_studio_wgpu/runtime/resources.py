@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import wgpu
 
-from rlx_studio.ir.types import Array, DType, Type
+from rlx_studio.ir.types import Array, BufferType, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio_wgpu.runtime.queues import Queue
 from rlx_studio_wgpu.wgsl.formats import FORMATS
@@ -23,7 +23,7 @@ CHUNK_BYTES = 8 << 20
 
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
-Stored = tuple[Weight, DType]
+Stored = tuple[Weight, Format]
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -37,13 +37,13 @@ def allocate(device: Any, size: int) -> Any:
     return device.create_buffer(size=padded(size), usage=_STORAGE)
 
 
-def write(device: Any, buffer: Any, values: Array, dtype: DType) -> None:
-    _write_bytes(device, buffer, np.ascontiguousarray(values, dtype.numpy))
+def write(device: Any, buffer: Any, values: Array, format: Format) -> None:
+    _write_bytes(device, buffer, np.ascontiguousarray(values, format.numpy))
 
 
-def upload(device: Any, values: Array, dtype: DType) -> Any:
-    buffer = allocate(device, Type(values.shape, dtype).nbytes)
-    write(device, buffer, values, dtype)
+def upload(device: Any, values: Array, format: Format) -> Any:
+    buffer = allocate(device, BufferType(values.shape, format).nbytes)
+    write(device, buffer, values, format)
     return buffer
 
 
@@ -52,13 +52,13 @@ def _write_bytes(device: Any, buffer: Any, array: Array, offset: int = 0) -> Non
     device.queue.write_buffer(buffer, offset, np.pad(data, (0, 2)) if data.size % 4 else data)
 
 
-def _chunks(weight: Weight, dtype: DType) -> Iterator[tuple[int, Array]]:
+def _chunks(weight: Weight, format: Format) -> Iterator[tuple[int, Array]]:
     """A weight's bytes a little at a time, with their offsets, so that it is never
     converted whole. One that is already in this format is not decoded on the host."""
-    if dtype is weight.format and dtype in FORMATS:
-        planes, element = FORMATS[dtype].planes(weight.encoded()), np.dtype(np.uint8)
+    if format is weight.format and format in FORMATS:
+        planes, element = FORMATS[format].planes(weight.encoded()), np.dtype(np.uint8)
     else:
-        planes, element = iter([(0, np.atleast_1d(weight.load()))]), np.dtype(dtype.numpy)
+        planes, element = iter([(0, np.atleast_1d(weight.load()))]), np.dtype(format.numpy)
     for offset, plane in planes:
         row_bytes = plane[:1].size * element.itemsize
         rows = 2 * max(1, CHUNK_BYTES // (2 * row_bytes))  # Two rows always end on a word.
@@ -86,10 +86,10 @@ class Weights:
         return held
 
     def _upload(self, key: Stored) -> Any:
-        weight, dtype = key
+        weight, format = key
         with self._writing:
-            buffer = allocate(self._device, Type(weight.shape, dtype).nbytes)
-        for offset, chunk in _chunks(weight, dtype):
+            buffer = allocate(self._device, BufferType(weight.shape, format).nbytes)
+        for offset, chunk in _chunks(weight, format):
             with self._writing:
                 _write_bytes(self._device, buffer, chunk, offset)
                 self._in_flight += chunk.nbytes

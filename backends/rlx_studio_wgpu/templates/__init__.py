@@ -50,7 +50,7 @@ def stage_templates(kernel: Kernel, target: Target) -> list[Template]:
 
 def _reads_blocks(stage: MatMulStage, kernel: Kernel) -> bool:
     bindings = kernel.bindings + kernel.handovers
-    return any(bindings[x.binding].type.dtype.block.values > 1 for x in loads(*stage.rights))
+    return any(bindings[x.binding].type.format.block.values > 1 for x in loads(*stage.rights))
 
 
 def _default(stage: Stage, kernel: Kernel, target: Target) -> Template:

@@ -1,12 +1,12 @@
 """Declaring, reading and writing a kernel's buffers, whatever format they hold."""
 
 from rlx_studio.ir.kernel import Binding, Kernel
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.ir.windows import windows
 from rlx_studio_wgpu.wgsl.formats import FORMATS
 from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div
 
-_ELEMENTS = {DType.F32: "f32", DType.I32: "i32", DType.BOOL: "u32", DType.F16: "f16"}
+_ELEMENTS = {Format.F32: "f32", Format.I32: "i32", Format.BOOL: "u32", Format.F16: "f16"}
 
 
 def _nbytes(element: str) -> int:
@@ -32,7 +32,7 @@ class Bindings:
     def is_packed(self, slot: int) -> bool:
         """Whether the buffer is decoded as it is read, four values at a time."""
         _, held, written = self._bindings[slot]
-        return held.dtype in FORMATS and not written
+        return held.format in FORMATS and not written
 
     def read(self, slot: int, index: str) -> str:
         name = self._bindings[slot].name
@@ -47,24 +47,24 @@ class Bindings:
         )
 
     def decode(self, slot: int, raw: str, vector: bool) -> str:
-        if self._bindings[slot].type.dtype is DType.BOOL:
+        if self._bindings[slot].type.format is Format.BOOL:
             return f"{raw} != {'vec4u()' if vector else '0u'}"
         return raw
 
     def _encode(self, slot: int, value: Code) -> str:
-        dtype = self._bindings[slot].type.dtype
-        if dtype not in (DType.BOOL, DType.F16):
+        format = self._bindings[slot].type.format
+        if format not in (Format.BOOL, Format.F16):
             return value.text
-        element = _ELEMENTS[dtype]
+        element = _ELEMENTS[format]
         return f"{f'vec4<{element}>' if value.vector else element}({value.text})"
 
     def declarations(self) -> list[str]:
         lines = []
         for slot, (name, held, written) in enumerate(self._bindings):
             if self.is_packed(slot):
-                element = FORMATS[held.dtype].element
+                element = FORMATS[held.format].element
             else:
-                element = _ELEMENTS[held.dtype]
+                element = _ELEMENTS[held.format]
                 element = element if slot in self.scalar else f"vec4<{element}>"
             if slot >= self._buffers:
                 vectors = ceil_div(held.size, LANES)
@@ -80,7 +80,7 @@ class Bindings:
             ]
             if self._is_windowed(slot):
                 lines.append(self._across_windows(slot, element))
-        writes_f16 = any(x.written and x.type.dtype is DType.F16 for x in self._bindings)
+        writes_f16 = any(x.written and x.type.format is Format.F16 for x in self._bindings)
         return ["enable f16;"] * writes_f16 + lines
 
     def _is_windowed(self, slot: int) -> bool:

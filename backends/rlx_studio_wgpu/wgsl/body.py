@@ -153,7 +153,7 @@ class Body:
 
     def _decoded(self, slot: int, index: Index) -> Decoded:
         held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
-        stored = formats.FORMATS[held.dtype]
+        stored = formats.FORMATS[held.format]
         decoded = stored.decode(Planes(read, stored.offsets(held), self._let, self._index), index)
         for helper, definition in formats.HELPERS.items():
             if any(f"{helper}(" in line for line in (decoded.levels, *self.lines)):

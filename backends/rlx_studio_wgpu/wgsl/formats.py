@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlx_studio.ir.index import Index
-from rlx_studio.ir.types import Array, DType, Type
+from rlx_studio.ir.types import Array, BufferType, Format
 
 HELPERS = {
     # Converting to floats is what bounds a gemv. NVIDIA has one unit for bytes and another for
@@ -80,7 +80,7 @@ class Planes(NamedTuple):
         return self.let(f"unpack2x16float({self.word(field, word)})[{self.number(which)}]")
 
 
-class Format(NamedTuple):
+class Decoder(NamedTuple):
     fields: dict[str, int]
     """The bytes of each field, in the order in which a block holds them."""
     decode: Callable[[Planes, Index], Decoded]
@@ -93,8 +93,8 @@ class Format(NamedTuple):
         columns = np.split(blocks, np.cumsum(list(self.fields.values()))[:-1], axis=1)
         return zip(map(offsets.__getitem__, self.fields), columns, strict=True)
 
-    def offsets(self, held: Type) -> dict[str, int]:
-        return self._offsets(held.size // held.dtype.block.values)
+    def offsets(self, held: BufferType) -> dict[str, int]:
+        return self._offsets(held.size // held.format.block.values)
 
     def _offsets(self, blocks: int) -> dict[str, int]:
         """The widest fields come first, so only the last plane can end within four words."""
@@ -161,11 +161,11 @@ def _q6_k(planes: Planes, at: Index) -> Decoded:
 
 
 FORMATS = {
-    DType.F16: Format({"halves": 2}, _f16, element="vec2u"),
-    DType.BF16: Format({"halves": 2}, _bf16, element="vec2u"),
-    DType.Q8_0: Format({"scale": 2, "quants": 32}, _q8_0),
-    DType.Q4_0: Format({"scale": 2, "quants": 16}, _q4_0),
-    DType.Q4_K: Format({"head": 16, "quants": 128}, _q4_k),
-    DType.Q5_K: Format({"head": 16, "top_bits": 32, "quants": 128}, _q5_k),
-    DType.Q6_K: Format({"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2}, _q6_k),
+    Format.F16: Decoder({"halves": 2}, _f16, element="vec2u"),
+    Format.BF16: Decoder({"halves": 2}, _bf16, element="vec2u"),
+    Format.Q8_0: Decoder({"scale": 2, "quants": 32}, _q8_0),
+    Format.Q4_0: Decoder({"scale": 2, "quants": 16}, _q4_0),
+    Format.Q4_K: Decoder({"head": 16, "quants": 128}, _q4_k),
+    Format.Q5_K: Decoder({"head": 16, "top_bits": 32, "quants": 128}, _q5_k),
+    Format.Q6_K: Decoder({"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2}, _q6_k),
 }

@@ -171,7 +171,7 @@ def memory_record(program: "Program") -> Record:
                 "name": buffer.name,
                 "kind": buffer.kind,
                 "shape": buffer.type.shape,
-                "dtype": buffer.type.dtype,
+                "dtype": buffer.type.format,
                 "bytes": buffer.type.nbytes,
                 "slot": buffer.slot,
                 "live": buffer.live,

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from rlx_studio.compiler.fusion.decision import Outcome, Remedy, Status
 from rlx_studio.compiler.kernels.dataflow import Storage
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
 
@@ -34,7 +34,7 @@ class Switches:
     @property
     def storage(self) -> Storage:
         precision = self.profile.precision
-        return Storage(self.target, DType(precision.compute), precision.mixed == "auto")
+        return Storage(self.target, Format(precision.compute), precision.mixed == "auto")
 
     def refusal(
         self, class_id: str, site: str | None = None, needs: tuple[str, ...] = ()

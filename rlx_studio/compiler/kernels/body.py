@@ -13,7 +13,7 @@ from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.leaves import Empty, Input, Param, State
 from rlx_studio.ir.primitives import Narrow, Reshape, RowWrite
-from rlx_studio.ir.types import Dims, DType, Type
+from rlx_studio.ir.types import BufferType, Dims, Format, Type
 from rlx_studio.ir.weights import Packed
 
 if TYPE_CHECKING:
@@ -37,13 +37,13 @@ class _Outline(NamedTuple):
     Its values are numbered in this order: the loaded, the packed, the evaluated.
     """
 
-    loaded: tuple[tuple[str, Dims, DType], ...]
+    loaded: tuple[tuple[str, Dims, Format], ...]
     """A prefix for each binding's name, its shape, and its format."""
     packed: tuple[tuple[int, Type], ...]
     """Each weight's offset in the binding that they share, and its type."""
     pack_shape: Dims
     evaluated: tuple[tuple[Op, tuple[int, ...], Type], ...]
-    stored: tuple[tuple[int, DType, bool, int | None], ...]
+    stored: tuple[tuple[int, Format, bool, int | None], ...]
     """A value, its format, whether it is rounded to f16, and the table that it is written to."""
 
 
@@ -115,7 +115,7 @@ def _to_pack(flow: Dataflow, outside: list[int], bindings: int) -> list[int]:
         return []
     graph, needed = flow.graph, bindings - limit + 1
     params = (x for x in outside if isinstance(graph[x].op, Param))
-    weights = [x for x in params if flow.format(x) is DType.F32 or len(graph[x].shape) == 1]
+    weights = [x for x in params if flow.format(x) is Format.F32 or len(graph[x].shape) == 1]
     chosen = sorted(weights, key=lambda weight: graph[weight].type.size)[:needed]
     nbytes = sum(graph[weight].type.nbytes for weight in chosen)
     if len(chosen) < needed or nbytes > flow.storage.target.binding_bytes:
@@ -129,13 +129,13 @@ class _Body:
         self.bindings: list[Binding] = []
         self._counts = Counter[str]()
 
-    def bind(self, prefix: str, held: Type, written: bool) -> Binding:
+    def bind(self, prefix: str, held: BufferType, written: bool) -> Binding:
         self.bindings.append(Binding(f"{prefix}{self._counts[prefix]}", held, written))
         self._counts[prefix] += 1
         return self.bindings[-1]
 
     def load(self, binding: Binding) -> int:
-        loaded = Type(binding.type.shape, binding.type.dtype.computed)
+        loaded = binding.type.loaded
         return self.add(Input(binding.name, loaded), (), loaded)
 
     def add(self, op: Op, inputs: tuple[int, ...], result: Type) -> int:
@@ -148,11 +148,11 @@ def _kernel(outline: _Outline, handover_bytes: int) -> Kernel | FormingError:
     """The kernel, or why there is none: a refusal is worth remembering too."""
     body, tables = _Body(), {table for *_, table in outline.stored}
     ids = [
-        body.load(body.bind(prefix, Type(shape, format), written=number in tables))
+        body.load(body.bind(prefix, BufferType(shape, format), written=number in tables))
         for number, (prefix, shape, format) in enumerate(outline.loaded)
     ]
     if outline.packed:
-        whole = body.load(body.bind("w", Type(outline.pack_shape), written=False))
+        whole = body.load(body.bind("w", BufferType(outline.pack_shape), written=False))
         for offset, part in outline.packed:
             span = body.add(Narrow(0, offset, part.size), (whole,), Type((part.size,)))
             ids.append(body.add(Reshape(part.shape), (span,), part))
@@ -163,7 +163,7 @@ def _kernel(outline: _Outline, handover_bytes: int) -> Kernel | FormingError:
     for number, format, halved, table in outline.stored:
         value, result = ids[number], body.nodes[ids[number]].type
         if table is None:
-            names.append(body.bind("y", Type(result.shape, format), written=True).name)
+            names.append(body.bind("y", BufferType(result.shape, format), written=True).name)
         else:
             names.append(body.bindings[table].name)
         outputs.append(body.add(RoundStored(), (value,), result) if halved else value)

@@ -92,7 +92,7 @@ def form_chain(
         except _UnfitError:
             continue
         arrays = [
-            Binding(f"handed{slot}", Type((_size(x.stage) // count,), x.dtype), written=True)
+            Binding(f"handed{slot}", Type((_size(x.stage) // count,), x.dtype).stored, written=True)
             for slot, x in handovers.items()
             if not x.in_buffer
         ]

@@ -21,7 +21,7 @@ from rlx_studio.ir.primitives import (
     View,
 )
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import DType, Format
 
 _ADDRESSES = Leaf | View | Dequantise
 _HAS_A_BUFFER = Input | State | Param | Empty | Narrow
@@ -31,7 +31,7 @@ class Storage(NamedTuple):
     """How values are held on the device."""
 
     target: Target
-    matrices: DType = DType.F32
+    matrices: Format = Format.F32
     halve_temporaries: bool = False
 
 
@@ -63,13 +63,14 @@ class Dataflow:
             self._formed[members, chained] = cut_kernel(self, members, stored, chained)
         return self._formed[members, chained]
 
-    def format(self, node: int) -> DType:
+    def format(self, node: int) -> Format:
         """How a node's buffer holds its values."""
         found = self.graph.nodes[node]
         if not isinstance(found.op, Param):
-            return DType.F16 if self.is_halved(node) and self.storage.target.f16 else found.dtype
+            in_f16 = self.is_halved(node) and self.storage.target.f16
+            return Format.F16 if in_f16 else Format(found.dtype)
         stored, matrices = found.op.weight.format, self.storage.matrices
-        narrowed = stored is DType.F32 and matrices is not DType.F32 and self._is_matrix(node)
+        narrowed = stored is Format.F32 and matrices is not Format.F32 and self._is_matrix(node)
         return matrices if narrowed else stored
 
     def is_halved(self, node: int) -> bool:

@@ -21,7 +21,7 @@ from rlx_studio.ir.kernel import (
     TopKStage,
 )
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import Type
+from rlx_studio.ir.types import BufferType
 from rlx_studio.ir.windows import ALIGNMENT, reaches, windows
 
 _VECTOR = 4
@@ -98,9 +98,9 @@ def _narrowed(kernel: Kernel, branches: tuple[Stage | Chain, ...]) -> Kernel:
     return replace(kernel, branches=branches, reaches=tuple(spans))
 
 
-def _reach(held: Type, addresses: list[Index]) -> range:
+def _reach(held: BufferType, addresses: list[Index]) -> range:
     """A block's bytes are spread over its whole buffer."""
-    values, nbytes = held.dtype.block
+    values, nbytes = held.format.block
     if values > 1 and addresses:
         return range(held.nbytes)
     first = min((x.offset for x in addresses), default=0) * nbytes

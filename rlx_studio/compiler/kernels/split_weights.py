@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rlx_studio.compiler.kernels.substage import Span, restricted
 from rlx_studio.ir.index import Index
 from rlx_studio.ir.kernel import Kernel, MatMulStage, loads
-from rlx_studio.ir.types import Dims, Type, resized
+from rlx_studio.ir.types import BufferType, Dims, resized
 
 _ROW_MULTIPLE = 64
 """Pieces hold a multiple of this many rows where they can, which keeps their results aligned."""
@@ -49,7 +49,7 @@ def pieces_within(kernel: Kernel, limit: int) -> list[WeightSplit]:
         for slot, span in rows.items():
             held = bindings[slot].type
             shape = resized(held.shape, len(held.shape) - 2, len(span))
-            bindings[slot] = bindings[slot]._replace(type=Type(shape, held.dtype))
+            bindings[slot] = bindings[slot]._replace(type=BufferType(shape, held.format))
         pieces.append(
             WeightSplit(replace(kernel, bindings=tuple(bindings), branches=tuple(branches)), rows)
         )

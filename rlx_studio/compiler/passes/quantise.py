@@ -13,7 +13,7 @@ from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
 from rlx_studio.ir.rewrite import respell
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 
 ACTIVATION_BLOCK = 32
@@ -24,10 +24,10 @@ class Quantised(Weight):
     """A float weight, put into one of GGUF's block formats as it loads."""
 
     original: Weight
-    blocks: DType
+    blocks: Format
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         return self.blocks
 
     @property
@@ -51,7 +51,7 @@ class Quantised(Weight):
 
 
 @lru_cache(GRAPH_CACHE_SIZE)
-def quantise_weights(graph: Graph, blocks: DType) -> Graph:
+def quantise_weights(graph: Graph, blocks: Format) -> Graph:
     """Each matrix that is multiplied, if its rows are whole blocks and it is not in blocks yet."""
 
     def into(node: Node, value: Value) -> Value | None:

@@ -13,7 +13,7 @@ from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Concat, Gather, MatMul
 from rlx_studio.ir.rewrite import keep_only
-from rlx_studio.ir.types import Type
+from rlx_studio.ir.types import BufferType
 from rlx_studio.ir.weights import Weight
 
 
@@ -61,7 +61,7 @@ def _pieces(graph: Graph, node: Node, limit: int) -> list[tuple[int, Weight]]:
     if not isinstance(table.op, Param):
         return []
     weight = table.op.weight
-    largest = Type(table.shape, weight.format).nbytes
+    largest = BufferType(table.shape, weight.format).nbytes
     if isinstance(node.op, MatMul):
         if node.type.nbytes <= limit or len(table.shape) > 2:
             return []

@@ -19,7 +19,7 @@ def assemble(fusion: Fusion, options: StepOption) -> Program:
     assembler = _Assembler(flow, fusion.marks)
     launches = tuple(x for group in groups.in_order() for x in assembler.launches(group))
     outputs = tuple(
-        Output(name, assembler.buffer(holder), graph[output].type)
+        Output(name, assembler.buffer(holder), graph[output].type.stored)
         for name, output, holder in zip(
             graph.output_names, graph.outputs, flow.results, strict=True
         )

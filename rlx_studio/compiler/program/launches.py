@@ -19,7 +19,7 @@ from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import Input, Param, State
 from rlx_studio.ir.primitives import RowWrite
 from rlx_studio.ir.program import Buffer, BufferKind
-from rlx_studio.ir.types import Type
+from rlx_studio.ir.types import BufferType
 from rlx_studio.ir.weights import Packed, RowsOfEach
 
 Place = tuple[str, str]
@@ -98,12 +98,12 @@ class LaunchPlanner:
             assert whole.weight
             cut = RowsOfEach.of if len(whole.type.shape) > 2 else type(whole.weight).rows
             part = cut(whole.weight, source.span.start, len(source.span))
-            held = Type(part.shape, whole.type.dtype)
+            held = BufferType(part.shape, whole.type.format)
             return Buffer(part.name, whole.kind, held, part, cut_from=whole.weight)
         if not isinstance(source, int):
-            return Buffer(source.name, BufferKind.WEIGHT, Type(source.shape), source)
+            return Buffer(source.name, BufferKind.WEIGHT, BufferType(source.shape), source)
         node = self._nodes[source]
-        held = Type(node.shape, self._flow.format(source))
+        held = BufferType(node.shape, self._flow.format(source))
         match node.op:
             case Param(weight):
                 return Buffer(weight.name, BufferKind.WEIGHT, held, weight)

@@ -9,7 +9,7 @@ from rlx_studio.ir.graph import Op
 from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.primitives import Pointwise, TopK
 from rlx_studio.ir.program import Buffer, Launch, Program
-from rlx_studio.ir.types import Array, DType, Type
+from rlx_studio.ir.types import Array, Format, Type
 from rlx_studio.lab.numerics.error_metric import EXACT, magnitude
 
 NEAR_TIE = EXACT / 5
@@ -32,12 +32,15 @@ def _is_rounded(buffer: Buffer) -> bool:
 
 
 def _is_narrowed(buffer: Buffer) -> bool:
-    return buffer.weight is not None and buffer.type.dtype not in (DType.F32, buffer.weight.format)
+    return buffer.weight is not None and buffer.type.format not in (
+        Format.F32,
+        buffer.weight.format,
+    )
 
 
 def as_held(values: Array, buffer: Buffer) -> Array:
     """A weight's values as its buffer holds them."""
-    narrowed = values.astype(buffer.type.dtype.numpy) if _is_narrowed(buffer) else values
+    narrowed = values.astype(buffer.type.format.numpy) if _is_narrowed(buffer) else values
     return np.asarray(narrowed, np.float64)
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Gather
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio.lab.selftest.case import CaseBuilder, SelfTestCase
 from rlx_studio.profile.compile_profile import CompileProfile
 
 _HALVES = {
-    DType.Q8_0: [0],
-    DType.Q4_0: [0],
-    DType.Q4_K: [0, 1],
-    DType.Q5_K: [0, 1],
-    DType.Q6_K: [104],
+    Format.Q8_0: [0],
+    Format.Q4_0: [0],
+    Format.Q4_K: [0, 1],
+    Format.Q5_K: [0, 1],
+    Format.Q6_K: [104],
 }
 """Which 16-bit words of a block are its scales."""
 
@@ -26,10 +26,10 @@ _HALVES = {
 class Noise(Weight):
     """Seeded bits in a packed format, whose values are what the `gguf` package reads from them."""
 
-    held: DType
+    held: Format
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         return self.held
 
     def encoded(self) -> Array:
@@ -48,7 +48,7 @@ class Noise(Weight):
 
 
 def format_checks() -> Iterator[SelfTestCase]:
-    for held in (x for x in DType if x.computed is not x):
+    for held in (x for x in Format if x.block != Format.F32.block):
         for use, rows in (("one row", 1), ("many rows", 19)):
             draft = CaseBuilder()
             y = draft.random(rows, 512).matmul(draft.add(Param(Noise("w", (37, 512), held))))

@@ -81,7 +81,7 @@ class Rig:
         program, digest = compilation.program, hashlib.sha256()
         for launch, source in zip(program.launches, self.backend.render(program), strict=True):
             digest.update(f"{source.text}{source.grid}{launch.buffers}".encode())
-        buffers = [(x.type.shape, x.type.dtype.value, x.slot) for x in program.buffers]
+        buffers = [(x.type.shape, x.type.format.value, x.slot) for x in program.buffers]
         weights = [x.name for x in program.buffers if x.weight]
         digest.update(f"{buffers}{weights}{program.batches}{program.feedback}".encode())
         return digest.hexdigest()

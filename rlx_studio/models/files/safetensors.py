@@ -14,7 +14,7 @@ import numpy as np
 from rlx_studio.errors import StudioError
 from rlx_studio.files import FileVersion, read_text, reading
 from rlx_studio.flow.weights import WeightSource, require_shape
-from rlx_studio.ir.types import Array, Dims, DType
+from rlx_studio.ir.types import Array, Dims, Format
 from rlx_studio.ir.weights import Rows, Weight
 from rlx_studio.models.files.json_text import parse_json
 from rlx_studio.models.files.paths import neighbour
@@ -26,7 +26,7 @@ WHOLE = "model.safetensors"
 Renames = tuple[tuple[str, str], ...]
 """Patterns and replacements that turn the names in a file into those that a recipe uses."""
 
-_FORMATS = {"F32": DType.F32, "F16": DType.F16, "BF16": DType.BF16}
+_FORMATS = {"F32": Format.F32, "F16": Format.F16, "BF16": Format.BF16}
 
 
 class TensorEntry(NamedTuple):

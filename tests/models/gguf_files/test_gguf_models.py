@@ -10,7 +10,7 @@ from gguf_conversion import Conversion
 from rlx_studio import Session
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.leaves import Param
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.models.readers.gguf import open_file
 from rlx_studio.models.readers.gguf.config import hf_config
 from rlx_studio.models.readers.gguf.header import read_header
@@ -51,7 +51,7 @@ def test_a_converted_checkpoint_gives_its_logits(tmp_path, name):
     assert_close(logits(file, case), case.expected["logits"])
 
 
-@pytest.mark.parametrize(("name", "held"), [("f16", DType.F16), ("q8_0", DType.Q8_0)])
+@pytest.mark.parametrize(("name", "held"), [("f16", Format.F16), ("q8_0", Format.Q8_0)])
 def test_a_packed_file_generates_its_greedy_tokens(name, held):
     case = Case(f"llama_gguf_{name}")
     with warnings.catch_warnings(action="error"):
@@ -61,7 +61,7 @@ def test_a_packed_file_generates_its_greedy_tokens(name, held):
     expected = case.facts["greedy_tokens"]
     assert session.generate(prompt, len(expected)).tokens == expected
     stored = (x for x in session.compile().program.buffers if isinstance(x.weight, GgufTensor))
-    assert {x.type.dtype for x in stored if len(x.type.shape) > 1} == {held}
+    assert {x.type.format for x in stored if len(x.type.shape) > 1} == {held}
 
 
 def test_an_older_deepseek_file_with_one_up_projection(tmp_path):
@@ -130,16 +130,16 @@ def test_another_type_is_expanded_with_one_notice(tmp_path):
     assert len(notices) == 1
     weights = {x.op.weight.name: x.op.weight for x in graph.nodes if isinstance(x.op, Param)}
     for name, values in expected.items():
-        assert weights[name].format is DType.F32
+        assert weights[name].format is Format.F32
         assert np.array_equal(weights[name].load(), values)
 
 
 @pytest.mark.parametrize(
     ("layout", "columns", "held"),
     [
-        (GroupedHeads, 64, DType.Q8_0),
-        (GroupedColumns, 192, DType.Q8_0),
-        (GroupedColumns, 96, DType.F32),
+        (GroupedHeads, 64, Format.Q8_0),
+        (GroupedColumns, 192, Format.Q8_0),
+        (GroupedColumns, 96, Format.F32),
     ],
 )
 def test_regrouped_heads_stay_packed_where_blocks_allow(tmp_path, layout, columns, held):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 
 
@@ -21,14 +21,14 @@ class GroupedHeads(Weight):
     start: int = 0
 
     @property
-    def format(self) -> DType:
-        return self.dealt.format if len(self.shape) > 1 else DType.F32
+    def format(self) -> Format:
+        return self.dealt.format if len(self.shape) > 1 else Format.F32
 
     def load(self) -> Array:
         return self._grouped(self.dealt.load())
 
     def encoded(self) -> Array:
-        is_packed = self.format is not DType.F32
+        is_packed = self.format is not Format.F32
         return self._grouped(self.dealt.encoded()) if is_packed else super().encoded()
 
     def _grouped(self, array: Array) -> Array:
@@ -42,9 +42,9 @@ class GroupedColumns(GroupedHeads):
     """The same, along each row of a matrix. It stays packed only if a head is whole blocks."""
 
     @property
-    def format(self) -> DType:
+    def format(self) -> Format:
         head, stored = self.shape[-1] // self.value_heads, self.dealt.format
-        return DType.F32 if head % stored.block.values else stored
+        return Format.F32 if head % stored.block.values else stored
 
     def _grouped(self, array: Array) -> Array:
         turns = array.reshape(len(array), self.value_heads // self.key_heads, self.key_heads, -1)

@@ -11,7 +11,7 @@ from gguf import GGMLQuantizationType
 
 from rlx_studio.flow.decoder.specs import DecoderLayerSpec, PlainFfnSpec, SelfAttnPrefillSpec
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import Format
 from rlx_studio.models.families.decoders import FAMILIES
 from rlx_studio.models.families.decoders.base import Decoder
 from rlx_studio.models.families.pretrained import ModelFiles
@@ -59,7 +59,7 @@ class GgufDecoder(Decoder):
         expanded = [
             tensor
             for tensor, held in taken
-            if held is DType.F32 and tensor.kind != GGMLQuantizationType.F32
+            if held is Format.F32 and tensor.kind != GGMLQuantizationType.F32
         ]
         if not expanded:
             return None

@@ -9,11 +9,11 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import FileVersion
-from rlx_studio.ir.types import Array, DType
+from rlx_studio.ir.types import Array, DType, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio.models.files.tensor_bytes import read_array
 
-DEVICE_FORMATS = {GGMLQuantizationType[x.name]: x for x in DType if x.computed is DType.F32}
+DEVICE_FORMATS = {GGMLQuantizationType[x.name]: x for x in Format if x.computed is DType.F32}
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class GgufTensor(Weight):
     offset: int
 
     @property
-    def format(self) -> DType:
-        return DEVICE_FORMATS.get(self.kind, DType.F32)
+    def format(self) -> Format:
+        return DEVICE_FORMATS.get(self.kind, Format.F32)
 
     def require_decodable(self) -> None:
         """The package keeps no public list of the types that it decodes, so try one block."""

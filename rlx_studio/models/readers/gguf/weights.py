@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.weights import WeightSource, require_shape
-from rlx_studio.ir.types import Dims, DType
+from rlx_studio.ir.types import Dims, Format
 from rlx_studio.ir.weights import Weight
 from rlx_studio.limits import LAYERS
 from rlx_studio.models.files.config import Config
@@ -25,7 +25,7 @@ class GgufWeights(WeightSource):
         self._header = header
         self._config = config
         self.architecture = header.architecture
-        self.taken: dict[str, DType] = {}
+        self.taken: dict[str, Format] = {}
         """Each tensor that the recipe has asked for, with the format that it was given in."""
 
     def has(self, key: str) -> bool:
@@ -54,13 +54,13 @@ class GgufWeights(WeightSource):
     def _up_projection(self, name: str, shape: Dims) -> Weight:
         """The recipe rearranges this one on the host, so it is never held packed."""
         if name in self._header.tensors:
-            self.taken[name] = DType.F32
+            self.taken[name] = Format.F32
             return self._tensor(name, shape)
         sizes = ("num_attention_heads", "qk_nope_head_dim", "v_head_dim")
         (heads, key_width, value_width), rank = map(self._config.size, sizes), shape[-1]
         keys = self._tensor(name.replace("kv_b", "k_b"), (heads, rank, key_width))
         values = self._tensor(name.replace("kv_b", "v_b"), (heads, value_width, rank))
-        self.taken |= dict.fromkeys((keys.name, values.name), DType.F32)
+        self.taken |= dict.fromkeys((keys.name, values.name), Format.F32)
         return JoinedUpProjection(name, shape, keys, values)
 
     def _of_delta_net(self, weight: Weight) -> Weight:
