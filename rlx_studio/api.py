@@ -20,8 +20,9 @@ from rlx_studio.flow.specs import (
     RopeTablesStage,
 )
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
+from rlx_studio.lab.generation import Generation
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.session import Generation, Session
+from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain, Sweep
 from rlx_studio.lab.studies.checking import Check
 from rlx_studio.lab.studies.comparison import Difference

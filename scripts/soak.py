@@ -93,7 +93,7 @@ async def soak(session: Session, toggles: int, seed: int, checkpoints: int) -> l
 
 
 def _memory(session: Session, label: str, emptied: bool) -> Memory:
-    memory = Memory(_resident_mb(emptied), *session._call(census, emptied))
+    memory = Memory(_resident_mb(emptied), *session._connection.call(census, emptied))
     print(*(f"{figure:14.1f}" for figure in memory), " ", label, flush=True)
     return memory
 

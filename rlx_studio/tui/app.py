@@ -97,8 +97,9 @@ class StudioApp(OneKeyAtATime):
         same = session.source is old.session.source
         if same or await self._may_leave("Open a model", "Leave them?"):
             await self.action_back()
-            old.edits.forget_times()
-            self.model = Workbench(session, old.edits if same else None)
+            if same:
+                session.continue_from(old.session)
+            self.model = Workbench(session)
             await self.switch_screen(self.model)
             old.session.close()
         else:

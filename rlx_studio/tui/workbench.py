@@ -12,7 +12,7 @@ from textual.reactive import Reactive
 from textual.screen import Screen
 from textual.widget import Widget
 
-from rlx_studio.lab.session import Session
+from rlx_studio.lab.session import Session, WorkloadRequest
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.sanitise import plain
@@ -30,8 +30,7 @@ from rlx_studio.tui.panes.header import Header
 from rlx_studio.tui.panes.kernels_tab import KernelsTab
 from rlx_studio.tui.panes.pane_grid import PaneGrid
 from rlx_studio.tui.panes.profile_tab import ProfileTab
-from rlx_studio.tui.state.controller import Compiled, Controller, Step
-from rlx_studio.tui.state.edits import Configuration, Edits
+from rlx_studio.tui.state.controller import Compiled, Controller
 from rlx_studio.tui.state.file_watch import Watch
 from rlx_studio.tui.state.studies import Studies
 from rlx_studio.tui.state.toggles import Flip, remedied
@@ -58,10 +57,10 @@ class Workbench(Screen[None]):
     focused: Reactive[Widget | None] = Reactive(None, repaint=False)
     """As in any screen, except that a change does not paint all of it."""
 
-    def __init__(self, session: Session, edits: Edits | None = None) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.edits = edits or Edits(Configuration.named(session.profile_name, session.profile))
+        self.edits = session.history
         self.graph = GraphPane(2, session)
         self.loop = Controller(session, self._show, self.graph.draw_ahead)
         self.studies = Studies(self.loop, self._show)
@@ -100,7 +99,6 @@ class Workbench(Screen[None]):
         self.switches.go_to(entry)
 
     def action_rerun(self) -> None:
-        self.session.profile = self.edits.profile
         self._run(self.edits.profile, self.edits.baseline)
 
     @work(exclusive=True, group="loop")
@@ -108,7 +106,7 @@ class Workbench(Screen[None]):
         await self.loop.run(profile, baseline)
 
     @work(exclusive=True, group="reload")
-    async def _reload(self, step: Step | None = None) -> None:
+    async def _reload(self, step: WorkloadRequest | None = None) -> None:
         """The model's own profile is followed until the user departs from it."""
         session = self.session
         followed = self.edits.profile == session.model.profile(session.workload)

@@ -143,7 +143,7 @@ def test_it_fires(class_id):
     for family in families.split():
         for workload in workloads:
             session = opened(family, workload)
-            hir = session._step(session.workload, using)
+            hir = session._context(session.workload).graph(using)
             compilation = compile_graph(
                 hir, using, session.workload.phase, Target(binding_bytes=1 << 32)
             )

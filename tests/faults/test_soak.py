@@ -4,8 +4,8 @@ import gc
 from pathlib import Path
 
 from rlx_studio import CompileProfile, Session
+from rlx_studio.lab.profile_history import REMEMBERED, Configuration, ProfileHistory
 from rlx_studio.lab.timing.method import Budget
-from rlx_studio.tui.state.edits import REMEMBERED, Configuration, Edits
 
 
 async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_device(monkeypatch):
@@ -23,7 +23,7 @@ async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_de
 
 def test_the_history_is_bounded_but_keeps_the_start_and_the_pin():
     profiles = [CompileProfile().with_setting("sampling.seed", x) for x in range(REMEMBERED + 50)]
-    edits = Edits(Configuration.named("start", profiles[0]))
+    edits = ProfileHistory(Configuration.named("start", profiles[0]))
     for profile in profiles[1:]:
         edits.change(profile)
         if profile is profiles[1]:

@@ -131,7 +131,7 @@ def test_slow_is_told_from_hung(signs, verdict, monkeypatch):
 def test_a_lost_device_is_explained_and_replaced():
     with Session("exemplar:GemmBias", isolate=False) as session:
         before = session.run()
-        list(session._host.stream(misfortunes.lose_the_device))
+        list(session._connection.host.stream(misfortunes.lose_the_device))
         with pytest.raises(StudioError, match=r"stopped working: .*device is lost"):
             session.run()
         assert all((values == before[name]).all() for name, values in session.run().items())

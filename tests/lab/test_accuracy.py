@@ -48,13 +48,13 @@ def small(tmp_path_factory):
 
 def opened(model, backend="wgpu", **options):
     session = Session(model, backend=backend, isolate=False, **options)
-    session._host._bench.device = device(backend)
+    session._connection.host._bench.device = device(backend)
     return session
 
 
 def accuracy(session, max_error=None):
     compilation = session.compile()
-    return ErrorChecker(session._rig(session.workload), compilation).accuracy(
+    return ErrorChecker(session._context(session.workload), compilation).accuracy(
         compilation, max_error
     )
 
@@ -111,7 +111,7 @@ def test_a_rewrite_that_is_off_by_one_percent_fails_under_coarser_roundings(
         )
 
     rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
-    monkeypatch.setattr("rlx_studio.lab.session.compile_graph", partial(compile_graph, rules=rules))
+    monkeypatch.setattr("rlx_studio.lab.context.compile_graph", partial(compile_graph, rules=rules))
     profile = LOSSY["int8"].with_setting("storage.weights", "q4_0")
     found = accuracy(opened(small, backend="numpy", profile=profile))
     assert not found.correct and found.kernel_error < found.cost
@@ -133,7 +133,7 @@ def test_temporaries_that_wrongly_share_memory_fail(small):
     buffers[index] = buffers[index]._replace(slot=slot)
     slots = (max(program.slots),) * len(program.slots)
     broken = replace(compilation, program=replace(program, buffers=tuple(buffers), slots=slots))
-    assert not ErrorChecker(session._rig(session.workload), broken).accuracy(broken).correct
+    assert not ErrorChecker(session._context(session.workload), broken).accuracy(broken).correct
 
 
 def sound_under_every_rounding(name, **options):

@@ -7,9 +7,9 @@ import pytest
 from rlx_studio import CheckError, CompileProfile, Session, StudioError
 from rlx_studio.errors import DeviceError
 from rlx_studio.files import bundled
+from rlx_studio.lab.class_switches import fired
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.studies.class_switches import fired
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.timing.intervals import corrected
 from rlx_studio.lab.timing.method import RACE_ROUNDS, Round, summarise
 from rlx_studio.lab.tuning import search, tuner
@@ -42,10 +42,12 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(tuner, "monotonic", lambda: clock.now)
-    monkeypatch.setattr(Rig, "race", staticmethod(clock.race))
-    monkeypatch.setattr(Rig, "compare", staticmethod(clock.compare))
+    monkeypatch.setattr(Context, "race", staticmethod(clock.race))
+    monkeypatch.setattr(Context, "compare", staticmethod(clock.compare))
     monkeypatch.setattr(
-        Rig, "glance", lambda rig, x: Measurement(rig.adapter, clock.cost(x), None, None, 0, False)
+        Context,
+        "quick_time",
+        lambda context, x: Measurement(context.adapter, clock.cost(x), None, None, 0, False),
     )
     return clock
 
@@ -84,7 +86,7 @@ def dying(*_):
 @pytest.mark.parametrize("name", ["AddNorm", "KvCacheQuant"], ids=["on", "off"])
 def test_a_row_that_cannot_be_timed_keeps_its_other_figures(clock, monkeypatch, name):
     (whole,) = llama().ablate([name]).result().classes
-    monkeypatch.setattr(Rig, "compare", dying)
+    monkeypatch.setattr(Context, "compare", dying)
     (failed,) = llama().ablate([name]).result().classes
     assert failed == replace(whole, change=None, failure="the device's process died")
     assert failed.fired == failed.sites > 0
@@ -184,7 +186,7 @@ def test_a_search_outlives_its_device_and_says_so(clock, monkeypatch):
             raise failures.pop()
         return clock.race(*arguments)
 
-    monkeypatch.setattr(Rig, "race", failing_once)
+    monkeypatch.setattr(Context, "race", failing_once)
     with pytest.warns(match="passing over .*process died"):
         assert llama().tune(8).result().tried > 1
 
@@ -194,12 +196,12 @@ def test_schedules_are_chosen_by_their_kernels_times(clock, monkeypatch):
         sources = session.sources(x)
         return tuple(1.0 if "workgroup_size(256)" in each.text else 2.0 for each in sources)
 
-    def glance(rig, x):
-        return Measurement(rig.adapter, sum(times(x)), None, times(x), 0, False)
+    def quick_time(context, x):
+        return Measurement(context.adapter, sum(times(x)), None, times(x), 0, False)
 
     session = Session("exemplar:GemmBias", isolate=False)
     clock.cost = lambda x: sum(times(x))
-    monkeypatch.setattr(Rig, "glance", glance)
+    monkeypatch.setattr(Context, "quick_time", quick_time)
     ((_, schedule),) = session.tune(100).result().profile.schedules
     assert dict(schedule)["threads"] == 256
 

@@ -129,7 +129,7 @@ def test_traffic_counts_only_the_rows_that_a_step_touches(session):
 @pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 def test_a_model_too_big_for_the_device_is_timed_a_layer_at_a_time(backend, monkeypatch):
     with Session(backend=backend, isolate=False) as session:
-        program, device = session.compile().program, session._host._bench.device
+        program, device = session.compile().program, session._connection.host._bench.device
         monkeypatch.setattr(device, "can_hold", lambda nbytes: nbytes < device_bytes(program) / 2)
         result = session.measure()
         assert result.estimated and result.accuracy is None
@@ -139,3 +139,12 @@ def test_a_model_too_big_for_the_device_is_timed_a_layer_at_a_time(backend, monk
         assert by_scope["layer1/mlp", "down_proj"] == by_scope["layer3/mlp", "down_proj"] > 0
         with pytest.raises(StudioError, match="GiB, more than"):
             session.run()
+
+
+def test_a_run_and_a_reload_follow_the_current_workload():
+    with Session(backend="numpy", isolate=False, seq=3) as session:
+        session.use_workload("prefill", 2, 5)
+        with pytest.raises(StudioError, match="takes one token"):
+            session.use_workload("decode", 1, 4)
+        session.reload()
+        assert session.run()["logits"].shape[:2] == (2, 5)

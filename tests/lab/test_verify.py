@@ -25,8 +25,7 @@ def plant(monkeypatch, anchor, wanted, into):
         return Match((node.id,), into=into) if wanted(node) else None
 
     rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
-    for module in ("rlx_studio.lab.studies.rig", "rlx_studio.lab.session"):
-        monkeypatch.setattr(f"{module}.compile_graph", partial(compile_graph, rules=rules))
+    monkeypatch.setattr("rlx_studio.lab.context.compile_graph", partial(compile_graph, rules=rules))
 
 
 def verified(case, backend="numpy", max_error=None, **options):

@@ -1,7 +1,7 @@
 """How far a small model with random weights may be from its unrounded reference."""
 
+from rlx_studio.lab.class_switches import fired
 from rlx_studio.lab.numerics.error_metric import EXACT
-from rlx_studio.lab.studies.class_switches import fired
 
 SETTINGS = {
     ("precision.compute", "f16"): 1e-2,

@@ -1,15 +1,15 @@
 from dataclasses import replace
 
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.session import Session
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.evidence import Evidence
 
 
 async def test_gains_appear_beside_the_switches_and_age_with_an_edit(studio, monkeypatch, tmp_path):
-    monkeypatch.setattr(Rig, "compare", lambda *_: (1.5, Change(2.0, -0.5, -0.6, -0.4)))
+    monkeypatch.setattr(Context, "compare", lambda *_: (1.5, Change(2.0, -0.5, -0.6, -0.4)))
     async with studio("exemplar:AddRelu") as user:
         await user.find_class("AddRelu")
         await user.press("a")

@@ -82,7 +82,7 @@ def _add_gains(records: list["Record"], session: "Session") -> None:
 
 
 def _against_off(session: "Session", class_id: str) -> "Change | None":
-    from rlx_studio.lab.studies.class_switches import switched
+    from rlx_studio.lab.class_switches import switched
 
     off = switched(session.profile, class_id, False, None)
     return session.measure(session.compile(off, strict=False), verify=False).change

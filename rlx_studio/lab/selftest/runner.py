@@ -14,12 +14,12 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, find_backend
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Target
+from rlx_studio.lab import device_jobs
 from rlx_studio.lab.numerics.assessment import Criteria, assess
 from rlx_studio.lab.selftest.case import SelfTestCase, Tolerance
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.functions import function_checks, identity_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
-from rlx_studio.lab.studies import device_jobs
 from rlx_studio.lab.studies.study import Progress, Steps, Study
 from rlx_studio.runtime.host import Host, Worker
 from rlx_studio.runtime.jobs import describe

@@ -8,10 +8,11 @@ from threading import Event
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.class_switches import fired, is_active, switched
+from rlx_studio.lab.connection import SupersededError
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy, Change
-from rlx_studio.lab.studies.class_switches import fired, is_active, switched
 from rlx_studio.lab.studies.error_checker import ErrorChecker
-from rlx_studio.lab.studies.rig import Rig, SupersededError
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.models.model import Model, Workload
@@ -64,17 +65,19 @@ class Sweep:
 
 
 def ablate(
-    rig: Rig, profile: CompileProfile, only: Sequence[str], stop: Event, shapes: int = 1
+    context: Context, profile: CompileProfile, only: Sequence[str], stop: Event, shapes: int = 1
 ) -> Steps[Ablation]:
     """`shapes` is how many such tables are read together, which widens the intervals."""
     wanted = {find_class(name).id for name in only}
-    result = Ablation(rig.adapter, rig.workload)
+    result = Ablation(context.adapter, context.workload)
     yield Progress(0, "computing the reference", result)
-    start = rig.compile(profile)
+    start = context.compile(profile)
     sites = Counter(x.class_id for x in start.decisions if x.class_id in wanted or not wanted)
-    judge = ErrorChecker(rig, start)
-    accuracy = judge.accuracy(start)
-    rows = [ClassGain(x, profile.is_on(x, rig.workload.phase), 0) for x in wanted - sites.keys()]
+    checker = ErrorChecker(context, start)
+    accuracy = checker.accuracy(start)
+    rows = [
+        ClassGain(x, profile.is_on(x, context.workload.phase), 0) for x in wanted - sites.keys()
+    ]
     for done, (class_id, count) in enumerate(sites.items()):
         result = replace(result, classes=_ranked(rows))
         yield Progress(done / len(sites), find_class(class_id).label, result)
@@ -82,7 +85,7 @@ def ablate(
             return result
         row = ClassGain(class_id, is_active(start, class_id), count)
         try:
-            for findings in _weigh(row, rig, judge, start, accuracy, len(sites) * shapes):
+            for findings in _weigh(row, context, checker, start, accuracy, len(sites) * shapes):
                 row = findings
         except SupersededError:
             raise
@@ -93,13 +96,17 @@ def ablate(
 
 
 def sweep(
-    axis: str, rigs: Mapping[int, Rig], profile: CompileProfile, only: Sequence[str], stop: Event
+    axis: str,
+    contexts: Mapping[int, Context],
+    profile: CompileProfile,
+    only: Sequence[str],
+    stop: Event,
 ) -> Steps[Sweep]:
     points = dict[int, Ablation]()
-    for done, (value, rig) in enumerate(rigs.items()):
+    for done, (value, context) in enumerate(contexts.items()):
         if stop.is_set():
-            points[value] = Ablation(rig.adapter, rig.workload)
-        steps = ablate(rig, profile, only, stop, len(rigs))
+            points[value] = Ablation(context.adapter, context.workload)
+        steps = ablate(context, profile, only, stop, len(contexts))
         while value not in points:
             try:
                 fraction, message, _ = next(steps)
@@ -107,7 +114,9 @@ def sweep(
                 points[value] = end.value
             else:
                 so_far = Sweep(axis, dict(points))
-                yield Progress((done + fraction) / len(rigs), f"{axis} {value}: {message}", so_far)
+                yield Progress(
+                    (done + fraction) / len(contexts), f"{axis} {value}: {message}", so_far
+                )
     return Sweep(axis, points)
 
 
@@ -122,7 +131,12 @@ def along(model: Model, step: Workload, axis: str, values: Sequence[int]) -> dic
 
 
 def _weigh(
-    row: ClassGain, rig: Rig, judge: ErrorChecker, start: Compilation, own: Accuracy, among: int
+    row: ClassGain,
+    context: Context,
+    checker: ErrorChecker,
+    start: Compilation,
+    own: Accuracy,
+    among: int,
 ) -> Iterator[ClassGain]:
     """The row as it stands ahead of each step that can fail, so that a failure loses no fact."""
     row = replace(row, fired=None, launches_saved=None, bytes_saved=None)
@@ -131,9 +145,11 @@ def _weigh(
     else:
         row = replace(row, error_off=own.distance)
     yield row
-    other = rig.compile(switched(start.profile, row.class_id, not row.on, None))
+    other = context.compile(switched(start.profile, row.class_id, not row.on, None))
     on, off = (start, other) if row.on else (other, start)
-    moved = [sum(bytes_moved(x, rig.workload.past) for x in y.program.launches) for y in (on, off)]
+    moved = [
+        sum(bytes_moved(x, context.workload.past) for x in y.program.launches) for y in (on, off)
+    ]
     row = replace(
         row,
         fired=fired(on)[row.class_id],
@@ -141,15 +157,15 @@ def _weigh(
         bytes_saved=moved[1] - moved[0],
     )
     yield row
-    if rig.fingerprint(other) == rig.fingerprint(start):
+    if context.fingerprint(other) == context.fingerprint(start):
         yield replace(row, error=own.distance, error_off=own.distance)
         return
-    with_it, without = (own, judge.accuracy(other))[:: 1 if row.on else -1]
+    with_it, without = (own, checker.accuracy(other))[:: 1 if row.on else -1]
     yield (row := replace(row, error=with_it.distance, error_off=without.distance))
     if wrong := [name for name, x in (("on", with_it), ("off", without)) if not x.passed]:
         yield replace(row, failure=f"the error is over its bound with it {' and '.join(wrong)}")
     else:
-        yield replace(row, change=rig.compare(on, off, among)[1])
+        yield replace(row, change=context.compare(on, off, among)[1])
 
 
 def _ranked(rows: Sequence[ClassGain]) -> tuple[ClassGain, ...]:

@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import StudioError
+from rlx_studio.lab.class_switches import fired
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy
-from rlx_studio.lab.studies.class_switches import fired
 from rlx_studio.lab.studies.error_checker import ErrorChecker
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -58,7 +58,7 @@ def _step_of(model: Model, phase: str, record: StepEvidence) -> Workload:
 
 
 def check(
-    rigs: Sequence[Rig],
+    contexts: Sequence[Context],
     profile: CompileProfile,
     stale_switches: Sequence[str],
     slower_by: float | None,
@@ -66,23 +66,23 @@ def check(
 ) -> Steps[Check]:
     """It cannot be stopped early, since part of a check would pass for the whole."""
     if slower_by is not None:
-        _require_same_adapter(rigs[0], profile)
-    claims = [Claim(rigs[0].workload.phase, "fusion", False, x) for x in stale_switches]
-    for done, rig in enumerate(rigs):
-        yield Progress(done / len(rigs), f"checking {rig.workload}")
-        phase, compilation = rig.workload.phase, rig.compile(profile)
+        _require_same_adapter(contexts[0], profile)
+    claims = [Claim(contexts[0].workload.phase, "fusion", False, x) for x in stale_switches]
+    for done, context in enumerate(contexts):
+        yield Progress(done / len(contexts), f"checking {context.workload}")
+        phase, compilation = context.workload.phase, context.compile(profile)
         record = profile.evidence.steps.get(phase) if profile.evidence else None
-        missing = [x + _elsewhere(rig, profile) for x in _missing(compilation, phase, record)]
+        missing = [x + _elsewhere(context, profile) for x in _missing(compilation, phase, record)]
         claims += [Claim(phase, "fusion", False, message) for message in missing]
         if not missing:
             what = "every recorded fusion" if record else "every class that it switches on"
             claims.append(Claim(phase, "fusion", True, f"{what} fires"))
         max_error = record.max_error if record else None
         claims += _of_accuracy(
-            phase, ErrorChecker(rig, compilation).accuracy(compilation, max_error)
+            phase, ErrorChecker(context, compilation).accuracy(compilation, max_error)
         )
         if record and slower_by is not None:
-            step_ms = _settled_ms(rig, compilation)
+            step_ms = _settled_ms(context, compilation)
             message = f"a step takes {step_ms:.3g} ms, and took {record.step_ms:.3g} ms"
             claims.append(
                 Claim(phase, "time", step_ms <= record.step_ms * (1 + slower_by), message)
@@ -100,24 +100,24 @@ def _of_accuracy(phase: str, found: Accuracy) -> Iterator[Claim]:
         yield Claim(phase, "error", holds, f"the cost is {found.distance:.1e}, and {bound}")
 
 
-def _settled_ms(rig: Rig, compilation: Compilation) -> float:
+def _settled_ms(context: Context, compilation: Compilation) -> float:
     """The median of several loads, since any one may have been placed badly."""
-    times = sorted(rig.glance(compilation).step_ms for _ in range(5))
+    times = sorted(context.quick_time(compilation).step_ms for _ in range(5))
     return times[len(times) // 2]
 
 
-def _require_same_adapter(rig: Rig, profile: CompileProfile) -> None:
+def _require_same_adapter(context: Context, profile: CompileProfile) -> None:
     if profile.evidence is None:
         raise StudioError("this profile records no times: only one that `tune` wrote does")
-    if profile.evidence.adapter != str(rig.adapter):
+    if profile.evidence.adapter != str(context.adapter):
         raise StudioError(
-            f"its times are from {profile.evidence.adapter}, and say nothing of {rig.adapter}"
+            f"its times are from {profile.evidence.adapter}, and say nothing of {context.adapter}"
         )
 
 
-def _elsewhere(rig: Rig, profile: CompileProfile) -> str:
+def _elsewhere(context: Context, profile: CompileProfile) -> str:
     """A runner with no GPU has smaller limits than the adapter that a profile is meant for."""
-    evidence, adapter = profile.evidence, rig.adapter
+    evidence, adapter = profile.evidence, context.adapter
     if evidence and evidence.adapter != str(adapter) and adapter.backend != "numpy":
         return f". It was tuned on {evidence.adapter}; --backend numpy sets no limit on sizes"
     return ""

@@ -9,9 +9,9 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import NoAdapterError
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy, Change
 from rlx_studio.lab.studies.error_checker import ErrorChecker
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
@@ -50,25 +50,25 @@ class Difference:
     """Of `b`, against `a`. Neither is timed if either result is wrong."""
 
 
-def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[Difference]:
+def diff(context: Context, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[Difference]:
     yield Progress(0, "compiling")
-    first, second = rig.compile(a), rig.compile(b)
+    first, second = context.compile(a), context.compile(b)
     result = Difference(
         _side(first),
         _side(second),
         _settings(a, b),
         _decisions(first, second),
         _kernels(first, second),
-        rig.fingerprint(first) == rig.fingerprint(second),
+        context.fingerprint(first) == context.fingerprint(second),
     )
     try:
-        result = replace(result, adapter=rig.adapter)
+        result = replace(result, adapter=context.adapter)
     except NoAdapterError:
         return result
     yield Progress(0.1, "computing the reference", result)
-    judge = ErrorChecker(rig, first)
-    left = judge.accuracy(first)
-    right = (judge if second.hir is first.hir else ErrorChecker(rig, second)).accuracy(second)
+    checker = ErrorChecker(context, first)
+    left = checker.accuracy(first)
+    right = (checker if second.hir is first.hir else ErrorChecker(context, second)).accuracy(second)
     result = replace(
         result, a=result.a._replace(accuracy=left), b=result.b._replace(accuracy=right)
     )
@@ -77,9 +77,9 @@ def diff(rig: Rig, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[D
         return result
     change = None
     if result.identical:
-        a_ms = b_ms = rig.glance(first).step_ms
+        a_ms = b_ms = context.quick_time(first).step_ms
     else:
-        b_ms, change = rig.compare(second, first, among=1)
+        b_ms, change = context.compare(second, first, among=1)
         a_ms = change.baseline_ms
     timed_a, timed_b = result.a._replace(step_ms=a_ms), result.b._replace(step_ms=b_ms)
     return replace(result, a=timed_a, b=timed_b, change=change)

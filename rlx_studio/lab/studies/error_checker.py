@@ -1,16 +1,13 @@
-"""The accuracy of one graph under many profiles."""
+"""The error checker: the accuracy of one graph under many profiles."""
 
 import math
-import uuid
-from dataclasses import replace
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.program import Launch
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.numerics.assessment import Assessment, assess, first_wrong_launch
-from rlx_studio.lab.studies.rig import Rig
-from rlx_studio.lab.trial import Prompt
 
 
 def check_max_error(max_error: float | None) -> None:
@@ -19,23 +16,21 @@ def check_max_error(max_error: float | None) -> None:
 
 
 class ErrorChecker:
-    """Its verdicts share the reference's answer, which is the slow part."""
+    """Its assessments share the reference's answer, which is the slow part."""
 
-    def __init__(self, rig: Rig, compilation: Compilation) -> None:
-        prompt = Prompt.before(rig.model, rig.workload)
-        self._rig = rig
-        self._trial = replace(rig.trial(compilation), key=uuid.uuid4(), prompt=prompt)
+    def __init__(self, context: Context, compilation: Compilation) -> None:
+        self._context, self._trial = context, context.trial(compilation)
 
     def accuracy(self, compilation: Compilation, max_error: float | None = None) -> Accuracy:
-        return self.verdict(compilation, max_error, by_layer=False).accuracy
+        return self.assess(compilation, max_error, by_layer=False).accuracy
 
-    def verdict(
+    def assess(
         self, compilation: Compilation, max_error: float | None, by_layer: bool
     ) -> Assessment:
-        standard = self._rig.standard(compilation, max_error)
-        return self._rig.call(assess, self._trial, compilation.program, standard, by_layer)
+        criteria = self._context.criteria(compilation, max_error)
+        return self._context.call(assess, self._trial, compilation.program, criteria, by_layer)
 
     def first_wrong_launch(self, compilation: Compilation) -> Launch | None:
         """One whose code does not compute what the compiler asked of it."""
-        found = self._rig.call(first_wrong_launch, self._trial, compilation.program)
+        found = self._context.call(first_wrong_launch, self._trial, compilation.program)
         return compilation.program.launches[found[0]] if found else None

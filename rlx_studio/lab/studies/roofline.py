@@ -12,9 +12,9 @@ from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.builder import Value, trace
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.types import Type
+from rlx_studio.lab import device_jobs
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.studies import device_jobs
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.lab.timing.flops import operations
@@ -77,11 +77,13 @@ class Analysis:
 _measured: dict[Adapter, Ceilings | None] = {}
 
 
-def analyse(rig: Rig, program: Program, measurement: Measurement, _: Event) -> Steps[Analysis]:
-    if rig.adapter not in _measured:
+def analyse(
+    context: Context, program: Program, measurement: Measurement, _: Event
+) -> Steps[Analysis]:
+    if context.adapter not in _measured:
         yield Progress(0, "measuring the adapter's ceilings")
-        _measured[rig.adapter] = _measure_ceilings(rig)
-    ceilings, past = _measured[rig.adapter], rig.workload.past
+        _measured[context.adapter] = _measure_ceilings(context)
+    ceilings, past = _measured[context.adapter], context.workload.past
     times = measurement.launch_ms or [None] * len(program.launches)
     costs = tuple(
         bounded(LaunchCost(bytes_moved(launch, past), operations(launch, past), ms), ceilings)
@@ -102,13 +104,13 @@ def bounded(cost: LaunchCost, ceilings: Ceilings | None) -> LaunchCost:
     return cost._replace(bound=bound, floor_ms=floors[bound])
 
 
-def _measure_ceilings(rig: Rig) -> Ceilings | None:
-    target, unfused = rig.adapter.target, CompileProfile().with_setting("fusion.skip", True)
+def _measure_ceilings(context: Context) -> Ceilings | None:
+    target, unfused = context.adapter.target, CompileProfile().with_setting("fusion.skip", True)
     elements = min(1 << (23 if target.software else 25), target.binding_bytes // 4)
     side = 384 if target.software else 2048
 
     def probe(work: Callable[..., Value], *shapes: tuple[int, ...]) -> device_jobs.Probe:
-        program = rig.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
+        program = context.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
         rng = np.random.default_rng(0)
         return program, {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
 
@@ -117,7 +119,7 @@ def _measure_ceilings(rig: Rig) -> Ceilings | None:
         probe(lambda x: x.map("neg"), (elements,)),
         probe(lambda x: reduce(lambda y, _: y.map("tanh"), range(_CHAIN), x), (4,)),
     )
-    matmul, copy, chain = rig.call(device_jobs.probe, probes)
+    matmul, copy, chain = context.call(device_jobs.probe, probes)
     if not (chain and copy and matmul):
         return None
     return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, 2 * side**3 / matmul / 1e6)

@@ -10,12 +10,12 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.program import Launch
+from rlx_studio.lab.class_switches import fired, is_active, switched
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.numerics.expert_flips import ExpertFlip
 from rlx_studio.lab.numerics.rounding import lossy_launches
-from rlx_studio.lab.studies.class_switches import fired, is_active, switched
 from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.models.model import Workload
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -67,20 +67,22 @@ _Fails = Callable[[CompileProfile], bool]
 
 
 def verify(
-    rig: Rig, profile: CompileProfile, max_error: float | None, stop: Event
+    context: Context, profile: CompileProfile, max_error: float | None, stop: Event
 ) -> Steps[Verification]:
     check_max_error(max_error)
     yield Progress(0, "computing the reference")
-    start = rig.compile(profile)
-    judge = ErrorChecker(rig, start)
-    result = Verification(rig.adapter, rig.workload, *judge.verdict(start, max_error, True))
+    start = context.compile(profile)
+    checker = ErrorChecker(context, start)
+    result = Verification(
+        context.adapter, context.workload, *checker.assess(start, max_error, True)
+    )
     if result.passed:
         return result
     too_costly = result.accuracy.correct
 
     @cache
     def fails(candidate: CompileProfile) -> bool:
-        accuracy = judge.accuracy(rig.compile(candidate), max_error)
+        accuracy = checker.accuracy(context.compile(candidate), max_error)
         return not (accuracy.passed if too_costly else accuracy.correct)
 
     suspects = _suspects(start)
@@ -101,9 +103,9 @@ def verify(
     yield Progress(0.9, "finding the first kernel that diverges", result)
     classes = tuple(x.name for x in culprits if x.is_class)
     settings = tuple(x.name for x in culprits if not x.is_class)
-    least = rig.compile(keeping(culprits))
+    least = context.compile(keeping(culprits))
     lossy = next(iter(lossy_launches(least.program)), None)
-    launch = lossy if too_costly else judge.first_wrong_launch(least)
+    launch = lossy if too_costly else checker.first_wrong_launch(least)
     launch = launch or _launch_of_first_wrong_site(start, least, classes, fails)
     named = (launch.name, launch.scope) if launch else (None, None)
     return replace(result, cause=Cause(classes, settings, *named))

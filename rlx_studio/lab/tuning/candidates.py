@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.leaves import State
-from rlx_studio.lab.studies.class_switches import is_active, switched
-from rlx_studio.lab.studies.rig import Rig
+from rlx_studio.lab.class_switches import is_active, switched
+from rlx_studio.lab.context import Context
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import find_field, spell
 from rlx_studio.profile.registry import find_class
@@ -60,15 +60,15 @@ def setting_moves(profile: CompileProfile, lossy: bool) -> Iterator[Candidate]:
         yield from (_setting(key, x) for key, x in LOSSY_SETTINGS if profile.get(key) != x)
 
 
-def class_moves(rig: Rig, profile: CompileProfile, lossy: bool) -> list[Candidate]:
+def class_moves(context: Context, profile: CompileProfile, lossy: bool) -> list[Candidate]:
     """Each class with a site, the other way. Those that are off come first: they promise more."""
-    return list(_flips(rig, rig.compile(profile), lossy).values())
+    return list(_flips(context, context.compile(profile), lossy).values())
 
 
-def pair_moves(rig: Rig, profile: CompileProfile, lossy: bool) -> Iterator[Candidate]:
+def pair_moves(context: Context, profile: CompileProfile, lossy: bool) -> Iterator[Candidate]:
     """Two that are off, and then two whose sites meet: one may make room for the other."""
-    compilation = rig.compile(profile)
-    flips, places = _flips(rig, compilation, lossy), defaultdict[str, set[int]](set)
+    compilation = context.compile(profile)
+    flips, places = _flips(context, compilation, lossy), defaultdict[str, set[int]](set)
     for decision in compilation.decisions:
         places[decision.class_id].update(decision.origin)
     active = {class_id: is_active(compilation, class_id) for class_id in flips}
@@ -77,13 +77,13 @@ def pair_moves(rig: Rig, profile: CompileProfile, lossy: bool) -> Iterator[Candi
             yield together(flips[a], flips[b])
 
 
-def _flips(rig: Rig, compilation: Compilation, lossy: bool) -> dict[str, Candidate]:
+def _flips(context: Context, compilation: Compilation, lossy: bool) -> dict[str, Candidate]:
     sited = dict.fromkeys(decision.class_id for decision in compilation.decisions)
     active = {class_id: is_active(compilation, class_id) for class_id in sited}
     return {
         class_id: Candidate(
             f"{find_class(class_id).label} {'off' if active[class_id] else 'on'}",
-            partial(_flipped, rig, class_id, not active[class_id]),
+            partial(_flipped, context, class_id, not active[class_id]),
         )
         for class_id in sorted(sited, key=active.__getitem__)
         if lossy or active[class_id] or not _brings_loss(class_id)
@@ -94,11 +94,11 @@ def _brings_loss(class_id: str) -> bool:
     return class_id in _LOSSY_CLASSES or any(map(_brings_loss, find_class(class_id).needs))
 
 
-def _flipped(rig: Rig, class_id: str, on: bool, profile: CompileProfile) -> CompileProfile:
-    """In the rig's phase alone, unless it changes the form of a cache, which both phases share."""
-    if rig.model.generates:
-        narrow = switched(profile, class_id, on, rig.workload.phase)
-        if _caches(rig.compile(narrow)) == _caches(rig.compile(profile)):
+def _flipped(context: Context, class_id: str, on: bool, profile: CompileProfile) -> CompileProfile:
+    """In this phase alone, unless it changes the form of a cache, which both phases share."""
+    if context.model.generates:
+        narrow = switched(profile, class_id, on, context.workload.phase)
+        if _caches(context.compile(narrow)) == _caches(context.compile(profile)):
             return narrow
     return switched(profile, class_id, on, None)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Schedule
-from rlx_studio.lab.studies.rig import Rig, if_it_runs
+from rlx_studio.lab.context import Context, if_it_runs
 from rlx_studio.lab.tuning.candidates import Candidate, together
 from rlx_studio.lab.tuning.timing_cache import TimingCache
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -24,9 +24,11 @@ class _Knob(NamedTuple):
 class ScheduleSurvey:
     """The time of each key's launches under the schedule in force and under its neighbours."""
 
-    def __init__(self, rig: Rig, profile: CompileProfile, notebook: TimingCache) -> None:
-        self._rig, self._profile, self._notebook = rig, profile, notebook
-        self._knobs = _knobs(rig, rig.compile(profile).program)
+    def __init__(
+        self, context: Context, profile: CompileProfile, timing_cache: TimingCache
+    ) -> None:
+        self._context, self._profile, self._timing_cache = context, profile, timing_cache
+        self._knobs = _knobs(context, context.compile(profile).program)
         self._own = self._times({}, list(self._knobs)) if self._knobs else {}
         self._best: dict[str, tuple[float, Schedule]] = {}
 
@@ -57,30 +59,32 @@ class ScheduleSurvey:
         yield from moves[:MAX_TRIED_ALONE]
 
     def _times(self, batch: dict[str, Schedule], keys: list[str]) -> dict[str, float]:
-        rig = self._rig
-        compilation = rig.compile(together(*map(_move, batch, batch.values())).apply(self._profile))
-        sources = rig.backend.render(compilation.program)
+        context = self._context
+        compilation = context.compile(
+            together(*map(_move, batch, batch.values())).apply(self._profile)
+        )
+        sources = context.backend.render(compilation.program)
         subjects = {
-            key: (rig.workload.past, [sources[x] for x in sorted(self._knobs[key].launches)])
+            key: (context.workload.past, [sources[x] for x in sorted(self._knobs[key].launches)])
             for key in keys
         }
-        if not all(map(self._notebook.recall, subjects.values())):
-            if (launch_ms := rig.glance(compilation).launch_ms) is None:
+        if not all(map(self._timing_cache.recall, subjects.values())):
+            if (launch_ms := context.quick_time(compilation).launch_ms) is None:
                 return {}
             for key, subject in subjects.items():
                 total = sum(launch_ms[x] for x in self._knobs[key].launches)
-                self._notebook.record(subject, [total])
-        return {key: sum(self._notebook.recall(x) or ()) for key, x in subjects.items()}
+                self._timing_cache.record(subject, [total])
+        return {key: sum(self._timing_cache.recall(x) or ()) for key, x in subjects.items()}
 
 
-def _knobs(rig: Rig, program: Program) -> dict[str, _Knob]:
+def _knobs(context: Context, program: Program) -> dict[str, _Knob]:
     """A neighbour must suit every kernel that has its key."""
     kernels = defaultdict(list)
     for index, launch in enumerate(program.launches):
         kernels[launch.kernel].append(index)
     knobs = dict[str, _Knob]()
     for indices in kernels.values():
-        offered = rig.backend.schedules(program.launches[indices[0]], program.target)
+        offered = context.backend.schedules(program.launches[indices[0]], program.target)
         for key, (_, *neighbours) in offered.items():
             launches, agreed = knobs.get(key, (frozenset[int](), neighbours))
             knobs[key] = _Knob(launches | set(indices), [x for x in agreed if x in neighbours])

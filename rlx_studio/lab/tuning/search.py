@@ -8,8 +8,8 @@ from itertools import chain
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import StudioError
+from rlx_studio.lab.context import Context, if_it_runs
 from rlx_studio.lab.studies.error_checker import ErrorChecker
-from rlx_studio.lab.studies.rig import Rig, if_it_runs
 from rlx_studio.lab.timing.method import LEAST_GAIN, Round, slowdown, won
 from rlx_studio.lab.tuning.candidates import Candidate, class_moves, pair_moves, setting_moves
 from rlx_studio.lab.tuning.schedules import ScheduleSurvey
@@ -25,28 +25,28 @@ class Search:
 
     def __init__(
         self,
-        judges: Mapping[Rig, ErrorChecker],
+        checkers: Mapping[Context, ErrorChecker],
         start: CompileProfile,
         max_error: float | None,
         seconds_left: Callable[[], float],
     ) -> None:
         self.best, self.kept, self.tried = start, list[str](), 0
-        self.round_seconds = dict.fromkeys(judges, 0.0)
+        self.round_seconds = dict.fromkeys(checkers, 0.0)
         """The longest that a round of each step has taken, from which to foresee others."""
         self.exhausted = False
-        self._judges, self._max_error, self._seconds_left = judges, max_error, seconds_left
-        self._notebook = TimingCache(next(iter(judges)).adapter)
-        self._leaders = {rig: _entrant(rig, start) for rig in judges}
+        self._checkers, self._max_error, self._seconds_left = checkers, max_error, seconds_left
+        self._timing_cache = TimingCache(next(iter(checkers)).adapter)
+        self._leaders = {context: _entrant(context, start) for context in checkers}
         self._raced = set[object]()
         self._considered = set[tuple[CompileProfile, CompileProfile]]()
 
     def run(self) -> Iterator[str]:
         """Passes over every stage, until one finds nothing. No stage may starve those after it."""
-        lossy, rigs = self._max_error is not None, list(self._judges)
+        lossy, contexts = self._max_error is not None, list(self._checkers)
         stages: list[_Stage] = [
-            *(partial(self._try_each, partial(class_moves, x, lossy=lossy)) for x in rigs),
-            *(partial(self._reschedule, x) for x in rigs),
-            *(partial(self._try_each, partial(pair_moves, x, lossy=lossy)) for x in rigs),
+            *(partial(self._try_each, partial(class_moves, x, lossy=lossy)) for x in contexts),
+            *(partial(self._reschedule, x) for x in contexts),
+            *(partial(self._try_each, partial(pair_moves, x, lossy=lossy)) for x in contexts),
         ]
         while self._seconds_left() > 0:
             before, finished = self.best, True
@@ -72,14 +72,14 @@ class Search:
                 return
             self._try(move)
 
-    def _reschedule(self, rig: Rig, has_time: Callable[[], bool]) -> Iterator[str]:
+    def _reschedule(self, context: Context, has_time: Callable[[], bool]) -> Iterator[str]:
         before = None
         while self.best != before and has_time():
-            yield f"timing kernel schedules for {rig.workload.phase}"
-            before, survey = self.best, ScheduleSurvey(rig, self.best, self._notebook)
+            yield f"timing kernel schedules for {context.workload.phase}"
+            before, survey = self.best, ScheduleSurvey(context, self.best, self._timing_cache)
             while not survey.finished and has_time():
                 survey.advance()
-                yield f"timing kernel schedules for {rig.workload.phase}"
+                yield f"timing kernel schedules for {context.workload.phase}"
             for move in survey.proposals():
                 if self._seconds_left() > 0:
                     yield move.name
@@ -91,52 +91,54 @@ class Search:
             if candidate == self.best or (candidate, self.best) in self._considered:
                 return
             self._considered.add((candidate, self.best))
-            entrants = {rig: _entrant(rig, candidate) for rig in self._judges}
+            entrants = {context: _entrant(context, candidate) for context in self._checkers}
             if self._is_better(entrants):
                 self._keep(move, entrants)
 
-    def _keep(self, move: Candidate, entrants: dict[Rig, tuple[Compilation, str]]) -> None:
+    def _keep(self, move: Candidate, entrants: dict[Context, tuple[Compilation, str]]) -> None:
         """Or just one of its parts, if that alone gives the same programs."""
         for part in move.parts:
             with suppress(StudioError):
-                alone = {rig: _entrant(rig, part.apply(self.best)) for rig in entrants}
-                if all(alone[rig][1] == entrants[rig][1] for rig in entrants):
+                alone = {context: _entrant(context, part.apply(self.best)) for context in entrants}
+                if all(alone[context][1] == entrants[context][1] for context in entrants):
                     move, entrants = part, alone
                     break
         self.best, self._leaders = move.apply(self.best), entrants
         self.kept.append(move.name)
 
-    def _is_better(self, entrants: Mapping[Rig, tuple[Compilation, str]]) -> bool:
+    def _is_better(self, entrants: Mapping[Context, tuple[Compilation, str]]) -> bool:
         """Faster in one step, slower in none, and within the error bound in all."""
-        changed = {rig: x for rig, x in entrants.items() if x[1] != self._leaders[rig][1]}
-        pairing = tuple((entrants[rig][1], self._leaders[rig][1]) for rig in entrants)
+        changed = {
+            context: x for context, x in entrants.items() if x[1] != self._leaders[context][1]
+        }
+        pairing = tuple((entrants[context][1], self._leaders[context][1]) for context in entrants)
         if not changed or pairing in self._raced:
             return False
         self._raced.add(pairing)
         self.tried += 1
         faster = False
-        for rig, (compilation, fingerprint) in changed.items():
+        for context, (compilation, fingerprint) in changed.items():
             assert_clean(compilation)
-            rounds = self._race(rig, compilation, fingerprint)
+            rounds = self._race(context, compilation, fingerprint)
             if slowdown(rounds) > LEAST_GAIN:
                 return False
             faster |= won(rounds)
         return faster and all(
-            self._judges[rig].accuracy(compilation, self._max_error).passed
-            for rig, (compilation, _) in changed.items()
+            self._checkers[context].accuracy(compilation, self._max_error).passed
+            for context, (compilation, _) in changed.items()
         )
 
-    def _race(self, rig: Rig, compilation: Compilation, fingerprint: str) -> list[Round]:
-        leader, theirs = self._leaders[rig]
-        subject, width = (rig.workload.past, fingerprint, theirs), len(Round._fields)
-        numbers = self._notebook.recall(subject)
+    def _race(self, context: Context, compilation: Compilation, fingerprint: str) -> list[Round]:
+        leader, theirs = self._leaders[context]
+        subject, width = (context.workload.past, fingerprint, theirs), len(Round._fields)
+        numbers = self._timing_cache.recall(subject)
         if not numbers or len(numbers) % width != 1:
-            rounds, seconds = rig.race(compilation, leader)
-            self._notebook.record(subject, numbers := [seconds, *chain.from_iterable(rounds)])
-        self.round_seconds[rig] = max(self.round_seconds[rig], numbers[0])
+            rounds, seconds = context.race(compilation, leader)
+            self._timing_cache.record(subject, numbers := [seconds, *chain.from_iterable(rounds)])
+        self.round_seconds[context] = max(self.round_seconds[context], numbers[0])
         return [Round(*numbers[at : at + width]) for at in range(1, len(numbers), width)]
 
 
-def _entrant(rig: Rig, profile: CompileProfile) -> tuple[Compilation, str]:
-    compilation = rig.compile(profile)
-    return compilation, rig.fingerprint(compilation)
+def _entrant(context: Context, profile: CompileProfile) -> tuple[Compilation, str]:
+    compilation = context.compile(profile)
+    return compilation, context.fingerprint(compilation)

@@ -8,11 +8,11 @@ from time import monotonic
 
 from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import CheckError, StudioError
+from rlx_studio.lab import device_jobs
+from rlx_studio.lab.class_switches import fired
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Change
-from rlx_studio.lab.studies import device_jobs
-from rlx_studio.lab.studies.class_switches import fired
 from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
-from rlx_studio.lab.studies.rig import Rig
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.timing.intervals import corrected, samples_needed
 from rlx_studio.lab.timing.method import RACE_ROUNDS
@@ -43,69 +43,73 @@ def steps_to_tune(model: Model, step: Workload, both_phases: bool) -> list[Workl
 
 
 def tune(
-    rigs: Sequence[Rig], start: CompileProfile, budget: float, max_error: float | None, stop: Event
+    contexts: Sequence[Context],
+    start: CompileProfile,
+    budget: float,
+    max_error: float | None,
+    stop: Event,
 ) -> Steps[Tuning]:
     check_max_error(max_error)
     if not 0 < budget < math.inf:
         raise StudioError(f"the budget must be a number of seconds above 0, not {budget}")
     began = monotonic()
     yield Progress(0, "computing the reference")
-    judges = {rig: _judge_of_a_sound_start(rig, start, max_error) for rig in rigs}
-    closing_rounds = samples_needed(corrected(len(rigs))) + RACE_ROUNDS
+    checkers = {context: _check_start(context, start, max_error) for context in contexts}
+    closing_rounds = samples_needed(corrected(len(contexts))) + RACE_ROUNDS
 
     def seconds_left() -> float:
         """Less the time for one more race and for the closing comparison."""
         reserved = closing_rounds * sum(search.round_seconds.values())
         return 0 if stop.is_set() else budget - reserved - (monotonic() - began)
 
-    search = Search(judges, start, max_error, seconds_left)
+    search = Search(checkers, start, max_error, seconds_left)
     for message in search.run():
         fraction = min(1, (monotonic() - began) / budget)
         yield Progress(fraction, f"{len(search.kept)} kept of {search.tried}; {message}")
 
     yield Progress(1, "measuring the best afresh")
-    timed = _against(rigs, search.best, start)
+    timed = _against(contexts, search.best, start)
     changes = [change for _, change in timed.values()]
     improved = any(x.high_ms < 0 for x in changes) and not any(x.low_ms > 0 for x in changes)
     if not improved:
-        timed = {rig: _unchanged(change.baseline_ms) for rig, (_, change) in timed.items()}
+        timed = {context: _unchanged(change.baseline_ms) for context, (_, change) in timed.items()}
     winner = search.best if improved else start
     steps = {
-        str(rig.workload.phase): _evidence(rig, judges[rig], winner, max_error, *timed[rig])
-        for rig in rigs
+        str(context.workload.phase): _evidence(
+            context, checkers[context], winner, max_error, *timed[context]
+        )
+        for context in contexts
     }
-    adapter = rigs[0].adapter
-    evidence = Evidence(rigs[0].model.name, adapter.backend, str(adapter), steps)
+    adapter = contexts[0].adapter
+    evidence = Evidence(contexts[0].model.name, adapter.backend, str(adapter), steps)
     moves = tuple(search.kept) if improved else ()
     profile = replace(winner, evidence=evidence)
     return Tuning(profile, improved, moves, search.tried, search.exhausted, monotonic() - began)
 
 
-def _judge_of_a_sound_start(
-    rig: Rig, start: CompileProfile, max_error: float | None
-) -> ErrorChecker:
-    compilation = rig.compile(start)
+def _check_start(context: Context, start: CompileProfile, max_error: float | None) -> ErrorChecker:
+    compilation = context.compile(start)
     assert_clean(compilation)
-    judge = ErrorChecker(rig, compilation)
-    if not (accuracy := judge.accuracy(compilation, max_error)).passed:
+    checker = ErrorChecker(context, compilation)
+    if not (accuracy := checker.accuracy(compilation, max_error)).passed:
         raise CheckError(
             f"the profile to start from has an error of {accuracy.error:.2g}, beyond the bound of"
             f" {accuracy.bound:.2g}; `verify` finds the cause"
         )
-    return judge
+    return checker
 
 
 def _against(
-    rigs: Sequence[Rig], best: CompileProfile, start: CompileProfile
-) -> dict[Rig, tuple[float, Change]]:
+    contexts: Sequence[Context], best: CompileProfile, start: CompileProfile
+) -> dict[Context, tuple[float, Change]]:
     timed = {}
-    for rig in rigs:
-        ours, theirs = rig.compile(best), rig.compile(start)
-        rig.call(device_jobs.start_cold)
-        if rig.fingerprint(ours) == rig.fingerprint(theirs):
-            timed[rig] = _unchanged(rig.glance(theirs).step_ms)
+    for context in contexts:
+        ours, theirs = context.compile(best), context.compile(start)
+        context.call(device_jobs.start_cold)
+        if context.fingerprint(ours) == context.fingerprint(theirs):
+            timed[context] = _unchanged(context.quick_time(theirs).step_ms)
         else:
-            timed[rig] = rig.compare(ours, theirs, among=len(rigs))
+            timed[context] = context.compare(ours, theirs, among=len(contexts))
     return timed
 
 
@@ -114,15 +118,15 @@ def _unchanged(step_ms: float) -> tuple[float, Change]:
 
 
 def _evidence(
-    rig: Rig,
-    judge: ErrorChecker,
+    context: Context,
+    checker: ErrorChecker,
     profile: CompileProfile,
     max_error: float | None,
     step_ms: float,
     change: Change,
 ) -> StepEvidence:
-    compilation, step = rig.compile(profile), rig.workload
-    if not (accuracy := judge.accuracy(compilation, max_error)).passed:
+    compilation, step = context.compile(profile), context.workload
+    if not (accuracy := checker.accuracy(compilation, max_error)).passed:
         raise CheckError(f"the winner's error of {accuracy.error:.2g} is beyond its bound")
     return StepEvidence(
         batch=step.batch,

@@ -10,12 +10,11 @@ from rich.text import Text
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, backend_names
 from rlx_studio.lab.catalog import ModelSource, samples
-from rlx_studio.lab.session import Session
+from rlx_studio.lab.session import Session, WorkloadRequest
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.switches import PHASES
 from rlx_studio.tui.dialogs.base import FormDialog
-from rlx_studio.tui.state.controller import Step
 
 _N = TypeVar("_N", int, float)
 
@@ -34,11 +33,11 @@ def tune_form(session: Session) -> FormDialog[Study[Tuning]]:
     return FormDialog("Tune", {"seconds": _SECONDS, "max error": ""}, note, read)
 
 
-def step_form(session: Session) -> FormDialog[Step]:
-    def read(phase: str, batch: str, seq: str, past: str) -> Step:
+def step_form(session: Session) -> FormDialog[WorkloadRequest]:
+    def read(phase: str, batch: str, seq: str, past: str) -> WorkloadRequest:
         rows = _number(int, "batch", batch)
         lengths = _number(int, "seq", seq), _number(int, "past", past)
-        step = Step(phase or None, 1 if rows is None else rows, *lengths)
+        step = WorkloadRequest(phase or None, 1 if rows is None else rows, *lengths)
         session.model.graph(session.model.workload(*step))
         return step
 
@@ -49,7 +48,7 @@ def step_form(session: Session) -> FormDialog[Step]:
 
 
 def model_form(old: Session, current: Adapter) -> FormDialog[Session]:
-    """With no model named, it answers with the old one at its step, on the other adapter."""
+    """With no model named, it answers with the old one, on the other adapter."""
 
     def read(model: str, adapter: str) -> Session:
         if not (model or adapter):
@@ -60,8 +59,6 @@ def model_form(old: Session, current: Adapter) -> FormDialog[Session]:
             session = unless_opened.enter_context(opened)
             _ = session.adapter
             unless_opened.pop_all()
-        if not model:
-            session.workload = old.workload
         return session
 
     names = [sample.name for sample in samples()]

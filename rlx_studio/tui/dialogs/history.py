@@ -3,10 +3,10 @@
 from rich.table import Column, Table
 from rich.text import Text
 
+from rlx_studio.lab.profile_history import Configuration, ProfileHistory
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.dialogs.base import Choose
-from rlx_studio.tui.state.edits import Configuration, Edits
 from rlx_studio.views.tables.switches import changes
 from rlx_studio.views.tables.timing import milliseconds
 from rlx_studio.views.text import line
@@ -14,7 +14,7 @@ from rlx_studio.views.text import line
 _NOTE = "Each step was timed on its own. To compare two, pin one with b and go to the other."
 
 
-def history_dialog(edits: Edits) -> Choose[CompileProfile]:
+def history_dialog(edits: ProfileHistory) -> Choose[CompileProfile]:
     rows = {x: _row(tried, edits.step_ms.get(x)) for x, tried in edits.tried.items()}
     return Choose("History", rows, edits.profile, Text(_NOTE, "dim"))
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual.widgets import Static
 
+from rlx_studio.lab.profile_history import ProfileHistory
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.keys import key_of
 from rlx_studio.tui.state.controller import Controller
-from rlx_studio.tui.state.edits import Edits
 from rlx_studio.tui.state.studies import Studies
 from rlx_studio.views.tables.switches import changes
 from rlx_studio.views.text import bar, line
@@ -18,7 +18,7 @@ _MAX_MISFITS = 2
 
 
 class Banner(Static):
-    def show(self, loop: Controller, edits: Edits, studies: Studies) -> None:
+    def show(self, loop: Controller, edits: ProfileHistory, studies: Studies) -> None:
         lines = [*_trouble(loop), *_study(studies, edits)]
         if edits.pinned and (differences := changes(edits.pinned, edits.profile)):
             lines.append(line(f"Since the pin: {', '.join(differences)}", "cyan"))
@@ -43,7 +43,7 @@ def _trouble(loop: Controller) -> Iterator[Text]:
         yield Text(f"! Running on the NumPy backend: {loop.no_adapter}", "yellow")
 
 
-def _study(studies: Studies, edits: Edits) -> Iterator[Text]:
+def _study(studies: Studies, edits: ProfileHistory) -> Iterator[Text]:
     if running := studies.running:
         fraction, message, _ = running.progress
         done = bar(fraction, _BAR_WIDTH).rstrip()

@@ -5,8 +5,8 @@ from rich.text import Text
 from textual.widget import Widget
 
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.profile_history import ProfileHistory
 from rlx_studio.tui.state.controller import Controller
-from rlx_studio.tui.state.edits import Edits
 from rlx_studio.views.tables import timing
 from rlx_studio.views.text import line
 
@@ -28,7 +28,7 @@ class Header(Widget):
         pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
         return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
 
-    def show(self, loop: Controller, edits: Edits) -> None:
+    def show(self, loop: Controller, edits: ProfileHistory) -> None:
         model = loop.session.model
         facts = [line(model.name, "bold"), line(str(loop.session.workload))]
         facts.append(line(edits.current.title, "cyan"))
@@ -62,7 +62,7 @@ def _figures(measurement: Measurement) -> list[Text]:
     return figures
 
 
-def _change(loop: Controller, edits: Edits) -> Text:
+def _change(loop: Controller, edits: ProfileHistory) -> Text:
     if loop.measurement and loop.measurement.estimated:
         return Text("not compared or checked", "dim")
     if edits.pinned == edits.profile:

@@ -9,11 +9,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 
+from rlx_studio.lab.profile_history import Configuration
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, Field, FieldValue, spell
 from rlx_studio.tui.dialogs.base import Choose, Dialog, FormDialog
 from rlx_studio.tui.messages import Edited
-from rlx_studio.tui.state.edits import Configuration
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Column, Row, RowList
 from rlx_studio.views.text import line

@@ -10,7 +10,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError, machine_fault
 from rlx_studio.ir.backend import Adapter, Source
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.session import Session
+from rlx_studio.lab.session import Session, WorkloadRequest
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.process.gc_settings import collecting_afterwards
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -32,15 +32,6 @@ class Compiled(NamedTuple):
     past: int
     """The tokens in the caches."""
     misfits: list[str]
-
-
-class Step(NamedTuple):
-    """The arguments of `Model.workload`."""
-
-    phase: str | None
-    batch: int
-    seq: int | None
-    past: int | None
 
 
 class Controller:
@@ -70,7 +61,6 @@ class Controller:
         self.script_error = ""
         """Why the model's script or file, as last saved, could not be opened."""
         self._report, self._draw = report, draw
-        self._step: Step | None = None
         self._compile = lru_cache(_COMPILE_CACHE_SIZE)(self._compile_afresh)
         self._compiling = SerialExecutor("compile")
         # A superseded measurement keeps its thread until the session ends it.
@@ -117,10 +107,10 @@ class Controller:
         unfailing.add_done_callback(lambda _: self._device.release())
         return await asyncio.shield(running)
 
-    async def reload(self, step: Step | None = None) -> bool:
-        """Open the model again, for another step if given. On failure the last good one stays."""
+    async def reload(self, step: WorkloadRequest | None = None) -> bool:
+        """Change the step, or else open the model again. On failure the last good one stays."""
         try:
-            await self._compiling.run(partial(self._reopen, step or self._step))
+            await self._compiling.run(partial(self._reopen, step))
             self.script_error = ""
         except Exception as error:
             self.script_error = explain(error)
@@ -135,14 +125,12 @@ class Controller:
         self.activity = activity
         self._report()
 
-    def _reopen(self, step: Step | None) -> None:
-        """An edited script may no longer take the chosen step, and then has its own."""
-        self.session.reload()
+    def _reopen(self, step: WorkloadRequest | None) -> None:
+        if step:
+            self.session.use_workload(*step)
+        else:
+            self.session.reload()
         self._compile.cache_clear()
-        self._step = None
-        with suppress(StudioError):
-            if step:
-                self.session.workload, self._step = self.session.model.workload(*step), step
 
     def _open(self) -> Adapter:
         try:

@@ -50,7 +50,7 @@ def race(
     yield rounds, (time.perf_counter() - start) / len(rounds)
 
 
-def glance(bench: WorkerState, trial: Trial, program: Program) -> Iterator[Measurement | None]:
+def quick_time(bench: WorkerState, trial: Trial, program: Program) -> Iterator[Measurement | None]:
     """A step's times from a few runs, with the clocks raised."""
     step = trial.step(bench.device, program)
     finite(step.outputs())

@@ -1,4 +1,4 @@
-"""The profiles that the user has been through."""
+"""The profile history: the current profile, undo and redo, the baseline, and what is exported."""
 
 from collections import defaultdict, deque
 from pathlib import Path
@@ -25,10 +25,10 @@ class Configuration(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.name + "*" * (self.profile != self.original)
+        return self.name if self.profile == self.original else f"{self.name}*"
 
 
-class Edits:
+class ProfileHistory:
     def __init__(self, start: Configuration) -> None:
         self.current = start
         self.previous: CompileProfile | None = None
