@@ -7,7 +7,7 @@ from wgpu.backends.wgpu_native import GPUBuffer, GPUCommandEncoder, GPUQueue
 
 from rlx_studio import CompileProfile, Session
 from rlx_studio.errors import DeviceError
-from rlx_studio.lab.timing import measuring
+from rlx_studio.lab import trial
 from rlx_studio_wgpu import WgpuBackend
 from rlx_studio_wgpu.runtime import native, queues, resources, timer
 from support.oracle import CASES
@@ -27,7 +27,7 @@ class Gpu:
         self.launch_seconds, self.killed, self.doomed = 0.0, False, None
         self._metal, self._costs = metal, {}
         clock = SimpleNamespace(perf_counter=lambda: self.now, sleep=self._sleep)
-        for module in (native, queues, timer, measuring):
+        for module in (native, queues, timer, trial):
             monkeypatch.setattr(module, "time", clock)
         self._real = {}
         for owner, name, stand_in in (

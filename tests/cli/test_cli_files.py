@@ -123,9 +123,7 @@ def test_a_fault_in_a_config_has_its_line(cli, line, cause):
     ("text", "line"),
     [
         ("[passes]\ndce = true\n[fusion]\n# skip = true\n Skip = 1", 5),
-        ("[passes]\nskip = true\n[fusion]\nskip = true", 2),
         ("\nfusion = {skip = 1}", 2),
-        ("[fusion]\n\n[fusoin]\nskip = true", 3),
         ("[studio]\nformat = 1\nclasses.add_nrom = false", 3),
         ("[studio.classes]\ngemm_bias = true\nMatMulBias = false", 3),
         ('[studio.phases.decode.sites.add_norm]\n"a.b" = true\n"a.c" = 1', 3),

@@ -58,7 +58,7 @@ def launched(monkeypatch, tmp_path):
     """A worker whose `sys.executable` starts the interpreter as a child and waits for it, as that
     of a Windows venv does. The interpreter has no lifeline to it, as on Windows."""
     launcher = tmp_path / "launcher"
-    unbound = "import runpy; from rlx_studio.lab import lifeline; lifeline.end_with = id"
+    unbound = "import runpy; from rlx_studio.process import lifeline; lifeline.end_with = id"
     start = f"{unbound}; runpy.run_module('rlx_studio.runtime.worker', run_name='__main__')"
     launcher.write_text(f'#!/bin/sh\n"{sys.executable}" -c "{start}" 0\nexit $?\n')
     launcher.chmod(0o755)
