@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+from rlx_studio.models.files.json_text import parse_json
 from support.graphs import assert_close
 from support.oracle import CASES
 
@@ -95,10 +96,15 @@ def test_what_only_looks_like_a_comment_or_a_repeat_is_kept(copy, assert_gives):
     assert_gives(FOLDER, "llama")
 
 
+def test_a_comment_changes_no_value():
+    text = json.dumps({"label": "\N{GRINNING FACE} #1", "eps": 1e-5, "top": float("inf")})
+    assert parse_json(f"# mine\n{text}", "a.json") == json.loads(text)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b'"a": ,', "not valid JSON: Expecting value"),
+        (b'"a": ,', "not valid JSON: Unexpected ','"),
         (b'"notes": "caf\xe9",', "not UTF-8"),
         (b'"vocab_size": 8,', "vocab_size is given twice"),
         (b'"Vocab_Size": 8,', "says otherwise"),

@@ -1,4 +1,4 @@
-"""JSON as people edit it: comments and trailing commas are read, and a fault names its line."""
+"""JSON files as people edit them: strict JSON, or else JSON5. A fault names its line."""
 
 import json
 import re
@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import json5
+
 from rlx_studio.errors import StudioError
 from rlx_studio.limits import NESTING
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = r"(?://|#).*+|/\*[\s\S]*?(?:\*/|\Z)"
-_COMMENTS = re.compile(rf"{_STRING}|(?P<extra>{_COMMENT})")
-_TRAILING_COMMAS = re.compile(rf"{_STRING}|(?P<extra>,)(?=\s*+[\]}}])")
-_KEYS_AND_BRACES = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]|{_COMMENT}")
+_TOKENS = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)(\s*+:)?|[{}]|(?://|#).*+|/\*[\s\S]*?(?:\*/|\Z)')
+"""Strings, with the colon of a key; braces; comments. No parser says where a key stands."""
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -41,10 +40,13 @@ def parse_json(text: str, origin: object) -> Any:
         try:
             return json.loads(text, object_pairs_hook=unambiguous)
         except json.JSONDecodeError as error:
-            if not text.startswith(tuple("/#,]}"), error.pos):
+            if not text.startswith(tuple("/#,]}"), error.pos):  # A comment or a trailing comma.
                 raise
-        text = _TRAILING_COMMAS.sub(_blanked, _COMMENTS.sub(_blanked, text))
-        return json.loads(text, object_pairs_hook=unambiguous)
+        text = _TOKENS.sub(lambda x: f"//{x[0]}" if x[0].startswith("#") else x[0], text)
+        value, fault, at = json5.parse(text, object_pairs_hook=unambiguous)
+        if fault:
+            raise json.JSONDecodeError(f"Unexpected {text[at : at + 1]!r}", text, at)
+        return json.loads(json.dumps(value))  # This joins escaped surrogate pairs; json5 does not.
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(text) or error.msg.startswith("Unterminated")
         reason = error.msg.removesuffix(" at")
@@ -79,7 +81,7 @@ def _place(text: str, offset: int | None) -> str:
 
 def _keys(text: str) -> Iterator[_Key]:
     holders, path = [("", 0)], ""
-    for token in _KEYS_AND_BRACES.finditer(text):
+    for token in _TOKENS.finditer(text):
         if token[0] == "{":
             holders.append((path and f"{path}.", token.start()))
         elif token[0] == "}" and holders[1:]:
@@ -88,11 +90,6 @@ def _keys(text: str) -> Iterator[_Key]:
             prefix, holder = holders[-1]
             path = prefix + token[1][1:-1]
             yield _Key(path, holder, token.start())
-
-
-def _blanked(token: re.Match[str]) -> str:
-    """Spaces keep every line and column where it was."""
-    return re.sub(".", " ", token[0]) if token["extra"] else token[0]
 
 
 def _check_nesting(text: str, origin: object) -> None:
