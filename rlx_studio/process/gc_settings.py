@@ -1,4 +1,4 @@
-"""Settings of Python itself, for a process that is Studio's own."""
+"""Garbage collection and thread switching, set for a process that is Studio's own."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""Being told to end: Ctrl-C, `kill`, or a terminal that has closed."""
+"""Signals that end the process: Ctrl-C, `kill`, or a terminal that has closed."""
 
 import os
 import signal

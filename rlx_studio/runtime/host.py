@@ -1,4 +1,4 @@
-"""Where jobs run: in this process, or in a worker whose death does not take the caller with it.
+"""Hosts, where jobs run: this process, or a worker whose death does not take the caller with it.
 
 In both, the newest request wins: a job is dropped at its next yield once another is waiting.
 """
@@ -18,7 +18,7 @@ Job = Callable[..., Iterator[T | None]]
 
 class Host(Protocol):
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
-        """What `job(bench, *arguments)` yields, other than None."""
+        """What `job(state, *arguments)` yields, other than None."""
 
     def begin(self, job: Job[T]) -> None:
         """Start a job whose result nobody waits for, if it can run in the background."""
@@ -31,13 +31,13 @@ class Host(Protocol):
 
 class InProcess:
     def __init__(self, backend: str, adapter: str | None) -> None:
-        self._bench = WorkerState(backend, adapter)
+        self._state = WorkerState(backend, adapter)
         self._turn = threading.Lock()
         self._newest = object()
 
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
         ticket = self._newest = object()
-        steps = self._bench.work(job, *arguments)
+        steps = self._state.work(job, *arguments)
         while True:
             with self._turn:
                 try:

@@ -1,14 +1,9 @@
-"""One worker's life, as its parent sees it: starting it, talking to it, and saying why it ended."""
+"""The supervisor of one worker: it sends requests, hands out replies, and says why it ended."""
 
 import itertools
-import os
 import pickle
 import signal
-import subprocess
-import sys
 import threading
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
@@ -16,8 +11,8 @@ from typing import IO, Any
 import psutil
 
 from rlx_studio.errors import DeviceError
-from rlx_studio.process.lifeline import kill_tree
-from rlx_studio.runtime.watchdog import PATIENCE_VARIABLE, HangDetector, Signs
+from rlx_studio.process.child import ChildProcess, Exit
+from rlx_studio.runtime.watchdog import HANG_TIMEOUT_VARIABLE, HangDetector, Signs
 from rlx_studio.runtime.wire import pickled
 
 Replies = SimpleQueue[Any]
@@ -37,15 +32,14 @@ class WorkerProcess:
         self._bookkeeping = threading.RLock()
         self._ended = threading.Event()
         self._cause: DeviceError | None = None
-        self._last_words = deque[bytes](maxlen=40)
         self._outbox = SimpleQueue[object]()
         self._outbox.put(settings)
-        started = SimpleQueue[subprocess.Popen[bytes] | OSError]()
-        _in_background(self._live, started)
-        if isinstance(child := started.get(), OSError):
-            raise DeviceError(f"cannot start the device's process: {child.strerror}") from child
-        self._child = child
-        _in_background(self._watch)
+        try:
+            self._child = ChildProcess("rlx_studio.runtime.worker")
+        except OSError as error:
+            raise DeviceError(f"cannot start the device's process: {error.strerror}") from error
+        for work in (self._send, self._receive, self._watch):
+            threading.Thread(target=work, name="worker", daemon=True).start()
 
     @property
     def pid(self) -> int:
@@ -68,44 +62,23 @@ class WorkerProcess:
 
     def stop(self) -> None:
         self._end(None)
-        kill_tree(self._child)
-        with suppress(subprocess.TimeoutExpired):  # A wedged driver can hold even a killed process.
-            self._child.wait(5)
+        self._child.kill()
 
-    def _live(self, started: SimpleQueue[subprocess.Popen[bytes] | OSError]) -> None:
-        """The worker's lifeline is tied to this thread. Its own group keeps Ctrl-C from it."""
-        command = [sys.executable, "-P", "-m", "rlx_studio.runtime.worker", str(os.getpid())]
-        pipe = subprocess.PIPE
-        try:
-            child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0)
-        except OSError as error:
-            started.put(error)
-            return
-        started.put(child)
-        _in_background(self._send, child.stdin)
-        log = _in_background(self._keep_last_words, child.stderr)
-        assert child.stdout
-        try:
-            self._listen(child.stdout)
-            child.wait(5)
-        except DeviceError as error:
-            self._end(error)
-        except Exception as error:
-            self._end(DeviceError(f"cannot read the device's answer: {error!r}"))
-        kill_tree(child)
-        status = child.wait()
-        log.join(1)
-        self._end(DeviceError(_obituary(status, b"".join(self._last_words.copy()))))
-
-    def _send(self, channel: IO[bytes]) -> None:
-        with suppress(OSError), channel:  # The listener reports a worker that has gone.
+    def _send(self) -> None:
+        with suppress(OSError), self._child.stdin as channel:  # `_receive` reports a worker's end.
             while (message := self._outbox.get()) is not None:
                 pickle.dump(message, channel)
                 channel.flush()
 
-    def _keep_last_words(self, channel: IO[bytes]) -> None:
-        with channel:
-            self._last_words.extend(channel)
+    def _receive(self) -> None:
+        try:
+            self._listen(self._child.stdout)
+            self._end(DeviceError(_exit_reason(self._child.finish())))
+        except DeviceError as error:
+            self._end(error)
+        except Exception as error:
+            self._end(DeviceError(f"cannot read the device's answer: {error!r}"))
+        self._child.kill()
 
     def _listen(self, channel: IO[bytes]) -> None:
         with channel, suppress(EOFError, pickle.UnpicklingError):
@@ -127,9 +100,9 @@ class WorkerProcess:
                 cpu_seconds = sum(psutil.Process(self.pid).cpu_times()[:2])
                 signs = Signs(len(self._waiting), self._replies, cpu_seconds)
                 if symptom := self._detector.look(signs):
-                    advice = f"if it was only slow, raise {PATIENCE_VARIABLE}"
+                    advice = f"if it was only slow, raise {HANG_TIMEOUT_VARIABLE}"
                     self._end(DeviceError(f"the device's process hung: it {symptom} ({advice})"))
-                    kill_tree(self._child)
+                    self._child.kill()
 
     def _end(self, cause: DeviceError | None) -> None:
         """The first cause is the one that everyone is told."""
@@ -142,18 +115,13 @@ class WorkerProcess:
                     self._waiting.popitem()[1].put(cause)
 
 
-def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, name="worker", daemon=True)
-    thread.start()
-    return thread
-
-
-def _obituary(status: int, log: bytes) -> str:
+def _exit_reason(ending: Exit) -> str:
+    status, stderr_tail = ending
     how = f"exit status {status}"
     if status < 0:
         how = f"signal {-status}, {signal.strsignal(-status)}"
         if -status == signal.SIGKILL:
             return f"the device's process died ({how}), perhaps for want of memory"
-    lines = log.decode(errors="replace").partition("stack backtrace:")[0].splitlines()
+    lines = stderr_tail.partition("stack backtrace:")[0].splitlines()
     said = [x.strip() for x in lines if x.strip() and "RUST_BACKTRACE" not in x]
     return f"the device's process died ({how}) {' '.join(said[-6:])}".strip()

@@ -1,4 +1,4 @@
-"""The device's own process. wgpu can abort, and here that ends nothing but the current job."""
+"""The worker: the device's own process. If wgpu aborts here, only the current job ends."""
 
 import os
 import pickle
@@ -33,13 +33,13 @@ def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         WorkerState,  # Slow, and it starts threads, so all that comes first.
     )
 
-    bench, requests = WorkerState(backend, adapter), Requests()
+    state, requests = WorkerState(backend, adapter), Requests()
     threading.Thread(target=_receive, args=[incoming, requests], daemon=True).start()
     while True:
         ticket, request = requests.get()
         try:
             job, arguments = pickle.loads(request)
-            for item in bench.work(job, *arguments):
+            for item in state.work(job, *arguments):
                 if item is not None:
                     reply(ticket, item)
                 if not requests.empty():

@@ -11,7 +11,7 @@ import pytest
 
 from rlx_studio import Session, StudioError
 from rlx_studio.runtime.host import Worker
-from rlx_studio.runtime.watchdog import PATIENCE_VARIABLE, HangDetector, Signs
+from rlx_studio.runtime.watchdog import HANG_TIMEOUT_VARIABLE, HangDetector, Signs
 from support import misfortunes
 from support.misfortunes import has_ended, until
 
@@ -69,7 +69,7 @@ def launched(monkeypatch, tmp_path):
 
 def test_behind_a_launcher_the_interpreter_s_work_is_what_is_watched(launched, monkeypatch):
     seen = []
-    monkeypatch.setenv(PATIENCE_VARIABLE, "1")
+    monkeypatch.setenv(HANG_TIMEOUT_VARIABLE, "1")
     monkeypatch.setattr(HangDetector, "look", lambda _, signs: seen.append(signs.cpu_seconds))
     interpreter = psutil.Process(pid(launched))
     assert interpreter.ppid() != os.getpid()
@@ -81,7 +81,7 @@ def test_behind_a_launcher_the_interpreter_s_work_is_what_is_watched(launched, m
 @pytest.mark.parametrize("hung", [False, True], ids=["closed", "hung"])
 def test_behind_a_launcher_a_stuck_interpreter_is_ended_too(launched, monkeypatch, hung):
     symptoms = [None]
-    monkeypatch.setenv(PATIENCE_VARIABLE, "1")
+    monkeypatch.setenv(HANG_TIMEOUT_VARIABLE, "1")
     monkeypatch.setattr(HangDetector, "look", lambda *_: symptoms[-1])
     results = launched.stream(misfortunes.deadlock)
     os.kill(stuck := next(results), signal.SIGSTOP)
@@ -102,7 +102,7 @@ def test_a_killed_worker_is_explained(worker):
 
 
 def test_a_stopped_worker_is_ended_though_the_request_overfills_its_pipe(monkeypatch):
-    monkeypatch.setenv(PATIENCE_VARIABLE, "1")
+    monkeypatch.setenv(HANG_TIMEOUT_VARIABLE, "1")
     with closing(Worker("numpy", None)) as worker:
         os.kill(stopped := pid(worker), signal.SIGSTOP)
         with pytest.raises(StudioError, match="hung: it did nothing for 1 s"):
@@ -122,10 +122,19 @@ def test_a_stopped_worker_is_ended_though_the_request_overfills_its_pipe(monkeyp
     ids=["no job", "a long job", "a moving queue", "a deadlock", "an endless loop"],
 )
 def test_slow_is_told_from_hung(signs, verdict, monkeypatch):
-    monkeypatch.delenv(PATIENCE_VARIABLE, raising=False)
+    monkeypatch.delenv(HANG_TIMEOUT_VARIABLE, raising=False)
     detector = HangDetector()
     looks = ((second, detector.look(signs(second))) for second in range(1, 1000))
     assert next((look for look in looks if look[1]), None) == verdict
+
+
+def test_the_timeout_s_older_variable_is_read_unless_the_newer_is_set(monkeypatch):
+    monkeypatch.setenv("RLX_STUDIO_PATIENCE", "3")
+    monkeypatch.delenv("RLX_STUDIO_HANG_TIMEOUT", raising=False)
+    assert HangDetector().interval == 0.1
+    monkeypatch.setenv("RLX_STUDIO_HANG_TIMEOUT", "soon")
+    with pytest.raises(StudioError, match="RLX_STUDIO_HANG_TIMEOUT must be a number"):
+        HangDetector()
 
 
 def test_a_lost_device_is_explained_and_replaced():

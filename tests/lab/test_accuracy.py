@@ -48,7 +48,7 @@ def small(tmp_path_factory):
 
 def opened(model, backend="wgpu", **options):
     session = Session(model, backend=backend, isolate=False, **options)
-    session._connection.host._bench.device = device(backend)
+    session._connection.host._state.device = device(backend)
     return session
 
 

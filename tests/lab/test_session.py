@@ -129,7 +129,7 @@ def test_traffic_counts_only_the_rows_that_a_step_touches(session):
 @pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 def test_a_model_too_big_for_the_device_is_timed_a_layer_at_a_time(backend, monkeypatch):
     with Session(backend=backend, isolate=False) as session:
-        program, device = session.compile().program, session._connection.host._bench.device
+        program, device = session.compile().program, session._connection.host._state.device
         monkeypatch.setattr(device, "can_hold", lambda nbytes: nbytes < device_bytes(program) / 2)
         result = session.measure()
         assert result.estimated and result.accuracy is None

@@ -1,4 +1,4 @@
-"""Graphviz's own process. It answers each line of JSON with one, until its parent goes."""
+"""The layout server: Graphviz's own process, which answers each line of JSON with another."""
 
 import faulthandler
 import json
