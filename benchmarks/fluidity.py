@@ -74,8 +74,10 @@ async def tour(prefix: str, nodes: int) -> list[float]:
         app = StudioApp(session)
         async with app.run_test(size=SIZE) as pilot:
             await settle(pilot)
-            if not (app.bench.loop.measurement and app.bench.graph.view.drawing):
-                raise SystemExit(f"it was not drawn and measured: {app.bench.loop.failure}")
+            if not (app.workbench.controller.loop.measurement and app.workbench.graph.view.drawing):
+                raise SystemExit(
+                    f"it was not drawn and measured: {app.workbench.controller.loop.failure}"
+                )
             print(f"{len(session.hir.nodes):,} nodes in scopes {prefix}0, {prefix}1, …")
             for activity, (leading, keys) in {"no action": ([], ["f9"] * 10), **TOUR}.items():
                 await pilot.press(*leading)

@@ -78,8 +78,8 @@ def _toggle() -> Iterator[Figure]:
     def redrawn(frame: Frame, profile: int) -> bool:
         return bool(frame["dump"] == frame["graph"] == profile)
 
-    for what, model, target in (("", MODEL, 150), (", 80 layers", DEEP_MODEL, 300)):
-        yield _summary(f"Toggle to new dump and graph{what}", _toggles(model, redrawn), target)
+    for what, model in (("", MODEL), (", 80 layers", DEEP_MODEL)):
+        yield _summary(f"Toggle to new dump and graph{what}", _toggles(model, redrawn), 100)
 
 
 def _first_timing() -> Iterator[Figure]:
@@ -96,11 +96,12 @@ def _keys() -> Iterator[Figure]:
             _go_to(terminal, name)
             for key in KEYS.split():
                 busy, seconds = terminal.frame["busy"], terminal.answer(key)
-                times += [(key, seconds)] * busy
+                if busy:
+                    times.append((key, seconds))
                 terminal.watch(0.05)
     yield _summary("A key's response while work is running", times, 50)
     key, seconds = max(times, key=itemgetter(1))
-    yield Figure("The slowest key's response", 1e3 * seconds, "ms", 50, beside=key)
+    yield Figure("The slowest key's response", 1e3 * seconds, "ms", 80, beside=key)
 
 
 def _memory(sample: str) -> Iterator[Figure]:

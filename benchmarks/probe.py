@@ -20,37 +20,43 @@ from textual.widget import Widget
 
 from rlx_studio.cli import program
 from rlx_studio.tui.app import StudioApp
-from rlx_studio.tui.state.controller import Compiled
+from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.workbench import Workbench
 
 
 def facts(widget: Widget, actions: int) -> Iterator[tuple[str, object]]:
-    bench = cast(StudioApp, widget.app).bench
-    if widget is bench.graph.view:
-        drawn = bench.graph._drawn
-        yield "graph", list(bench.edits.tried).index(drawn.profile) if drawn else None
-        yield "stage", bench.graph.stage
-    if widget is bench.dumps.fusion.list:
-        yield "dump", _number(bench, bench._shown)
-    if widget is bench.header:
+    workbench = cast(StudioApp, widget.app).workbench
+    if widget is workbench.graph.view:
+        drawn = workbench.graph._drawn
+        yield "graph", list(workbench.session.history.tried).index(drawn.profile) if drawn else None
+        yield "stage", workbench.graph.stage
+    if widget is workbench.dumps.fusion.list:
+        yield "dump", _number(workbench, workbench._shown)
+    if widget is workbench.header:
         yield (
             "timing",
-            _number(bench, bench.loop.compiled) if bench.loop.fresh_measurement else None,
+            _number(workbench, workbench.controller.loop.compiled)
+            if workbench.controller.loop.fresh_measurement
+            else None,
         )
-        yield "busy", bool(bench.loop.activity)
-        yield "failure", bench.loop.failure
-    if widget is bench.switches.list:
-        entry = bench.switches.entry
+        yield "busy", bool(workbench.controller.loop.activity)
+        yield "failure", workbench.controller.loop.failure
+    if widget is workbench.switches.list:
+        entry = workbench.switches.entry
         yield "class", entry and entry.name
     if widget is widget.app.focused:
         state = [getattr(widget, name, None) for name in ("highlighted", "virtual_size", "value")]
         state += [getattr(getattr(widget, "cursor", None), "id", None), id(widget)]
         yield "handled", [actions, getattr(widget, "value", None)]
-        yield "focus", [*state, bench.graph.stage, hash(bench.edits.profile)]
+        yield "focus", [*state, workbench.graph.stage, hash(workbench.session.profile)]
 
 
-def _number(bench: Workbench, compiled: Compiled | None) -> int | None:
-    return list(bench.edits.tried).index(compiled.compilation.profile) if compiled else None
+def _number(workbench: Workbench, compiled: Compiled | None) -> int | None:
+    return (
+        list(workbench.session.history.tried).index(compiled.compilation.profile)
+        if compiled
+        else None
+    )
 
 
 def run(pipe: IO[str]) -> int:

@@ -17,7 +17,7 @@ import psutil
 from rlx_studio.tui.state import autosave_store
 
 ROWS, COLUMNS = 45, 160
-PATIENCE_S = 30
+TIMEOUT_S = 30
 
 _KEYS = {"up": "\x1b[A", "down": "\x1b[B", "enter": "\r", "escape": "\x1b[27u", "space": " "}
 """Escape is as a terminal with the kitty keyboard protocol sends it."""
@@ -95,8 +95,8 @@ class Terminal:
         return found()
 
     def wait_for(self, done: Callable[[], object]) -> None:
-        if not self.watch(PATIENCE_S, done):
-            raise SystemExit(f"Studio did not respond in {PATIENCE_S} s; last frame: {self.frame}")
+        if not self.watch(TIMEOUT_S, done):
+            raise SystemExit(f"Studio did not respond in {TIMEOUT_S} s; last frame: {self.frame}")
 
     def watch(self, seconds: float, done: Callable[[], object] = lambda: False) -> bool:
         """Take in what the process writes for this long, or until `done`."""

@@ -25,7 +25,7 @@ async def settle(app: StudioApp, pilot: Pilot[None]) -> None:
     while any(not worker.is_finished for worker in app.workers):
         await pilot.pause(0.5)
     await pilot.pause()
-    if failure := app.bench.loop.failure:
+    if failure := app.workbench.controller.loop.failure:
         raise StudioError(failure)
 
 

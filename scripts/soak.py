@@ -22,7 +22,7 @@ from rlx_studio import CompileProfile, Session
 from rlx_studio.runtime.worker_state import WorkerState
 
 if TYPE_CHECKING:  # The worker imports this file too.
-    from rlx_studio.tui.state.controller import Controller
+    from rlx_studio.tui.state.compile_loop import CompileLoop
 
 PAUSES_S = (0, 0, 0, 0.005, 0.02, 0.05, 0.1, 0.3)
 """From a held key, to long enough for a compile and a part of a measurement."""
@@ -44,11 +44,11 @@ class Checkpoint(NamedTuple):
     without_caches: Memory | None
 
 
-def census(bench: WorkerState, emptied: bool) -> Iterator[tuple[float, float, float]]:
+def census(state: WorkerState, emptied: bool) -> Iterator[tuple[float, float, float]]:
     import wgpu
 
     if emptied:
-        device: Any = bench.device
+        device: Any = state.device
         device._weights._buffers.clear()
         device._pipelines._built.clear()
     resident = _resident_mb(emptied)
@@ -78,13 +78,13 @@ async def soak(session: Session, toggles: int, seed: int, checkpoints: int) -> l
         for done in range(1, toggles + 1):
             toggle = partial(_toggled, chance.choice(classes))
             expected = toggle(expected)
-            app.bench.post_message(Edited(toggle))
+            app.workbench.post_message(Edited(toggle))
             await asyncio.sleep(chance.choice(PAUSES_S))
             if done % (toggles // checkpoints) == 0:
                 await pilot.pause(0.1)
                 while not all(worker.is_finished for worker in app.workers):
                     await asyncio.sleep(0.1)
-                wrong = _wrong(app.bench.loop, expected)
+                wrong = _wrong(app.workbench.controller.loop, expected)
                 _memory(session, f"{done}, {wrong or 'right'}", emptied=False)
                 compared = done in (toggles // 2, toggles)
                 bare = _memory(session, "without caches", emptied=True) if compared else None
@@ -98,7 +98,7 @@ def _memory(session: Session, label: str, emptied: bool) -> Memory:
     return memory
 
 
-def _wrong(loop: "Controller", expected: CompileProfile) -> str:
+def _wrong(loop: "CompileLoop", expected: CompileProfile) -> str:
     accuracy = loop.fresh_measurement and loop.fresh_measurement.accuracy
     if loop.failure:
         return loop.failure

@@ -93,6 +93,13 @@ class ProfileHistory:
     def forget_times(self) -> None:
         self.step_ms.clear()
 
+    def forget_previous(self) -> None:
+        self.previous = None
+
+    def remember(self, configuration: Configuration) -> None:
+        """List it among those that were tried, without going to it."""
+        self.tried[configuration.profile] = configuration
+
     def toggle_pin(self) -> None:
         self.pinned = None if self.pinned == self.profile else self.profile
 

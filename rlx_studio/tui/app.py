@@ -36,38 +36,38 @@ class StudioApp(OneKeyAtATime):
         self.exemplar: Workbench | None = None
 
     @property
-    def bench(self) -> Workbench:
+    def workbench(self) -> Workbench:
         return self.exemplar or self.model
 
     def on_mount(self) -> None:
         self.push_screen(self.model)
 
     def on_unmount(self) -> None:
-        for bench in {self.bench, self.model}:
-            bench.session.close()
+        for workbench in {self.workbench, self.model}:
+            workbench.session.close()
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         """The commands that apply now."""
-        for command in COMMANDS if screen is self.bench else ():
+        for command in COMMANDS if screen is self.workbench else ():
             target, _, action = command.action.rpartition(".")
             if (self if target else screen).check_action(action, ()):
                 run = partial(screen.run_action, command.action)
                 yield SystemCommand(command.tooltip, command.key, run)
-        for pane in self.bench.panes if screen is self.bench else ():
+        for pane in self.workbench.panes if screen is self.workbench else ():
             for tab, title in enumerate(pane.tabs):
-                go = partial(self.bench.body.open, pane.number, tab)
+                go = partial(self.workbench.body.open, pane.number, tab)
                 yield SystemCommand(f"go to {title}", str(pane.number), go)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        ready = {"back": self.exemplar, "open_model": self.model.loop.adapter}
+        ready = {"back": self.exemplar, "open_model": self.model.controller.loop.adapter}
         return ready.get(action, True) is not None
 
     @on(ExemplarWanted)
     async def _open_exemplar(self, event: ExemplarWanted) -> None:
-        if (adapter := self.model.loop.adapter) is None:
+        if (adapter := self.model.controller.loop.adapter) is None:
             self.notify("The device is not open yet.")
             return
-        if running := self.model.studies.running:
+        if running := self.model.controller.studies.running:
             self.notify(f"Stop {running.name} first: the two would disturb each other's times.")
             return
         await self.action_back()
@@ -90,7 +90,7 @@ class StudioApp(OneKeyAtATime):
 
     @work
     async def action_open_model(self) -> None:
-        adapter, old = self.model.loop.adapter, self.model
+        adapter, old = self.model.controller.loop.adapter, self.model
         session = await self.push_screen_wait(model_form(old.session, adapter)) if adapter else None
         if session is None:
             return
@@ -115,4 +115,6 @@ class StudioApp(OneKeyAtATime):
 
     async def _may_leave(self, title: str, question: str) -> bool:
         confirm = Confirm(title, f"The profile has unexported changes. {question}")
-        return not self.model.edits.unexported or bool(await self.push_screen_wait(confirm))
+        return not self.model.session.history.unexported or bool(
+            await self.push_screen_wait(confirm)
+        )

@@ -17,10 +17,12 @@ _LISTED = 6
 
 
 class Recovery:
-    def __init__(self, bench: Workbench) -> None:
-        self.bench = bench
-        source = bench.session.source or DEFAULT_SAMPLE
-        self._model = str(source) if isinstance(source, str | Path) else bench.session.model.name
+    def __init__(self, workbench: Workbench) -> None:
+        self.workbench = workbench
+        source = workbench.session.source or DEFAULT_SAMPLE
+        self._model = (
+            str(source) if isinstance(source, str | Path) else workbench.session.model.name
+        )
         self._draft = Draft.new(self._model)
         self._kept: CompileProfile | None = None
         self._warned = False
@@ -34,7 +36,7 @@ class Recovery:
             except StudioError as error:
                 if not self._warned:
                     message = f"Edits would not outlive a crash: {error}"
-                    self.bench.notify(message, severity="warning", timeout=15, markup=False)
+                    self.workbench.notify(message, severity="warning", timeout=15, markup=False)
                 self._warned = True
 
     async def offer(self) -> None:
@@ -76,7 +78,7 @@ class Recovery:
 
     @property
     def _unexported(self) -> CompileProfile | None:
-        return self.bench.edits.profile if self.bench.edits.unexported else None
+        return self.workbench.session.profile if self.workbench.session.history.unexported else None
 
     def _store(self, profile: CompileProfile | None) -> None:
         if profile:
@@ -85,10 +87,10 @@ class Recovery:
             self._draft.discard()
 
     async def _ask(self, question: str) -> bool | None:
-        return await self.bench.app.push_screen_wait(Confirm("Unexported edits", question))
+        return await self.workbench.app.push_screen_wait(Confirm("Unexported edits", question))
 
     def _describe(self, orphan: Draft, profile: CompileProfile) -> str:
-        listed = changes(self.bench.edits.profile, profile) or ["the same as this profile"]
+        listed = changes(self.workbench.session.profile, profile) or ["the same as this profile"]
         if len(listed) > _LISTED:
             listed[_LISTED - 1 :] = [f"and {counted(len(listed) - _LISTED + 1, 'other change')}"]
         bullets = "".join(f"  {change}\n" for change in listed)
@@ -101,5 +103,4 @@ class Recovery:
         """The orphan becomes this run's draft, so the edits are never off the disk."""
         own, self._draft, self._kept = self._draft, orphan, profile
         self._disk.submit(own.discard)
-        self.bench.edits.change(profile)
-        self.bench.action_rerun()
+        self.workbench.controller.change(profile)

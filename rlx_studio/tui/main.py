@@ -1,4 +1,4 @@
-"""The app in a real terminal. However it ends, the terminal is restored and the edits are kept."""
+"""The app in a real terminal. It heeds signals, and keeps the edits however it ends."""
 
 import os
 import signal
@@ -11,15 +11,13 @@ from rlx_studio.lab.session import Session
 from rlx_studio.process.signals import GRACE_S, endings, exit_after
 from rlx_studio.tui.app import StudioApp
 from rlx_studio.tui.autosave import Recovery
-from rlx_studio.tui.terminal_reset import reset_if_killed
 
 _LOOK_EVERY_S = 0.2
 _UNASKED = 1
-_KILLED = "rlx-studio: killed or crashed. The next run will offer back any unexported edits."
 
 
 def run_tui(session: Session) -> None:
-    with endings() as signals, reset_if_killed(_KILLED):
+    with endings() as signals:
         app = GuardedApp(session, signals)
         try:
             app.run()
@@ -54,7 +52,7 @@ class GuardedApp(StudioApp):
             self.exit(return_code=_UNASKED)
 
     async def _keep_edits(self) -> None:
-        if self.recovery.bench is not self.model:
+        if self.recovery.workbench is not self.model:
             self.recovery.discard()
             self.recovery = Recovery(self.model)
             self._offer_edits()

@@ -1,4 +1,4 @@
-"""One open model: its panes, whose edits go to the loop and whose contents come from it."""
+"""The workbench: the screen of one open model. Keys go to the controller, whose state it shows."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -12,8 +12,8 @@ from textual.reactive import Reactive
 from textual.screen import Screen
 from textual.widget import Widget
 
-from rlx_studio.lab.session import Session, WorkloadRequest
-from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.lab.session import Session
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.dialogs.base import Confirm, Details, SaveAs
@@ -30,9 +30,9 @@ from rlx_studio.tui.panes.header import Header
 from rlx_studio.tui.panes.kernels_tab import KernelsTab
 from rlx_studio.tui.panes.pane_grid import PaneGrid
 from rlx_studio.tui.panes.profile_tab import ProfileTab
-from rlx_studio.tui.state.controller import Compiled, Controller
+from rlx_studio.tui.state.compile_loop import Compiled
+from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.file_watch import Watch
-from rlx_studio.tui.state.studies import Studies
 from rlx_studio.tui.state.toggles import Flip, remedied
 from rlx_studio.tui.widgets.fading import Fade
 from rlx_studio.tui.widgets.key_bar import KeyBar
@@ -60,15 +60,13 @@ class Workbench(Screen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.edits = session.history
+        self.controller = Controller(session, self)
         self.graph = GraphPane(2, session)
-        self.loop = Controller(session, self._show, self.graph.draw_ahead)
-        self.studies = Studies(self.loop, self._show)
         self._shown: Compiled | None = None
 
         self.header, self.banner = Header(), Banner()
-        self.switches = ClassesTab(self.edits.profile, session.workload.phase)
-        self.fields = ProfileTab(self.edits.current)
+        self.switches = ClassesTab(self.session.profile, session.workload.phase)
+        self.fields = ProfileTab(self.session.history.current)
         self.kernels = KernelsTab()
         self.dumps = DumpsPane(4, session.model)
         self.panes = (
@@ -84,61 +82,47 @@ class Workbench(Screen[None]):
         yield from (self.header, self.banner, self.body, KeyBar())
 
     def on_mount(self) -> None:
-        self.set_interval(_WATCH_EVERY_S, Watch(self.session, self._reload).look)
-        for message in self.edits.profile.ignored:
+        self.set_interval(_WATCH_EVERY_S, Watch(self.session, self.controller.reload).look)
+        for message in self.session.profile.ignored:
             self.notify(plain(message), severity="warning", timeout=15, markup=False)
         self.action_rerun()
 
     def on_unmount(self) -> None:
-        self.studies.forget()
-        self.loop.close()
+        self.controller.close()
 
     def feature(self, entry: FusionClass) -> None:
         """Start with the cursor on this class, beside the launches."""
         self.graph.switch_to(STAGES.index("fusion"))
         self.switches.go_to(entry)
 
-    def action_rerun(self) -> None:
-        self._run(self.edits.profile, self.edits.baseline)
+    def start(self, work: Callable[[], Awaitable[None]], group: str) -> None:
+        # Without a description, Textual would make one of the arguments' reprs.
+        self.run_worker(work, group=group, description=group, exclusive=True)
 
-    @work(exclusive=True, group="loop")
-    async def _run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
-        await self.loop.run(profile, baseline)
+    async def draw_ahead(self, compilation: Compilation) -> None:
+        await self.graph.draw_ahead(compilation)
 
-    @work(exclusive=True, group="reload")
-    async def _reload(self, step: WorkloadRequest | None = None) -> None:
-        """The model's own profile is followed until the user departs from it."""
-        session = self.session
-        followed = self.edits.profile == session.model.profile(session.workload)
-        if await self.loop.reload(step):
-            own = session.model.profile(session.workload)
-            if followed and own != self.edits.profile:
-                self.edits.change(own, session.model.preset(session.workload))
-            self.switches.phase = session.workload.phase
-            self.edits.forget_times()
-            self.studies.forget()
-            if step:  # What differs from the last step is not the result of an edit.
-                self.edits.previous = None
-                self.graph.start_afresh()
-            self.graph.redraw()
-            self.action_rerun()
+    def model_changed(self, new_step: bool) -> None:
+        self.switches.phase = self.session.workload.phase
+        if new_step:
+            self.graph.start_afresh()
+        self.graph.redraw()
 
-    def _show(self) -> None:
-        loop, studies, compiled = self.loop, self.studies, self.loop.compiled
-        self.header.show(loop, self.edits)
-        self.banner.show(loop, self.edits, studies)
-        self.switches.show(self.edits.profile, compiled and compiled.compilation)
-        self.switches.show_gains(studies.ablation, stale=studies.ablated != self.edits.profile)
+    def show(self) -> None:
+        loop, studies, history = self.controller.loop, self.controller.studies, self.session.history
+        compiled = loop.compiled
+        self.header.show(loop, history)
+        self.banner.show(loop, history, studies)
+        self.switches.show(self.session.profile, compiled and compiled.compilation)
+        self.switches.show_gains(studies.ablation, stale=studies.ablated != self.session.profile)
         self.panes[0].set_class(studies.ablation is not None, "with-gains")
-        self.fields.show(self.edits.current)
+        self.fields.show(self.session.history.current)
         self._dumps_fade.show(loop.compiled_is_stale)
         self.refresh_bindings()
         if compiled is None:
             return
         self.kernels.show(compiled, loop.fresh_measurement, loop.analysis)
         self.graph.show(compiled.compilation, loop.fresh_measurement)
-        if loop.fresh_measurement:
-            self.edits.record(compiled.compilation.profile, loop.fresh_measurement)
         if compiled is not self._shown:
             self._shown = compiled
             self.dumps.show(compiled.compilation)
@@ -158,9 +142,7 @@ class Workbench(Screen[None]):
 
     @on(Edited)
     def _edit(self, event: Edited) -> None:
-        if (edited := event.edit(self.edits.profile)) != self.edits.profile or event.preset:
-            self.edits.change(edited, event.preset)
-            self.action_rerun()
+        self.controller.change(event.edit(self.session.profile), event.preset)
 
     @on(Flipped)
     def _flip(self, event: Flipped) -> None:
@@ -170,7 +152,7 @@ class Workbench(Screen[None]):
             if with_needs is not None:
                 self._edit(Edited(lambda profile: flip.applied(profile, with_needs)))
 
-        if missing := flip.missing(self.edits.profile):
+        if missing := flip.missing(self.session.profile):
             needs = " and ".join(map(class_title, missing))
             question = f"It cannot fire without {needs}. Switch {needs} on too?"
             self.app.push_screen(Confirm(class_title(flip.class_id), question), answered)
@@ -181,20 +163,20 @@ class Workbench(Screen[None]):
     def _remedy(self, event: Remedied) -> None:
         decisions = self._shown.compilation.decisions if self._shown else ()
         edit = partial(remedied, event.sites, decisions, self.session.workload.phase)
-        if edit(self.edits.profile) == self.edits.profile:
+        if edit(self.session.profile) == self.session.profile:
             self.notify(
                 "The profile says so already. That class's own row says what holds it back."
             )
         self._edit(Edited(edit))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        running = self.studies.running
+        running = self.controller.studies.running
         if action in ("ablate", "tune", "verify"):
             return (running.name == action if running else bool(self._shown)) or None
         ready = {
-            "undo": self.edits.can_undo,
-            "redo": self.edits.can_redo,
-            "finding": self.studies.finding,
+            "undo": self.session.history.can_undo,
+            "redo": self.session.history.can_redo,
+            "finding": self.controller.studies.finding,
             "report": self._shown,
         }
         return bool(ready.get(action, True)) or None
@@ -218,77 +200,71 @@ class Workbench(Screen[None]):
             self.action_open_tab(1, 0)
             self.switches.search.begin()
 
+    def action_rerun(self) -> None:
+        self.controller.rerun()
+
     def action_undo(self) -> None:
-        self.edits.undo()
-        self.action_rerun()
+        self.controller.undo()
 
     def action_redo(self) -> None:
-        self.edits.redo()
-        self.action_rerun()
+        self.controller.redo()
 
     def action_pin(self) -> None:
-        self.edits.toggle_pin()
-        self.action_rerun()
+        self.controller.toggle_pin()
 
     @work
     async def action_history(self) -> None:
-        chosen = await self.app.push_screen_wait(history_dialog(self.edits))
-        if chosen and chosen != self.edits.profile:
-            self.edits.go_to(self.edits.tried[chosen])
-            self.action_rerun()
+        if chosen := await self.app.push_screen_wait(history_dialog(self.session.history)):
+            self.controller.go_to(self.session.history.tried[chosen])
 
     @work
     async def action_workload(self) -> None:
         if step := await self.app.push_screen_wait(step_form(self.session)):
-            self._reload(step)
+            self.controller.reload(step)
 
     def action_ablate(self) -> None:
-        self._start_or_stop(self.studies.ablate)
+        self._start_or_stop(self.controller.studies.ablate)
 
     def action_verify(self) -> None:
-        self._start_or_stop(self.studies.verify)
+        self._start_or_stop(self.controller.studies.verify)
 
     def action_tune(self) -> None:
         self._start_or_stop(self._tune)
 
     def action_finding(self) -> None:
-        if finding := self.studies.finding:
+        if finding := self.controller.studies.finding:
             self.app.push_screen(Details(finding.name, finding.details).add_class("roomy"))
 
     @work
     async def _start_or_stop(self, study: Callable[[], Awaitable[None]]) -> None:
-        if self.studies.running:
-            self.studies.stop()
-            self._show()
+        if self.controller.studies.running:
+            self.controller.studies.stop()
         else:
             await study()
 
     async def _tune(self) -> None:
-        """A winner never replaces edits that were made meanwhile; it waits in the history."""
-        start, study = self.edits.current, await self.app.push_screen_wait(tune_form(self.session))
-        if study and (tuning := await self.studies.tune(study)) and tuning.improved:
-            tuned = start._replace(profile=tuning.profile)
-            if self.edits.profile == start.profile:
-                self.edits.go_to(tuned)
-                self.action_rerun()
-            else:
-                self.edits.tried[tuned.profile] = tuned
-                self.notify("The tuned profile is in the history (H).")
+        start = self.session.history.current
+        study = await self.app.push_screen_wait(tune_form(self.session))
+        if study and await self.controller.tune(start, study):
+            self.notify("The tuned profile is in the history (H).")
 
     @work
     async def action_export(self) -> None:
         if path := await self._save(profile_dialog(self.session)):
-            self.edits.mark_exported(path)
-            self._show()
+            self.controller.mark_exported(path)
 
     @work
     async def action_svg(self) -> None:
-        await self._save(graph_dialog(self.loop, self.graph.stage))
+        await self._save(graph_dialog(self.controller.loop, self.graph.stage))
 
     @work
     async def action_report(self) -> None:
-        current = self._shown and self.studies.ablated == self._shown.compilation.profile
-        await self._save(report_dialog(self.loop, self.studies.ablation if current else None))
+        current = self._shown and self.controller.studies.ablated == self._shown.compilation.profile
+        await self._save(
+            report_dialog(
+                self.controller.loop, self.controller.studies.ablation if current else None
+            )
+        )
 
     async def _save(self, dialog: SaveAs) -> Path | None:
         if path := await self.app.push_screen_wait(dialog):

@@ -20,7 +20,7 @@ from rlx_studio.cli import program
 from rlx_studio.tui.main import GuardedApp
 
 def edit(app):
-    app.model.edits.change(app.model.edits.profile.with_class("GemmBias", False))
+    app.model.session.history.change(app.model.session.profile.with_class("GemmBias", False))
 
 GuardedApp.on_ready = edit
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -64,10 +64,9 @@ def test_the_edits_are_kept_the_terminal_restored_and_no_process_left(ending):
         terminal.program.kill()
     assert terminal.program.wait() == {"SIGTERM": 143, "SIGKILL": -9, "closed": 129}[ending]
     assert not CompileProfile.from_toml_path(draft).is_on("gemm_bias")
-    if ending != "closed":
+    if ending == "SIGTERM":
         text = terminal.read().decode(errors="replace")
         for in_use, restored in ("1049h", "1049l"), ("1003h", "1003l"), ("25l", "25h"):
             assert 0 <= text.rfind(f"\x1b[?{in_use}") < text.rfind(f"\x1b[?{restored}")
         assert "next run will offer" in text
-    if ending == "SIGTERM":
         assert termios.tcgetattr(terminal.slave) == terminal.modes

@@ -46,7 +46,7 @@ class User:
         await self.until(lambda: all(worker.is_finished for worker in self.app.workers))
 
     async def find_class(self, name):
-        await self.press(*["1"] * self.bench.graph.has_focus_within, "slash")
+        await self.press(*["1"] * self.workbench.graph.has_focus_within, "slash")
         self.app.focused.value = name
         await self.press("enter", "escape")
 
@@ -70,15 +70,15 @@ class User:
 
     @property
     def compilation(self):
-        return self.bench.loop.compiled.compilation
+        return self.workbench.controller.loop.compiled.compilation
 
     @property
-    def bench(self):
-        return self.app.bench
+    def workbench(self):
+        return self.app.workbench
 
     @property
     def profile(self):
-        return self.bench.edits.profile
+        return self.workbench.session.profile
 
 
 @pytest.fixture

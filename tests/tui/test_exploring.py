@@ -4,16 +4,16 @@ from rlx_studio import ModelFlow, Shape
 
 
 def names(user):
-    return [box.name for box in user.bench.graph.view.boxes]
+    return [box.name for box in user.workbench.graph.view.boxes]
 
 
 async def test_the_graph_is_searched_followed_and_narrowed(studio):
     async with studio() as user:
-        view, whole = user.bench.graph.view, names(user)
+        view, whole = user.workbench.graph.view, names(user)
         await user.press("2", "slash", *"norm", "enter")
         await user.press("n")
         assert view.cursor.name == "post_norm" and "3 matches" in user.screen
-        assert user.bench.kernels.list.row.key[0] == "attn_residual+post_norm"
+        assert user.workbench.kernels.list.row.key[0] == "attn_residual+post_norm"
         await user.press("N", "escape", "f")
         await user.settle()
         assert view.cursor.name == "input_norm" and "neighbours only" in user.screen
@@ -43,7 +43,7 @@ async def test_a_long_graph_is_drawn_around_the_cursor_and_searched_whole(studio
     monkeypatch.setattr("rlx_studio.views.graph.browsing.WINDOW", 12)
     flow = ModelFlow("long").input("x", Shape.batch_seq(1, 1, 4)).custom(chain).hidden_states()
     async with studio(flow) as user:
-        view = user.bench.graph.view
+        view = user.workbench.graph.view
         assert names(user) == ["x", *(f"step{index}" for index in range(11))]
         await user.press("2", "slash", *"p41", "enter")
         await user.settle()
@@ -56,13 +56,13 @@ async def test_a_long_graph_is_drawn_around_the_cursor_and_searched_whole(studio
         assert view.cursor.name == names(user)[0] == "x"
         await user.press("3", "home", "end")
         await user.settle()
-        assert view.cursor.name in user.bench.kernels.list.row.key[0].split("+")
+        assert view.cursor.name in user.workbench.kernels.list.row.key[0].split("+")
         assert view.cursor in view.boxes and "x" not in names(user)
 
 
 async def test_kernels_are_sorted_and_grouped(studio):
     async with studio() as user:
-        tab = user.bench.kernels
+        tab = user.workbench.kernels
         await user.press("3", "o")
         times = [row.ms for row in tab.kernels]
         assert times == sorted(times, reverse=True) and tab.list.highlighted == 0
@@ -74,7 +74,9 @@ async def test_kernels_are_sorted_and_grouped(studio):
             user.compilation.program.launches
         )
         await user.press("g")
-        templates = Counter(source.template for source in user.bench.loop.compiled.sources)
+        templates = Counter(
+            source.template for source in user.workbench.controller.loop.compiled.sources
+        )
         assert {row.name: len(row.launches) for row in tab.kernels} == templates
 
 

@@ -11,7 +11,7 @@ def statuses(user, class_id):
 
 async def test_toggle_recompile_measure_and_export(studio, tmp_path):
     async with studio(backend="wgpu") as user:
-        loop = user.bench.loop
+        loop = user.workbench.controller.loop
         before, fused = loop.measurement, user.compilation
         assert before.adapter.backend == "wgpu"
         assert before.change is None
@@ -35,7 +35,7 @@ async def test_toggle_recompile_measure_and_export(studio, tmp_path):
             assert shown in user.screen
 
         await user.press("4", "4")
-        assert "@compute" in "\n".join(user.bench.dumps.source.lines)
+        assert "@compute" in "\n".join(user.workbench.dumps.source.lines)
 
         await user.press("e")
         assert "RLX_DISABLE_RESIDUAL_LN_FUSION" in user.screen
@@ -58,13 +58,13 @@ async def test_the_newest_edit_wins_and_old_figures_are_marked(studio, monkeypat
         await user.find_class("MergedQkv")
         await user.press("space")
         assert "[ ] MergedQkv" in user.screen and "compiling" in user.screen
-        assert user.bench.loop.measurement_is_stale and user.bench.kernels.stale
-        await user.until(lambda: user.bench.dumps.styles.opacity < 1)
+        assert user.workbench.controller.loop.measurement_is_stale and user.workbench.kernels.stale
+        await user.until(lambda: user.workbench.dumps.styles.opacity < 1)
         gate.set()
         await user.settle()
-        assert user.bench.dumps.styles.opacity == 1
+        assert user.workbench.dumps.styles.opacity == 1
         assert statuses(user, "add_norm") == statuses(user, "merged_qkv") == {"off"}
-        assert not user.bench.loop.measurement_is_stale
+        assert not user.workbench.controller.loop.measurement_is_stale
 
         latest = user.compilation
         await user.press("u")
@@ -84,7 +84,7 @@ async def test_a_change_is_measured_against_the_previous_or_the_pinned(studio, m
 
     monkeypatch.setattr(Session, "measurements", watched)
     async with studio() as user:
-        start = user.bench.edits.profile
+        start = user.workbench.session.profile
         await user.find_class("AddNorm")
         await user.press("space")
         await user.settle()
@@ -111,11 +111,11 @@ async def test_a_failure_is_shown_and_keeps_the_edits(studio, monkeypatch):
             await user.settle()
         assert "the device's process died [/signal 6]" in user.screen
         assert "[ ] AddNorm" in user.screen
-        assert user.bench.loop.measurement_is_stale
+        assert user.workbench.controller.loop.measurement_is_stale
         await user.press("r")
         await user.settle()
         assert "died" not in user.screen
-        assert not user.bench.loop.measurement_is_stale
+        assert not user.workbench.controller.loop.measurement_is_stale
 
 
 async def test_the_graph_comes_before_the_device_and_numpy_stands_in(studio, monkeypatch):
@@ -128,9 +128,9 @@ async def test_the_graph_comes_before_the_device_and_numpy_stands_in(studio, mon
 
     monkeypatch.setattr(Session, "adapter", property(missing))
     async with studio(backend="wgpu", settled=False) as user:
-        await user.until(lambda: user.bench.graph.view.drawing)
+        await user.until(lambda: user.workbench.graph.view.drawing)
         assert "input_norm" in user.screen and "opening the device" in user.screen
         gate.set()
         await user.settle()
         assert "no adapter; try the doctor" in user.screen
-        assert user.bench.loop.measurement.adapter.backend == "numpy"
+        assert user.workbench.controller.loop.measurement.adapter.backend == "numpy"

@@ -42,7 +42,7 @@ async def test_a_graph_that_cannot_be_compiled_is_still_drawn(studio, tmp_path):
     (tmp_path / "g.json").write_text(json.dumps({"name": "g", "nodes": nodes, "outputs": [1]}))
     async with studio(tmp_path / "g.json") as user:
         assert "cannot run Fft" in user.screen
-        assert "Fft" in str(user.bench.graph.view.drawing)
+        assert "Fft" in str(user.workbench.graph.view.drawing)
         await user.press("2", "down", "enter")
         assert "f32[2,8]" in user.screen
         await user.press("escape", "s", "enter")
@@ -60,7 +60,7 @@ async def test_an_estimate_says_so(studio, monkeypatch):
     monkeypatch.setattr(Session, "measurements", estimated)
     async with studio() as user:
         assert "estimate: too big" in user.screen and "not compared or checked" in user.screen
-        assert not user.bench.edits.step_ms
+        assert not user.workbench.session.history.step_ms
 
 
 async def test_the_step_and_the_model_change_without_leaving(studio):
@@ -74,13 +74,13 @@ async def test_the_step_and_the_model_change_without_leaving(studio):
         assert ("input_ids", (2, 5)) in {
             (x.name, x.type.shape) for x in user.compilation.program.buffers
         }
-        assert user.bench.loop.measurement.accuracy.passed
+        assert user.workbench.controller.loop.measurement.accuracy.passed
 
         await user.find_class("AddNorm")
         await user.press("space")
-        edited, first = user.profile, user.bench.session
+        edited, first = user.profile, user.workbench.session
         await user.fill("m", "", "numpy")
-        await user.until(lambda: user.bench.session is not first)
+        await user.until(lambda: user.workbench.session is not first)
         await user.settle()
         assert user.compilation.profile == edited and "batch 2, 5 tokens" in user.screen
 

@@ -9,58 +9,62 @@ from support.oracle import CASES
 GLU = "gate_proj|up_proj+act+glu"
 
 
-def linked_kernels(bench):
-    return {bench.kernels.kernels[index].name for index in bench.kernels.list.linked}
+def linked_kernels(workbench):
+    return {workbench.kernels.kernels[index].name for index in workbench.kernels.list.linked}
 
 
-def linked_classes(bench):
-    return {bench.switches.list.rows[index].key.name for index in bench.switches.list.linked}
+def linked_classes(workbench):
+    return {
+        workbench.switches.list.rows[index].key.name for index in workbench.switches.list.linked
+    }
 
 
-def linked_boxes(bench):
-    view = bench.graph.view
+def linked_boxes(workbench):
+    view = workbench.graph.view
     return {box.name for box in view.drawing.picture.boxes if box.id in view.linked}
 
 
 async def test_one_selection_links_the_panes(studio):
     async with studio() as user:
-        bench = user.bench
+        workbench = user.workbench
         await user.find_class("MergedGateUp")
-        assert linked_boxes(bench) == {"mlp"}
-        assert linked_kernels(bench) == {GLU}
-        assert bench.dumps.fusion.list.row.key[0] == "merged_gate_up"
-        assert bench.dumps.source.lines[0] == "// gate_proj|up_proj+act+glu"
+        assert linked_boxes(workbench) == {"mlp"}
+        assert linked_kernels(workbench) == {GLU}
+        assert workbench.dumps.fusion.list.row.key[0] == "merged_gate_up"
+        assert workbench.dumps.source.lines[0] == "// gate_proj|up_proj+act+glu"
 
         await user.press("2", "up")
-        assert bench.graph.view.cursor.name == "post_norm"
-        assert linked_kernels(bench) == {"attn_residual+post_norm"}
-        assert "AddNorm" in linked_classes(bench) and "MergedGateUp" not in linked_classes(bench)
+        assert workbench.graph.view.cursor.name == "post_norm"
+        assert linked_kernels(workbench) == {"attn_residual+post_norm"}
+        assert "AddNorm" in linked_classes(workbench) and "MergedGateUp" not in linked_classes(
+            workbench
+        )
 
         await user.press("2", "2")
         await user.settle()
-        assert bench.graph.view.cursor.name == "attn_residual+post_norm"
+        assert workbench.graph.view.cursor.name == "attn_residual+post_norm"
 
         await user.find_class("GluActMul")
-        assert linked_boxes(bench) == {GLU}
+        assert linked_boxes(workbench) == {GLU}
 
         await user.press("3", "end")
-        assert linked_boxes(bench) == {"lm_head", "logits"}
-        assert bench.dumps.source.lines[0] == "// lm_head"
+        assert linked_boxes(workbench) == {"lm_head", "logits"}
+        assert workbench.dumps.source.lines[0] == "// lm_head"
 
         await user.press("4", "4", "4")
-        assert bench.dumps.memory.list.row.key[0] == "final_norm"
+        assert workbench.dumps.memory.list.row.key[0] == "final_norm"
         await user.press("up", "up", "up")
-        assert bench.dumps.memory.list.row.key[0] == "mlp/glu"
-        assert linked_kernels(bench) == linked_boxes(bench) == {GLU, "down_proj"}
+        assert workbench.dumps.memory.list.row.key[0] == "mlp/glu"
+        assert linked_kernels(workbench) == linked_boxes(workbench) == {GLU, "down_proj"}
         assert f"alive from {GLU} to down_proj" in user.screen
 
 
 async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
     async with studio() as user:
-        view = user.bench.graph.view
+        view = user.workbench.graph.view
         await user.click("Fused")
         await user.click("matmul ×3")
-        assert user.bench.kernels.list.row.key[0].startswith("q_proj|k_proj|v_proj")
+        assert user.workbench.kernels.list.row.key[0].startswith("q_proj|k_proj|v_proj")
         await user.click("▼")
         assert view.cursor.name == "input_ids"
         await user.click("▼")
@@ -70,7 +74,7 @@ async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
         await user.press("escape")
 
         await user.click("[x] MergedQkv", right=6)
-        assert user.profile.is_on("merged_qkv") and linked_classes(user.bench) == {"MergedQkv"}
+        assert user.profile.is_on("merged_qkv") and linked_classes(user.workbench) == {"MergedQkv"}
         await user.click("[x] MergedQkv", right=1)
         assert not user.profile.is_on("merged_qkv")
         changed = {box.name for box in view.boxes if view.annotations[box.id].new}
@@ -79,23 +83,23 @@ async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
 
 async def test_every_field_has_a_control_and_undo_takes_back_the_last(studio):
     async with studio() as user:
-        start = user.bench.edits.profile
+        start = user.workbench.session.profile
         await user.press("u")
         await user.press("1", *["down", "space"] * len(FIELDS))
         await user.settle()
-        assert user.bench.loop.failure == ""
+        assert user.workbench.controller.loop.failure == ""
         assert all(user.compilation.profile.get(f.key) != start.get(f.key) for f in FIELDS)
         await user.press("u")
-        assert user.bench.edits.profile.get(FIELDS[-1].key) == start.get(FIELDS[-1].key)
-        assert user.bench.edits.profile.get(FIELDS[-2].key) != start.get(FIELDS[-2].key)
+        assert user.workbench.session.profile.get(FIELDS[-1].key) == start.get(FIELDS[-1].key)
+        assert user.workbench.session.profile.get(FIELDS[-2].key) != start.get(FIELDS[-2].key)
 
 
 async def test_a_preset_or_a_value_is_chosen_from_a_list(studio):
     async with studio() as user:
         await user.press("1", "enter", "end", "enter")
-        assert user.bench.edits.profile == CompileProfile.preset("llada2_diffusion")
+        assert user.workbench.session.profile == CompileProfile.preset("llada2_diffusion")
         await user.press("down", "down", "enter", "down", "enter")
-        assert user.bench.edits.profile.get("fusion.target") == "cpu"
+        assert user.workbench.session.profile.get("fusion.target") == "cpu"
         assert "llada2_diffusion*" in user.screen
 
 
@@ -107,7 +111,7 @@ async def test_classes_without_a_site_are_folded_away_but_found(studio):
         assert "MatMulBiasGelu" in user.screen and "[x] AddNorm" not in user.screen
         await user.press(*"zz", "enter", "space")
         assert "no class matches" in user.screen
-        assert not user.bench.edits.can_undo
+        assert not user.workbench.session.history.can_undo
 
 
 async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
@@ -125,12 +129,12 @@ async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
         await user.fill("e", kept)
         await user.press("n")
         assert kept.read_text() == "# mine\n"
-        assert user.bench.edits.unexported
+        assert user.workbench.session.history.unexported
 
         await user.press("enter", "y")
         await user.settle()
         assert not CompileProfile.from_toml_path(kept).is_on("add_norm")
-        assert not user.bench.edits.unexported
+        assert not user.workbench.session.history.unexported
 
 
 @pytest.mark.parametrize("opened_from_it", [False, True])
@@ -144,9 +148,9 @@ async def test_a_profile_whose_file_was_overwritten_is_unexported(studio, tmp_pa
             await user.fill("e", file)
             await user.press("y")
             await user.settle()
-        assert not user.bench.edits.unexported
+        assert not user.workbench.session.history.unexported
         await user.press("u")
-        assert user.bench.edits.current.title == "a.rlx.toml*"
+        assert user.workbench.session.history.current.title == "a.rlx.toml*"
         await user.press("q")
         assert "unexported changes" in user.screen
 
@@ -166,7 +170,10 @@ async def test_weights_that_are_saved_again_are_reloaded(studio, tmp_path):
         file.write_bytes(file.read_bytes())
         await user.until(lambda: user.compilation is not before)
         await user.settle()
-        assert user.bench.loop.fresh_measurement and not user.bench.loop.failure
+        assert (
+            user.workbench.controller.loop.fresh_measurement
+            and not user.workbench.controller.loop.failure
+        )
 
 
 async def test_a_small_terminal_reaches_every_tab_and_saves_the_shown_stage(studio, tmp_path):

@@ -31,7 +31,7 @@ async def test_a_crash_s_edits_are_offered_restored_and_kept_until_exported(stud
         assert user.profile == EDITED and drafts() == [EDITED]
         await user.press("u")
         await user.until(lambda: drafts() == [])
-        user.bench.action_redo()
+        user.workbench.action_redo()
         await user.until(lambda: drafts() == [EDITED])
         await user.fill("e", "out.rlx.toml")
         await user.until(lambda: drafts() == [])
@@ -46,7 +46,7 @@ async def test_no_deletes_escape_keeps_and_a_damaged_draft_is_named(studio, draf
             await user.until(lambda: any(x in user.screen for x in answers))
             await user.press(answers.pop(next(x for x in answers if x in user.screen)))
         await user.settle()
-        assert drafts() == [kept] and not user.bench.edits.unexported
+        assert drafts() == [kept] and not user.workbench.session.history.unexported
 
 
 def test_a_draft_is_offered_to_one_instance_and_only_once_its_own_has_gone(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ async def test_painting_only_the_changes_gives_what_painting_everything_does(stu
             await user.press(key)
             await user.settle()
             patched = painted(user)
-            for widget in user.bench.query(Lines):
+            for widget in user.workbench.query(Lines):
                 widget._strips.clear()
                 widget.refresh()
             assert painted(user) == patched, key

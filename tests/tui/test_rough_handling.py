@@ -20,7 +20,7 @@ async def test_keys_that_arrive_together_act_in_order(studio):
     async with studio() as user:
         expected = user.profile.with_class("AddNorm", False)
         type_at_once(user, "slash", *"addnorm", "enter", "space", "3", "o", "4")
-        await user.until(lambda: user.bench.dumps.has_focus_within)
+        await user.until(lambda: user.workbench.dumps.has_focus_within)
         await user.settle()
         assert user.profile == expected and "▾share" in user.screen
 
@@ -49,7 +49,7 @@ async def test_a_small_terminal_shows_a_box_s_facts_and_its_sites_together(studi
 async def test_a_new_measurement_leaves_a_scrolled_list_where_it_is(studio):
     async with studio(size=(80, 24)) as user:
         await user.press("4", "home")
-        rows = user.bench.dumps.fusion.list
+        rows = user.workbench.dumps.fusion.list
         await wheel(user, rows, 5)
         await user.until(lambda: rows.scroll_y == rows.scroll_target_y > 0)
         scrolled = rows.scroll_y
@@ -61,7 +61,7 @@ async def test_a_new_measurement_leaves_a_scrolled_list_where_it_is(studio):
 async def test_the_wheel_goes_on_past_the_boxes_that_are_laid_out(studio, monkeypatch):
     monkeypatch.setattr(browsing, "WINDOW", 9)
     async with studio(size=(160, 60)) as user:
-        view = user.bench.graph.view
+        view = user.workbench.graph.view
         assert view.atlas.boxes[-1] not in view.boxes
         for _ in view.atlas.boxes:
             await wheel(user, view, 1)
@@ -72,7 +72,7 @@ async def test_the_wheel_goes_on_past_the_boxes_that_are_laid_out(studio, monkey
 async def test_a_double_click_on_a_switch_opens_nothing(studio):
     async with studio() as user:
         await user.click("[x] AddNorm", right=1, times=2)
-        assert user.app.screen is user.bench and user.bench.edits.can_undo
+        assert user.app.screen is user.workbench and user.workbench.session.history.can_undo
 
 
 async def test_another_step_is_not_shown_as_an_edit_s_result(studio):
@@ -81,4 +81,4 @@ async def test_another_step_is_not_shown_as_an_edit_s_result(studio):
         await user.until(lambda: "prefill, 8 tokens" in user.screen)
         await user.settle()
         assert "vs previous" not in user.screen
-        assert not any(note.new for note in user.bench.graph.view.annotations.values())
+        assert not any(note.new for note in user.workbench.graph.view.annotations.values())

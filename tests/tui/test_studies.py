@@ -45,22 +45,26 @@ async def test_a_toggle_is_measured_during_a_tune_and_outlives_its_winner(studio
 
     monkeypatch.setattr(Session, "tune", tune)
     async with studio("exemplar:AddRelu") as user:
-        loop = user.bench.loop
+        loop = user.workbench.controller.loop
         await user.fill("t", 7)
         await user.until(lambda: "50% racing for 7 s · t stops" in user.screen)
         await user.find_class("AddRelu")
         await user.press("space")
         edited = user.profile
         await user.until(lambda: loop.analysis and user.compilation.profile == edited)
-        assert loop.measurement.change and user.bench.studies.running
+        assert loop.measurement.change and user.workbench.controller.studies.running
         await user.press("t")
         await user.settle()
         assert user.profile == edited
-        assert [tried.passes.dce for tried in user.bench.edits.tried] == [True, True, False]
+        assert [tried.passes.dce for tried in user.workbench.session.history.tried] == [
+            True,
+            True,
+            False,
+        ]
 
         await user.fill("t")
-        await user.until(lambda: user.bench.studies.running)
+        await user.until(lambda: user.workbench.controller.studies.running)
         await user.press("t")
         await user.settle()
         assert user.compilation.profile == edited.with_setting("passes.dce", False)
-        assert user.profile.evidence and user.bench.edits.unexported
+        assert user.profile.evidence and user.workbench.session.history.unexported

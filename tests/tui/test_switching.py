@@ -38,7 +38,7 @@ async def test_one_key_applies_what_a_reason_proposes(studio):
 
         await user.find_class("AddNorm")
         await user.press("enter", "A")
-        assert user.profile == start and user.app.screen is user.bench
+        assert user.profile == start and user.app.screen is user.workbench
 
         await user.press("1", *["down"] * 4, "space")
         await user.settle()
@@ -48,7 +48,7 @@ async def test_one_key_applies_what_a_reason_proposes(studio):
         await user.press("A")
         assert user.profile == start
 
-        dump = user.bench.dumps.fusion
+        dump = user.workbench.dumps.fusion
         await user.find_class("NormWeight")
         await user.press("space")
         await user.settle()
@@ -91,7 +91,7 @@ async def test_an_exemplar_opens_over_the_model_and_its_edits(studio):
         await user.until(lambda: "exemplar:ConvBatchNormRelu" in user.screen)
         await user.settle()
         assert "fired" in statuses(user, "conv_batch_norm_relu").values()
-        assert user.bench.loop.measurement.accuracy.passed
+        assert user.workbench.controller.loop.measurement.accuracy.passed
         await user.press("space")
         await user.settle()
         assert set(statuses(user, "conv_batch_norm_relu").values()) == {"off"}
@@ -104,7 +104,7 @@ async def test_an_exemplar_opens_over_the_model_and_its_edits(studio):
 async def test_studios_own_fields_have_controls_that_keep_to_their_limits(studio):
     async with studio() as user:
         await user.press("1", "end", "left")
-        assert not user.bench.edits.can_undo
+        assert not user.workbench.session.history.can_undo
         await user.press("up", "enter", "7", "enter")
         await user.until(lambda: "must be a number from 0.001 to 1, not '7'" in user.screen)
         await user.press("backspace", ".", "5", "enter")
@@ -123,9 +123,9 @@ async def test_redo_history_and_the_pin_know_what_was_tried(studio):
         await user.find_class("AddNorm")
         await user.press("b", "space")
         await user.settle()
-        first, timed = user.profile, user.bench.loop.measurement.step_ms
+        first, timed = user.profile, user.workbench.controller.loop.measurement.step_ms
         await user.find_class("MergedQkv")
-        assert user.bench.edits.step_ms[first] == timed
+        assert user.workbench.session.history.step_ms[first] == timed
         await user.press("space", "u", "u", "U", "U")
         assert "Since the pin: AddNorm off, MergedQkv off" in user.screen
         await user.press("H")
@@ -134,4 +134,4 @@ async def test_redo_history_and_the_pin_know_what_was_tried(studio):
         )
         assert "llama32_decode AddNorm off, MergedQkv off" in user.screen
         await user.press("up", "enter")
-        assert user.profile == first and not user.bench.edits.can_redo
+        assert user.profile == first and not user.workbench.session.history.can_redo

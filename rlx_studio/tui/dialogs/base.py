@@ -18,7 +18,7 @@ from textual.widget import Widget
 from textual.widgets import Input, Label, OptionList, Static
 
 from rlx_studio.errors import StudioError
-from rlx_studio.tui.state.controller import explain
+from rlx_studio.tui.state.compile_loop import explain
 from rlx_studio.views.text import line
 
 _T = TypeVar("_T")

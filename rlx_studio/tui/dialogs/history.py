@@ -14,9 +14,9 @@ from rlx_studio.views.text import line
 _NOTE = "Each step was timed on its own. To compare two, pin one with b and go to the other."
 
 
-def history_dialog(edits: ProfileHistory) -> Choose[CompileProfile]:
-    rows = {x: _row(tried, edits.step_ms.get(x)) for x, tried in edits.tried.items()}
-    return Choose("History", rows, edits.profile, Text(_NOTE, "dim"))
+def history_dialog(history: ProfileHistory) -> Choose[CompileProfile]:
+    rows = {x: _row(tried, history.step_ms.get(x)) for x, tried in history.tried.items()}
+    return Choose("History", rows, history.profile, Text(_NOTE, "dim"))
 
 
 def _row(tried: Configuration, step_ms: float | None) -> Table:

@@ -8,7 +8,7 @@ from textual.widgets import Static
 from rlx_studio.lab.profile_history import ProfileHistory
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.keys import key_of
-from rlx_studio.tui.state.controller import Controller
+from rlx_studio.tui.state.compile_loop import CompileLoop
 from rlx_studio.tui.state.studies import Studies
 from rlx_studio.views.tables.switches import changes
 from rlx_studio.views.text import bar, line
@@ -18,16 +18,16 @@ _MAX_MISFITS = 2
 
 
 class Banner(Static):
-    def show(self, loop: Controller, edits: ProfileHistory, studies: Studies) -> None:
-        lines = [*_trouble(loop), *_study(studies, edits)]
-        if edits.pinned and (differences := changes(edits.pinned, edits.profile)):
+    def show(self, loop: CompileLoop, history: ProfileHistory, studies: Studies) -> None:
+        lines = [*_trouble(loop), *_study(studies, history)]
+        if history.pinned and (differences := changes(history.pinned, history.profile)):
             lines.append(line(f"Since the pin: {', '.join(differences)}", "cyan"))
         self.display = bool(lines)
         if (content := Text("\n").join(lines)) != self.content:
             self.update(content)
 
 
-def _trouble(loop: Controller) -> Iterator[Text]:
+def _trouble(loop: CompileLoop) -> Iterator[Text]:
     if loop.script_error:
         yield Text(f"✗ {loop.script_error} (showing the last version that opened)", "red")
     if loop.failure:
@@ -43,7 +43,7 @@ def _trouble(loop: Controller) -> Iterator[Text]:
         yield Text(f"! Running on the NumPy backend: {loop.no_adapter}", "yellow")
 
 
-def _study(studies: Studies, edits: ProfileHistory) -> Iterator[Text]:
+def _study(studies: Studies, history: ProfileHistory) -> Iterator[Text]:
     if running := studies.running:
         fraction, message, _ = running.progress
         done = bar(fraction, _BAR_WIDTH).rstrip()
@@ -55,6 +55,6 @@ def _study(studies: Studies, edits: ProfileHistory) -> Iterator[Text]:
             (" · stopping" if running.stopping else f" · {key_of(running.name)} stops", "dim"),
         )
     elif finding := studies.finding:
-        whose = "" if finding.profile == edits.profile else ", of another profile"
+        whose = "" if finding.profile == history.profile else ", of another profile"
         details = f" · {key_of('finding')} shows it"
         yield Text.assemble((f"{finding.name}{whose}: ", "bold"), finding.summary, (details, "dim"))

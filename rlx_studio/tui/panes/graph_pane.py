@@ -18,7 +18,7 @@ from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
 from rlx_studio.tui.panes.graph_view import GraphView
 from rlx_studio.tui.panes.site_list import SitesDialog
-from rlx_studio.tui.state.controller import explain
+from rlx_studio.tui.state.compile_loop import explain
 from rlx_studio.tui.state.executor import SerialExecutor
 from rlx_studio.tui.widgets.fading import GRACE_S, Fade
 from rlx_studio.tui.widgets.frames import hold_the_frame

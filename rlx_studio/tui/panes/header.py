@@ -6,7 +6,7 @@ from textual.widget import Widget
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.profile_history import ProfileHistory
-from rlx_studio.tui.state.controller import Controller
+from rlx_studio.tui.state.compile_loop import CompileLoop
 from rlx_studio.views.tables import timing
 from rlx_studio.views.text import line
 
@@ -28,10 +28,10 @@ class Header(Widget):
         pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
         return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
 
-    def show(self, loop: Controller, edits: ProfileHistory) -> None:
+    def show(self, loop: CompileLoop, history: ProfileHistory) -> None:
         model = loop.session.model
         facts = [line(model.name, "bold"), line(str(loop.session.workload))]
-        facts.append(line(edits.current.title, "cyan"))
+        facts.append(line(history.current.title, "cyan"))
         if model.random_weights:
             facts.append(line("random weights", "yellow"))
 
@@ -44,7 +44,7 @@ class Header(Widget):
             figure.stylize("dim strike")
         if loop.activity:
             figures.append(line(f"{loop.activity}…", "italic"))
-        self._parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, edits)])]
+        self._parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, history)])]
         self.refresh()
 
 
@@ -62,13 +62,13 @@ def _figures(measurement: Measurement) -> list[Text]:
     return figures
 
 
-def _change(loop: Controller, edits: ProfileHistory) -> Text:
+def _change(loop: CompileLoop, history: ProfileHistory) -> Text:
     if loop.measurement and loop.measurement.estimated:
         return Text("not compared or checked", "dim")
-    if edits.pinned == edits.profile:
+    if history.pinned == history.profile:
         return Text("pinned as the baseline", "cyan")
     change = loop.measurement.change if loop.measurement and not loop.measurement_is_stale else None
     if change is None:
-        return Text("a baseline is pinned" if edits.pinned else "", "dim")
-    against = "pinned" if edits.pinned else "previous"
+        return Text("a baseline is pinned" if history.pinned else "", "dim")
+    against = "pinned" if history.pinned else "previous"
     return Text.assemble(f"vs {against}: ", timing.change_in_time(change))

@@ -12,7 +12,7 @@ from textual.containers import Vertical
 
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
-from rlx_studio.tui.state.controller import Compiled
+from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Cells, Column, Row, RowList, aligned

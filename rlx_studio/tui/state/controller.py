@@ -1,175 +1,104 @@
-"""From a profile to its compilation and measurement, in the background. No widgets here."""
+"""The controller: what each command does to the session, and the work that follows. No widgets."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar
+from functools import partial
+from pathlib import Path
+from typing import Protocol
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.errors import CheckError, NoAdapterError, StudioError, machine_fault
-from rlx_studio.ir.backend import Adapter, Source
-from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.profile_history import Configuration
 from rlx_studio.lab.session import Session, WorkloadRequest
-from rlx_studio.lab.studies.roofline import Analysis
-from rlx_studio.process.gc_settings import collecting_afterwards
+from rlx_studio.lab.studies.study import Study
+from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.tui.state.executor import SerialExecutor
-
-_T = TypeVar("_T")
-
-_QUIET_S = 0.05
-"""A result is this old before it takes the device, so that it is painted first, and in case
-another request follows at once."""
-_COMPILE_CACHE_SIZE = 8
-"""So that neither an undo nor a baseline compiles again."""
+from rlx_studio.tui.state.compile_loop import CompileLoop
+from rlx_studio.tui.state.studies import Studies
 
 
-class Compiled(NamedTuple):
-    compilation: Compilation
-    sources: tuple[Source, ...]
-    failed_check: str
-    past: int
-    """The tokens in the caches."""
-    misfits: list[str]
+class View(Protocol):
+    """What the controller asks of the screen."""
+
+    def show(self) -> None:
+        """Something has changed."""
+
+    async def draw_ahead(self, compilation: Compilation) -> None:
+        """Lay out a compilation's graph before it is shown, so that one frame has all of it."""
+
+    def model_changed(self, new_step: bool) -> None: ...
+
+    def start(self, work: Callable[[], Awaitable[None]], group: str) -> None:
+        """Run this in the background, in place of any earlier work of its group."""
 
 
 class Controller:
-    """The latest results. `report` is called on the screen's thread whenever they change.
-
-    A compilation goes to `draw` before it is reported, so that one frame shows all of it.
-    """
-
-    def __init__(
-        self,
-        session: Session,
-        report: Callable[[], None],
-        draw: Callable[[Compilation], Awaitable[None]],
-    ) -> None:
-        self.session = session
-        self.adapter: Adapter | None = None
-        self.compiled: Compiled | None = None
-        self.measurement: Measurement | None = None
-        self.analysis: Analysis | None = None
-        """Of the fresh measurement."""
-        self.compiled_is_stale = self.measurement_is_stale = True
-        self.activity = ""
-        """What is under way, if anything."""
-        self.failure = ""
-        self.no_adapter = ""
-        """Why the NumPy backend is standing in, if it is."""
-        self.script_error = ""
-        """Why the model's script or file, as last saved, could not be opened."""
-        self._report, self._draw = report, draw
-        self._compile = lru_cache(_COMPILE_CACHE_SIZE)(self._compile_afresh)
-        self._compiling = SerialExecutor("compile")
-        # A superseded measurement keeps its thread until the session ends it.
-        self._measuring = SerialExecutor("measure", threads=4)
-        self._device = asyncio.Lock()
-
-    @property
-    def fresh_measurement(self) -> Measurement | None:
-        return None if self.measurement_is_stale else self.measurement
-
-    async def run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
-        """Cancel this to make way for a newer request."""
-        self.compiled_is_stale = self.measurement_is_stale = True
-        self.failure, self.analysis = "", None
-        try:
-            if self.adapter is None:
-                self._begin("opening the device")
-                self.adapter = await self._compiling.run(self._open)
-            self._begin("compiling")
-            with collecting_afterwards():
-                self.compiled = await self._compiling.run(partial(self._compile, profile))
-                await self._draw(self.compiled.compilation)
-                self.compiled_is_stale = False
-                self._begin("waiting for the device" if self._device.locked() else "measuring")
-                await asyncio.sleep(_QUIET_S)
-            before = await self._compiling.run(partial(self._compile_baseline, baseline))
-            async with self._device:
-                await self._measure(self.compiled.compilation, before)
-            if measurement := self.fresh_measurement:
-                self._begin("analysing")
-                study = self.session.analyse(self.compiled.compilation, measurement)
-                needs_device = await self._compiling.run(partial(next, iter(study), None))
-                finish = self.undisturbed if needs_device else self._compiling.run
-                self.analysis = await finish(study.result)
-        except Exception as error:
-            self.failure = explain(error)
-        self._begin("")
-
-    async def undisturbed(self, job: Callable[[], _T]) -> _T:
-        """Give a job the device in its turn, and until it ends, even if its caller has gone."""
-        await self._device.acquire()
-        running = self._measuring.run(job)
-        unfailing = asyncio.gather(running, return_exceptions=True)
-        unfailing.add_done_callback(lambda _: self._device.release())
-        return await asyncio.shield(running)
-
-    async def reload(self, step: WorkloadRequest | None = None) -> bool:
-        """Change the step, or else open the model again. On failure the last good one stays."""
-        try:
-            await self._compiling.run(partial(self._reopen, step))
-            self.script_error = ""
-        except Exception as error:
-            self.script_error = explain(error)
-        self._report()
-        return not self.script_error
+    def __init__(self, session: Session, view: View) -> None:
+        self.session, self._view = session, view
+        self.loop = CompileLoop(session, view.show, view.draw_ahead)
+        self.studies = Studies(self.loop, view.show)
 
     def close(self) -> None:
-        self._compiling.close()
-        self._measuring.close()
+        self.studies.forget()
+        self.loop.close()
 
-    def _begin(self, activity: str) -> None:
-        self.activity = activity
-        self._report()
+    def rerun(self) -> None:
+        history = self.session.history
+        self._view.start(partial(self.loop.run, history.profile, history.baseline), "loop")
 
-    def _reopen(self, step: WorkloadRequest | None) -> None:
-        if step:
-            self.session.use_workload(*step)
-        else:
-            self.session.reload()
-        self._compile.cache_clear()
+    def change(self, profile: CompileProfile, preset: str | None = None) -> None:
+        if profile != self.session.profile or preset:
+            self.session.history.change(profile, preset)
+            self.rerun()
 
-    def _open(self) -> Adapter:
-        try:
-            return self.session.adapter
-        except NoAdapterError as error:
-            self.no_adapter = str(error)
-            self.session.use_backend("numpy")
-            return self.session.adapter
+    def go_to(self, configuration: Configuration) -> None:
+        if configuration.profile != self.session.profile:
+            self.session.history.go_to(configuration)
+            self.rerun()
 
-    def _compile_afresh(self, profile: CompileProfile) -> Compiled:
-        try:
-            compilation, failed_check = self.session.compile(profile), ""
-        except CheckError as error:
-            compilation, failed_check = self.session.compile(profile, strict=False), str(error)
-        sources = self.session.sources(compilation)
-        past, misfits = self.session.workload.past, self.session.misfits(profile)
-        return Compiled(compilation, sources, failed_check, past, misfits)
+    def undo(self) -> None:
+        self.session.history.undo()
+        self.rerun()
 
-    def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
-        """A profile that does not compile has already said so, and is no baseline."""
-        with suppress(StudioError):
-            return self._compile(profile).compilation if profile else None
-        return None
+    def redo(self) -> None:
+        self.session.history.redo()
+        self.rerun()
 
-    async def _measure(self, compilation: Compilation, baseline: Compilation | None) -> None:
-        figures = await self._measuring.run(
-            partial(self.session.measurements, compilation, baseline)
+    def toggle_pin(self) -> None:
+        self.session.history.toggle_pin()
+        self.rerun()
+
+    def mark_exported(self, path: Path) -> None:
+        self.session.history.mark_exported(path)
+        self._view.show()
+
+    def reload(self, step: WorkloadRequest | None = None) -> None:
+        """Change the step, or else open the model again."""
+        self._view.start(partial(self._reload, step), "reload")
+
+    async def tune(self, start: Configuration, study: Study[Tuning]) -> bool:
+        """Whether a winner waits in the history, so as not to replace edits made meanwhile."""
+        if not ((tuning := await self.studies.tune(study)) and tuning.improved):
+            return False
+        tuned, edited = (
+            start._replace(profile=tuning.profile),
+            self.session.profile != start.profile,
         )
-        try:
-            while measurement := await self._measuring.run(lambda: next(figures, None)):
-                self.measurement, self.measurement_is_stale = measurement, False
-                self._begin("measuring" if measurement.provisional else "checking the outputs")
-        except asyncio.CancelledError:
-            self.session.interrupt()  # A software adapter would take the cores from the compile.
-            raise
+        if edited:
+            self.session.history.remember(tuned)
+        else:
+            self.go_to(tuned)
+        return edited
 
-
-def explain(error: Exception) -> str:
-    """Even a bug in Studio is shown rather than raised: quitting would lose the user's edits."""
-    if isinstance(error, StudioError):
-        return str(error)
-    return machine_fault(error) or f"internal error: {type(error).__name__}: {error}"
+    async def _reload(self, step: WorkloadRequest | None) -> None:
+        """The model's own profile is followed until the user departs from it."""
+        session, history = self.session, self.session.history
+        followed = session.profile == session.model.profile(session.workload)
+        if await self.loop.reload(step):
+            own = session.model.profile(session.workload)
+            if followed and own != session.profile:
+                history.change(own, session.model.preset(session.workload))
+            history.forget_times()
+            self.studies.forget()
+            if step:  # What differs from the last step is not the result of an edit.
+                history.forget_previous()
+            self._view.model_changed(new_step=step is not None)
+            self.rerun()

@@ -12,7 +12,7 @@ from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.lab.studies.study import Progress, Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.tui.state.controller import Controller, explain
+from rlx_studio.tui.state.compile_loop import CompileLoop, explain
 from rlx_studio.views.studies.ablation import ablation_table
 from rlx_studio.views.studies.cells import gain
 from rlx_studio.views.studies.reports import (
@@ -47,7 +47,7 @@ class Finding:
 class Studies:
     """One at a time, each of the profile that was current when it began. No widgets here."""
 
-    def __init__(self, loop: Controller, report: Callable[[], None]) -> None:
+    def __init__(self, loop: CompileLoop, report: Callable[[], None]) -> None:
         self.running: Running | None = None
         self.finding: Finding | None = None
         self.ablation: Ablation | None = None
@@ -58,10 +58,12 @@ class Studies:
         if self.running:
             self.running.study.stop()
             self.running.stopping = True
+            self._report()
 
     def forget(self) -> None:
         """The model has changed, so nothing that was found, or is being found, holds."""
-        self.stop()
+        if self.running:
+            self.running.study.stop()
         self.running = self.finding = self.ablation = None
 
     async def ablate(self) -> None:

@@ -26,7 +26,7 @@ class OneKeyAtATime(App[None]):
             self.run_worker(self._take_the_next(), group="keys")
 
     async def _take_the_next(self) -> None:
-        await messages_delivered()
+        await messages_delivered(self)
         self._typed.popleft()
         if self._typed:
             self.post_message(self._typed[0])
