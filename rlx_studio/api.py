@@ -1,4 +1,4 @@
-"""Every name that `rlx_studio` makes public. These keep working in every later release."""
+"""The public API: every name that `rlx_studio` exports. These keep working in later releases."""
 
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError
 from rlx_studio.flow.built_model import BuiltModel

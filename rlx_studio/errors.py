@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user, and shown without a traceback."""
+"""Error types whose message is written for the user, and shown without a traceback."""
 
 import errno
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Reading and writing the user's files, and finding those that ship with Studio."""
+"""File I/O: reading text, atomic writes, file versions, and the paths of bundled files."""
 
 import codecs
 import io

@@ -1,4 +1,4 @@
-"""How large the things in a file may be. Each is checked before the work that it would cause."""
+"""Size limits on input files. Each is checked before the work that it bounds."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Names come from files that anyone may have written."""
+"""Sanitising of untrusted names and text, so that they are safe to print."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Which commands there are, and how their failures become a message and an exit status."""
+"""The command table, and the mapping from errors to a message and an exit status."""
 
 import sys
 import warnings

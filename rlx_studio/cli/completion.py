@@ -1,4 +1,4 @@
-"""What the shell offers on Tab. Typer keeps the words that begin with what was typed."""
+"""Shell completion candidates. Typer keeps those that begin with what was typed."""
 
 import glob
 from collections.abc import Iterable

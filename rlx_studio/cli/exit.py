@@ -1,4 +1,4 @@
-"""How a command ends when the machine fails it, or when it is told to stop."""
+"""Exit handling: system faults, signals and interrupts."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""The options that commands share, each declared once, in groups that a command takes whole."""
+"""Shared command-line options, each declared once, in groups that a command takes whole."""
 
 import inspect
 from collections.abc import Callable
@@ -23,13 +23,17 @@ MODEL_HELP = (
     " script.py[:function], a sample's name, or exemplar:CLASS."
 )
 
-Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=completion.models)]
-Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
-MaxError = Annotated[
+ModelArgument = Annotated[
+    str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=completion.models)
+]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
+MaxErrorOption = Annotated[
     float | None,
     Option(metavar="E", help="The cost to allow, as a fraction of the largest output."),
 ]
-Csv = Annotated[Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")]
+CsvOption = Annotated[
+    Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")
+]
 
 _SWITCH = "CLASS[:PHASE][@SITE]"
 
@@ -147,7 +151,7 @@ class Setup:
         from rlx_studio.lab.session import Session
         from rlx_studio.profile import CompileProfile, load_profile
 
-        # A slip in the options should be reported before a model is downloaded.
+        # A mistake in the options should be reported before a model is downloaded.
         profile = None if self.profile is None else load_profile(self.profile)
         self.edits.applied_to(CompileProfile(), quietly=True)
         session = Session(

@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Terminal and CSV output. Results go to standard output, and the rest to standard error."""
 
 import csv
 import io
@@ -57,7 +57,7 @@ def _inert(cell: object) -> object:
     """A spreadsheet would run a model's name that starts like a formula."""
     if not isinstance(cell, str):
         return cell
-    return "'" * cell.startswith(tuple("=+-@")) + plain(cell)
+    return f"'{plain(cell)}" if cell.startswith(tuple("=+-@")) else plain(cell)
 
 
 def display(*renderables: "RenderableType") -> None:

@@ -1,4 +1,4 @@
-"""Running a study from a terminal: its progress, and Ctrl-C."""
+"""Progress display and Ctrl-C handling for a study that runs in a terminal."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""What building a flow gives."""
+"""BuiltModel: the HIR, weights and profile that building a flow gives."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What a stage is given while its flow builds."""
+"""Emit and FlowState: the context that a stage receives while its flow builds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Functions that edit a flow's HIR once its stages are emitted, registered for the process."""
+"""HIR extensions: registered functions that edit a flow's graph after its stages have run."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

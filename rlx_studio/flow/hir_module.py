@@ -1,4 +1,4 @@
-"""The graph that a flow is writing, with the ops that custom stages and extensions build from."""
+"""HirModule: the graph under construction, with the ops that stages and extensions add."""
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.specs import MaskKind

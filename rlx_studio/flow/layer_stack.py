@@ -1,4 +1,4 @@
-"""Stages that are put together apart from any flow."""
+"""LayerStack: a sequence of stages that is assembled outside any flow."""
 
 from collections.abc import Iterable
 from typing import Self

@@ -1,4 +1,4 @@
-"""A model as a sequence of stages, each of which transforms one active value."""
+"""ModelFlow: a model as a sequence of stages, each of which transforms one active value."""
 
 import warnings
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from rlx_studio.flow.methods.small_blocks import EMBEDDING
 from rlx_studio.flow.shape import DimValues, Shape, graph_type
 from rlx_studio.flow.side_outputs import named_by_place
 from rlx_studio.flow.stages import chained
-from rlx_studio.flow.weights import RandomWeights, Weights, WeightSource, weight_source
+from rlx_studio.flow.weights import RandomWeights, WeightsLike, WeightSource, weight_source
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.verify import verify
@@ -124,7 +124,7 @@ class ModelFlow(StageMethods):
     def weights(self) -> WeightSource:
         return self._weights
 
-    def with_weights(self, weights: Weights) -> Self:
+    def with_weights(self, weights: WeightsLike) -> Self:
         """What `build` uses if it is given none, in place of seeded random weights."""
         self._weights = weight_source(weights)
         return self
@@ -167,7 +167,7 @@ class ModelFlow(StageMethods):
     # Building
 
     def build(
-        self, weights: Weights | None = None, *, batch: int = 1, seq: int = 1, past: int = 1
+        self, weights: WeightsLike | None = None, *, batch: int = 1, seq: int = 1, past: int = 1
     ) -> BuiltModel:
         """Emit every stage, with dynamic dimensions bound to these lengths. No pass runs."""
         source = self._weights if weights is None else weight_source(weights)
@@ -184,7 +184,9 @@ class ModelFlow(StageMethods):
         verify(graph)
         return BuiltModel(graph, self._profile)
 
-    def build_with(self, weights: Weights | None = None, gguf_packed: object = None) -> BuiltModel:
+    def build_with(
+        self, weights: WeightsLike | None = None, gguf_packed: object = None
+    ) -> BuiltModel:
         """`build`. As upstream, the second argument is ignored."""
         return self.build(weights)
 

@@ -1,4 +1,4 @@
-"""How a flow declares its inputs."""
+"""Shapes of a flow's inputs: element types, and static and dynamic dimensions."""
 
 import math
 from collections.abc import Iterable, Mapping

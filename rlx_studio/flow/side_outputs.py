@@ -1,4 +1,4 @@
-"""Values that a flow returns besides its primary output."""
+"""SideOutputs: values that a flow returns besides its primary output."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The data that describes a layer."""
+"""Public layer specs under upstream RLX's names: masks, RoPE tables, LLaMA and BERT layers."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum

@@ -1,4 +1,4 @@
-"""Recording stages, and finding the line that recorded one that fails."""
+"""Stage recording, with the source line that added each stage, for error messages."""
 
 import inspect
 import traceback

@@ -1,4 +1,4 @@
-"""Where a flow gets its weights."""
+"""Weight sources for a flow: arrays in memory, seeded noise, or a user's subclass."""
 
 import hashlib
 import math
@@ -56,7 +56,7 @@ class WeightSource:
         return {}
 
 
-Weights = WeightSource | Mapping[str, ArrayLike]
+WeightsLike = WeightSource | Mapping[str, ArrayLike]
 
 
 class MapWeights(WeightSource):
@@ -129,7 +129,7 @@ class Random(Weight):
         return values
 
 
-def weight_source(weights: Weights) -> WeightSource:
+def weight_source(weights: WeightsLike) -> WeightSource:
     return weights if isinstance(weights, WeightSource) else MapWeights(weights)
 
 

@@ -1,1 +1,1 @@
-"""The values that every other layer passes around: graphs, kernels, programs and targets."""
+"""The intermediate representations that all layers share: graphs, kernels, programs, targets."""

@@ -1,4 +1,4 @@
-"""The ops that only HIR has: what an author writes. Lowering always expands them."""
+"""HIR blocks: high-level ops such as `Linear`, which lowering always expands."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Writing graphs as arithmetic on values."""
+"""The graph builder: `Builder` adds nodes, and `Value` overloads arithmetic to call it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that are defined once, as graphs of simpler ops.
+"""Composite ops, such as norms and attention, each defined once as a graph of simpler ops.
 
 A composite's definition is its unfused form, its reference, and the pattern that recognises it.
 """
@@ -205,5 +205,6 @@ class Attention(Composite):
         }
         spans = [(True, None), (False, None), (True, 7)]
         for (causal, window), softcap, mask in itertools.product(spans, (None, 50.0), masks):
-            operands = (q, kv, kv, *[position] * causal, *masks[mask])
+            positions = (position,) if causal else ()
+            operands = (q, kv, kv, *positions, *masks[mask])
             yield cls(0.125, causal, window, softcap, mask), operands

@@ -1,4 +1,4 @@
-"""The scalar functions that a pointwise op can apply, each defined in NumPy."""
+"""Pointwise functions: the scalar operations of a `Pointwise` op, each defined in NumPy."""
 
 import math
 from collections.abc import Callable

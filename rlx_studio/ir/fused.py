@@ -1,4 +1,4 @@
-"""Ops that no author writes: fusion classes make them, and each runs as one kernel."""
+"""Fused ops, which only fusion rules create. Each runs as one kernel."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Element addresses as sums of bounded terms, simplified as they are built.
+"""Index arithmetic: element addresses as sums of bounded terms, simplified as they are built.
 
 Views turn into this arithmetic, and a printer reads from it whether a load is contiguous.
 """

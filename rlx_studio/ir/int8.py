@@ -1,4 +1,4 @@
-"""Activations and cache rows as blocks of int8: codes four to a word, then one word of scale."""
+"""Int8 block quantisation of activations and caches: four codes a word, then a word of scale."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Ops with no operands: where a graph's values come from."""
+"""Leaf ops, which have no operands: inputs, weights, state and constants."""
 
 from dataclasses import dataclass
 

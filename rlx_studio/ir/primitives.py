@@ -1,4 +1,4 @@
-"""The few ops that everything else is made of. Each carries its meaning, in NumPy."""
+"""Primitive ops and views, from which all other ops are built. Each is defined in NumPy."""
 
 import math
 from abc import abstractmethod

@@ -1,4 +1,4 @@
-"""A graph as text, one line a node."""
+"""The graph printer: a graph as text, with one line for each node."""
 
 from dataclasses import fields
 

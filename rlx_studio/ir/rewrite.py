@@ -77,12 +77,18 @@ def expand(graph: Graph, nodes: Container[int]) -> Graph:
     )
 
 
-def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
-    """What these nodes and the outputs depend on."""
+def live_nodes(graph: Graph, roots: Iterable[int]) -> set[int]:
+    """The roots, the outputs, and every node that they depend on."""
     live = {*graph.outputs, *roots}
     for node in reversed(graph.nodes):
         if node.id in live:
             live.update(node.inputs)
+    return live
+
+
+def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
+    """The graph without the nodes that neither the roots nor the outputs depend on."""
+    live = live_nodes(graph, roots)
     if len(live) == len(graph.nodes):
         return graph
     number = {old: new for new, old in enumerate(sorted(live))}.__getitem__

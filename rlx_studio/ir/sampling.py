@@ -1,4 +1,4 @@
-"""Drawing the next token as part of the graph, so that it can be done on the device."""
+"""Token sampling as part of the graph, so that it runs on the device."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,7 +35,8 @@ class Sample(Block):
         logits, position = operands
         if self.temperature == 0:
             return logits.apply(TopK(1), name="best")
-        count = min(self.top_k or NUCLEUS_CANDIDATES * (self.top_p < 1), logits.shape[1])
+        wanted = self.top_k or (NUCLEUS_CANDIDATES if self.top_p < 1 else 0)
+        count = min(wanted, logits.shape[1])
         if not count:
             return self._draw(logits / self.temperature, position)
         candidates = logits.apply(TopK(count), name="candidates")

@@ -1,5 +1,7 @@
-"""Blocks over `[B, C, ...]` with any number of spatial axes. A window is a view, so a convolution
-is a matmul with a gathering load, and pooling is a row reduction with one."""
+"""Convolution, pooling and batch norm over `[B, C, ...]`, with any number of spatial axes.
+
+A window is a view, so a convolution is an implicit GEMM, and pooling is a row reduction.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What must hold of a graph before it is compiled."""
+"""The graph verifier: invariants that must hold before a graph is compiled."""
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph, Node, join_scope

@@ -1,1 +1,1 @@
-"""Opening a model: its files, its config, and the recipe that turns it into a graph."""
+"""Model loading: files, configs, and the recipes and readers that turn them into graphs."""

@@ -1,4 +1,4 @@
-"""Arrays for a graph's inputs. What is valid is read from the graph, so it holds for any model."""
+"""Input arrays: seeded examples, and checks of the user's. Both follow from the graph alone."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -13,7 +13,7 @@ from rlx_studio.ir.primitives import Gather, Pointwise, View
 from rlx_studio.ir.types import Array, DType
 
 _CONVERSIONS = (Pointwise("to_i32"), Pointwise("to_f32"))
-_LEAST_PENALTY = 1e3
+_MIN_MASK_PENALTY = 1e3
 
 
 def examples(graph: Graph) -> dict[str, Array]:
@@ -119,7 +119,7 @@ def _value_that_shows(graph: Graph, node: Node) -> int | None:
                 image = reader.op.evaluate(
                     *(_as_operand(images[x], graph[x]) for x in reader.inputs)
                 )
-            penalises = reader.op.function in ("mul", "where") and image.min() < -_LEAST_PENALTY
+            penalises = reader.op.function in ("mul", "where") and image.min() < -_MIN_MASK_PENALTY
             if penalises and image.max() == 0:
                 return int(image.argmax())
             images[reader.id] = image

@@ -1,4 +1,4 @@
-"""What every kind of model offers, and the step that it is asked to build."""
+"""The `Model` interface, and `Workload`, the shape of the step that a model builds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -16,7 +16,7 @@ from rlx_studio.models.files.expert_stacks import Stack
 from rlx_studio.models.files.safetensors import StoredTensor
 from rlx_studio.models.files.tokenizer import Tokenizer
 from rlx_studio.models.plan import ExecutionPlan
-from rlx_studio.models.sanitise import admitted
+from rlx_studio.models.sanitise import sanitised
 from rlx_studio.profile.compile_profile import CompileProfile
 
 Phase = Literal["prefill", "decode"]
@@ -46,7 +46,7 @@ class Workload:
         if self.batch > 1:
             parts.append(f"batch {self.batch}")
         if self.phase == "prefill":
-            parts.append(f"{self.seq} token{'s' * (self.seq != 1)}")
+            parts.append("1 token" if self.seq == 1 else f"{self.seq} tokens")
         if self.phase == "decode" or self.past:
             parts.append(f"past {self.past}")
         return ", ".join(parts)
@@ -91,7 +91,7 @@ class Model(ABC):
 
     def graph(self, workload: Workload) -> Graph:
         """The HIR of a step. Building it reads no weights."""
-        return admitted(self._graph(workload))
+        return sanitised(self._graph(workload))
 
     @abstractmethod
     def _graph(self, workload: Workload) -> Graph:

@@ -1,4 +1,4 @@
-"""From what the user names to a `Model`."""
+"""`open_model`: resolves a path, a sample's name or a hub id to a `Model`."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""ExecutionPlan: the constants of a decoder's forward pass, at a glance."""
+"""ExecutionPlan: a summary of a decoder's architecture and constants."""
 
 import sys
 from collections.abc import Iterable, MutableMapping

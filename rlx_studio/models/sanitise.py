@@ -1,4 +1,4 @@
-"""What holds of every model's graph, whichever reader or recipe made it."""
+"""Sanitising of every model's graph: bounded tensor sizes, and names that are safe to show."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +12,7 @@ _MAX_NAME_LENGTH = 200
 
 
 @lru_cache(8)
-def admitted(graph: Graph) -> Graph:
+def sanitised(graph: Graph) -> Graph:
     """The graph with scopes and roles that are fit to show, since launches and sites take theirs.
 
     Inputs, outputs and weights are looked up by name, so they keep theirs.

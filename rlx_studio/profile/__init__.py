@@ -1,4 +1,4 @@
-"""What a compile is asked to do: upstream RLX's profile, and a switch for each fusion class."""
+"""Compile profiles: upstream RLX's settings, and a switch for each fusion class."""
 
 from rlx_studio.profile.class_id import ClassId
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile, load_profile

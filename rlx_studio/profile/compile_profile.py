@@ -26,7 +26,7 @@ from rlx_studio.profile.fields import (
 from rlx_studio.profile.reader import read_profile, read_schedule
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
-from rlx_studio.profile.switches import PHASES, Switch, Switches, in_order, is_on, switched
+from rlx_studio.profile.switches import PHASES, Switch, SwitchValues, in_order, is_on, switched
 
 PRESETS = (
     "llama32_prefill",
@@ -107,7 +107,7 @@ class CompileProfile(OwnSettings, Settings):
         return replace(self, schedules=_sorted(schedules))
 
     @cached_property
-    def _switches(self) -> Switches:
+    def _switches(self) -> SwitchValues:
         return dict(self.switches)
 
     @classmethod
@@ -117,7 +117,7 @@ class CompileProfile(OwnSettings, Settings):
     @classmethod
     def _parse(cls, text: str, heading: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, switches, schedules, evidence, strays = read_profile(text)
+        settings, switches, schedules, evidence, unknown_keys = read_profile(text)
         differing = {
             switch: on
             for switch, on in switches.items()
@@ -129,7 +129,7 @@ class CompileProfile(OwnSettings, Settings):
             evidence=evidence,
             _text=text,
             ignored=tuple(
-                f"{heading}{x.key} is ignored: {x.complaint}" for x in strays if x.complaint
+                f"{heading}{x.key} is ignored: {x.warning}" for x in unknown_keys if x.warning
             ),
         )
         for message in profile.ignored:

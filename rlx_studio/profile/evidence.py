@@ -1,9 +1,9 @@
-"""What a tuned profile records of the run that chose it."""
+"""Evidence: the measurements that `tune` records in a profile."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from rlx_studio.profile.lines import BadKeyError
+from rlx_studio.profile.error_lines import BadKeyError
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES
 

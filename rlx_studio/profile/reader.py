@@ -1,4 +1,4 @@
-"""The meaning of a profile's TOML.
+"""The profile reader: from TOML to settings, switches, schedules and evidence.
 
 Upstream ignores a key that it does not know. Here such a key is set aside, to be warned of. Within
 `[studio]` it is an error.
@@ -11,12 +11,12 @@ import tomli
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.target import Schedule
+from rlx_studio.profile.error_lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, FieldValue, find_field, plain_key
-from rlx_studio.profile.lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.registry import find_class
-from rlx_studio.profile.strays import UPSTREAM_TABLES, Stray, strays_in
 from rlx_studio.profile.switches import PHASES, Switch
+from rlx_studio.profile.unknown_keys import UPSTREAM_TABLES, UnknownKey, unknown_keys_in
 
 FORMAT = 1
 
@@ -32,7 +32,7 @@ class Contents(NamedTuple):
     switches: dict[Switch, bool]
     schedules: dict[str, Schedule]
     evidence: Evidence | None
-    strays: tuple[Stray, ...]
+    unknown_keys: tuple[UnknownKey, ...]
 
 
 def read_profile(text: str) -> Contents:
@@ -41,10 +41,10 @@ def read_profile(text: str) -> Contents:
     except (ValueError, RecursionError) as error:
         raise StudioError(f"broken TOML: {error}") from error
     with naming_lines(text):
-        return _contents(_plain(document, ""), tuple(strays_in(document)))
+        return _contents(_plain(document, ""), tuple(unknown_keys_in(document)))
 
 
-def _contents(document: _Table, strays: tuple[Stray, ...]) -> Contents:
+def _contents(document: _Table, unknown_keys: tuple[UnknownKey, ...]) -> Contents:
     studio = _plain(document.pop("studio", {}), "studio")
     with at("studio.format"):
         _check_format(studio.pop("format", FORMAT))
@@ -62,7 +62,9 @@ def _contents(document: _Table, strays: tuple[Stray, ...]) -> Contents:
     schedules = {key: read_schedule(key, table) for key, table in tables.items()}
     with at("studio.evidence"):
         evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
-    return Contents(dict(_settings(document, "")) | own, switches, schedules, evidence, strays)
+    return Contents(
+        dict(_settings(document, "")) | own, switches, schedules, evidence, unknown_keys
+    )
 
 
 def read_schedule(key: str, table: object) -> Schedule:

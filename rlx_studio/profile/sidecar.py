@@ -1,4 +1,4 @@
-"""Upstream's model families: the presets of each, and the profile that may lie by its weights."""
+"""Sidecar profiles beside a model's weights, and the presets of upstream's model families."""
 
 import os
 from pathlib import Path

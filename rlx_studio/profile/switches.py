@@ -1,4 +1,4 @@
-"""Where a class is switched: everywhere, in one phase, at one site, or at a site in a phase."""
+"""Class switches, and their precedence: global, for a phase, for a site, or for both."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -33,15 +33,15 @@ class Switch(NamedTuple):
         return find_class(self.class_id).label + site + phase
 
 
-Switches = Mapping[Switch, bool]
+SwitchValues = Mapping[Switch, bool]
 
 
-def in_order(switches: Switches) -> tuple[tuple[Switch, bool], ...]:
+def in_order(switches: SwitchValues) -> tuple[tuple[Switch, bool], ...]:
     """One order for the same switches, however they were arrived at."""
     return tuple(sorted(switches.items(), key=lambda item: [part or "" for part in item[0]]))
 
 
-def is_on(switches: Switches, name: str, phase: str | None, site: str | None) -> bool:
+def is_on(switches: SwitchValues, name: str, phase: str | None, site: str | None) -> bool:
     """The most specific switch that applies, or else the class's default."""
     found = find_class(name)
     if switches:
@@ -52,7 +52,7 @@ def is_on(switches: Switches, name: str, phase: str | None, site: str | None) ->
     return found.default
 
 
-def switched(switches: Switches, switch: Switch, on: bool) -> Switches:
+def switched(switches: SwitchValues, switch: Switch, on: bool) -> SwitchValues:
     """`switches` with one set, or left out where it would only repeat what holds anyway."""
     class_id, phase, site = switch
     others = {other: state for other, state in switches.items() if other != switch}

@@ -1,4 +1,4 @@
-"""What of a profile carries over to upstream RLX, which has no key for any single fusion."""
+"""Upstream compatibility: the environment variables for a profile, and its Studio-only parts."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A profile as TOML that upstream accepts, written over the text that it was read from."""
+"""The profile writer: TOML that upstream accepts, keeping the original's comments."""
 
 import tomllib
 from collections.abc import Callable, Mapping
@@ -12,14 +12,14 @@ import tomlkit
 from rlx_studio.profile.fields import FieldValue
 from rlx_studio.profile.reader import FORMAT
 from rlx_studio.profile.registry import letters
-from rlx_studio.profile.strays import strays_in
-from rlx_studio.profile.switches import Switch, Switches
+from rlx_studio.profile.switches import Switch, SwitchValues
+from rlx_studio.profile.unknown_keys import unknown_keys_in
 
 _Tree = dict[str, Any]
 
 
 def write_profile(
-    settings: Mapping[str, FieldValue], switches: Switches, tables: _Tree, original: str
+    settings: Mapping[str, FieldValue], switches: SwitchValues, tables: _Tree, original: str
 ) -> str:
     """`tables` are further ones for `[studio]`; an empty one is left out."""
     wanted: _Tree = {}
@@ -33,25 +33,25 @@ def write_profile(
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):
         document = tomlkit.parse(original)
-        slips = _take_slips(document)
+        typos = _take_typos(document)
         _update(document, wanted, new_table)
         _prune(document["studio"], wanted["studio"])
         with suppress(tomllib.TOMLDecodeError):
             text = document.as_string()
             if _values(tomllib.loads(text)) == _values(document.unwrap()):
-                return text + slips
+                return text + typos
     # The layout needs TOML 1.1, which upstream rejects. Only the data can be kept.
-    return tomlkit.dumps(document.unwrap()) + slips
+    return tomlkit.dumps(document.unwrap()) + typos
 
 
-def _take_slips(document: Any) -> str:
+def _take_typos(document: Any) -> str:
     """Remove what was meant for upstream and has no effect, and give it back as comments."""
-    slips: _Tree = {}
-    for stray in list(strays_in(document.unwrap())):
-        if stray.is_slip:
-            table = reduce(getitem, stray.path[:-1], document)
-            _put(slips, list(stray.path), _take(table, stray.path[-1]))
-    lines = filter(None, tomlkit.dumps(slips).split("\n"))
+    typos: _Tree = {}
+    for entry in list(unknown_keys_in(document.unwrap())):
+        if entry.is_typo:
+            table = reduce(getitem, entry.path[:-1], document)
+            _put(typos, list(entry.path), _take(table, entry.path[-1]))
+    lines = filter(None, tomlkit.dumps(typos).split("\n"))
     comments = "".join(f"# {line}\n" for line in lines)
     return comments and f"\n# Neither upstream RLX nor Studio reads these:\n{comments}"
 

@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Csv, Json, Model, Setup
+from rlx_studio.cli.options import CsvOption, JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import display, print_json, require_writable, write_csv
 from rlx_studio.errors import StudioError
 
 
 def ablate(
-    model: Model,
+    model: ModelArgument,
     only: Annotated[
         list[str] | None,
         Option(
@@ -24,10 +24,10 @@ def ablate(
     sweep: Annotated[
         str | None, Option(metavar="seq=1,16,128", help="Plot the gains along seq, batch or past.")
     ] = None,
-    csv: Csv = None,
+    csv: CsvOption = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Measure what each class with a site saves, gains and costs in error."""
     from rlx_studio.cli.json_output.studies import ablation_record, sweep_record

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Csv, Json, Model, Setup
+from rlx_studio.cli.options import CsvOption, JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import (
     display,
     note,
@@ -19,7 +19,7 @@ from rlx_studio.files import write_whole
 
 
 def bench(
-    model: Model,
+    model: ModelArgument,
     verify: Annotated[bool, Option(help="Also compare the outputs with the reference.")] = True,
     why: Annotated[
         bool, Option("--why", help="Set each kernel against the adapter's measured ceilings.")
@@ -27,10 +27,10 @@ def bench(
     trace: Annotated[
         Path | None, Option(metavar="OUT.json", help="Write a trace that Perfetto opens.")
     ] = None,
-    csv: Csv = None,
+    csv: CsvOption = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Time one step, and each of its kernels."""
     from rlx_studio.cli.json_output.results import bench_record

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Json, Model, Setup, with_profile
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, with_profile
 from rlx_studio.cli.output import display, print_json
 from rlx_studio.errors import CheckError, StudioError
 
@@ -19,14 +19,14 @@ def check(
             autocompletion=completion.profiles,
         ),
     ],
-    model: Model,
+    model: ModelArgument,
     slower_by: Annotated[
         float | None,
         Option(min=0, metavar="PERCENT", help="Also fail if a step is this much slower."),
     ] = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Fail if a profile's fusions no longer fire, or its error bound no longer holds."""
     from rlx_studio.cli.json_output.studies import check_record

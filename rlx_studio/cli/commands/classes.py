@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Json, Setup
+from rlx_studio.cli.options import JsonOption, Setup
 from rlx_studio.cli.output import display, note, print_json, table
 from rlx_studio.errors import NoAdapterError, StudioError
 
@@ -34,7 +34,7 @@ def classes(
     ] = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the fusion classes that --on and --off take."""
     from rlx_studio.cli.json_output.results import class_records

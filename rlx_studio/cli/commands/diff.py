@@ -5,12 +5,12 @@ from typing import Annotated
 from typer import Argument
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Json, Model, Setup, with_profile
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, with_profile
 from rlx_studio.cli.output import display, print_json
 
 
 def diff(
-    model: Model,
+    model: ModelArgument,
     a: Annotated[
         str,
         Argument(
@@ -27,7 +27,7 @@ def diff(
     ],
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare two profiles: decisions, launches, memory, time and error."""
     from rlx_studio.cli.json_output.studies import difference_record

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlx_studio.cli.options import Json
+from rlx_studio.cli.options import JsonOption
 from rlx_studio.cli.output import display, note, print_json, table
 from rlx_studio.errors import CheckError, StudioError
 
@@ -29,7 +29,7 @@ def doctor(
     adapter: Annotated[
         str | None, typer.Option(metavar="INDEX|NAME", help="The one to test. Default: the best.")
     ] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the adapters. On Linux with none, offer to fetch a software one."""
     from rlx_studio.ir.backend import find_backend

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import note, note_random_weights, print_json, print_text
 from rlx_studio.errors import StudioError
 
 
 def generate(
-    model: Model,
+    model: ModelArgument,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Text to continue.")] = None,
     tokens: Annotated[str | None, Option(metavar="1,2,3", help="Token ids to continue.")] = None,
     max_new: Annotated[int, Option(min=1, metavar="N", help="The most tokens to add.")] = 32,
@@ -26,7 +26,7 @@ def generate(
     seed: Annotated[int | None, Option(metavar="N", help="Sets sampling.seed.")] = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Continue a prompt, greedily unless told: a prefill, then cached decode."""
     start = _start(prompt, tokens)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import display, note, print_json
 from rlx_studio.errors import StudioError
 
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from rlx_studio.ir.graph import Graph
     from rlx_studio.lab.session import Session
 
-Stage = Literal["hir", "mir", "fusion", "kernels", "wgsl", "memory", "plan"]
+CompileStage = Literal["hir", "mir", "fusion", "kernels", "wgsl", "memory", "plan"]
 
 
 def inspect(
-    model: Model,
-    stage: Annotated[Stage, Option(help="What to print.")] = "fusion",
+    model: ModelArgument,
+    stage: Annotated[CompileStage, Option(help="What to print.")] = "fusion",
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Print one stage of a model's compile."""
     with setup.open(model) as session:
@@ -47,7 +47,7 @@ def _print_plan(session: "Session", as_json: bool) -> None:
         display(plan_dump(plan))
 
 
-def _print_compiled(session: "Session", stage: Stage, as_json: bool) -> None:
+def _print_compiled(session: "Session", stage: CompileStage, as_json: bool) -> None:
     """The stage is printed even if fusion.assert_clean fails, since it shows why."""
     from rlx_studio.compiler.pipeline import assert_clean
 
@@ -70,7 +70,7 @@ def _print_graph(graph: "Graph", as_json: bool) -> None:
         print(format_graph(graph))
 
 
-def _print_record(session: "Session", compilation: "Compilation", stage: Stage) -> None:
+def _print_record(session: "Session", compilation: "Compilation", stage: CompileStage) -> None:
     from rlx_studio.cli.json_output import results
 
     match stage:
@@ -82,7 +82,7 @@ def _print_record(session: "Session", compilation: "Compilation", stage: Stage) 
             print_json(results.memory_record(compilation.program))
 
 
-def _print_stage(session: "Session", compilation: "Compilation", stage: Stage) -> None:
+def _print_stage(session: "Session", compilation: "Compilation", stage: CompileStage) -> None:
     from rlx_studio.views.tables import dumps
 
     match stage:

@@ -1,4 +1,4 @@
-"""`profile show`, `profile lint` and `profile export`."""
+"""`profile show`, `profile lint` and `profile export`: explain, check and write a profile."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Json, ProfileEdits
+from rlx_studio.cli.options import JsonOption, ProfileEdits
 from rlx_studio.cli.output import display, note, print_json, print_text, table
 from rlx_studio.errors import CheckError
 
@@ -25,7 +25,7 @@ _FINDINGS = {
 }
 
 
-def show(source: ProfileArgument, edits: ProfileEdits, as_json: Json = False) -> None:
+def show(source: ProfileArgument, edits: ProfileEdits, as_json: JsonOption = False) -> None:
     """Explain each key of a profile, and list its switches, schedules and evidence."""
     from rlx_studio.cli.json_output.results import profile_record
     from rlx_studio.profile import load_profile
@@ -53,7 +53,7 @@ def show(source: ProfileArgument, edits: ProfileEdits, as_json: Json = False) ->
         display("", evidence_table(profile.evidence))
 
 
-def lint(source: ProfileArgument, as_json: Json = False) -> None:
+def lint(source: ProfileArgument, as_json: JsonOption = False) -> None:
     """Say what upstream RLX would reject in a profile, and what it would silently ignore."""
     from rlx_studio.cli.json_output.results import lint_record
     from rlx_studio.profile.compile_profile import profile_text
@@ -88,7 +88,7 @@ def export(
     ] = None,
     *,
     edits: ProfileEdits,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write a profile that upstream RLX loads, and say what carries over."""
     from rlx_studio.cli.json_output.results import export_record

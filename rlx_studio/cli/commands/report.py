@@ -5,18 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import announce_file, require_writable
 from rlx_studio.files import write_whole
 
 
 def report(
-    model: Model,
+    model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="OUT.html", help="The file to write.")],
     ablate: Annotated[bool, Option("--ablate", help="Add what each class gains.")] = False,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page of the graph, the decisions, the kernel times and the profile."""
     from rlx_studio.cli.progress import follow

@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import note_random_weights, print_json, print_text
 from rlx_studio.errors import StudioError
 from rlx_studio.sanitise import plain
 
 
 def run(
-    model: Model,
+    model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="OUT.npz", help="Where the outputs go.")],
     inputs: Annotated[
         Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
     ] = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Run one forward pass. Its shapes follow the inputs."""
     from rlx_studio.cli.json_output.results import outputs_record

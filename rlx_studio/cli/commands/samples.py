@@ -1,10 +1,10 @@
-"""`samples`."""
+"""`samples`: list the bundled models."""
 
-from rlx_studio.cli.options import Json
+from rlx_studio.cli.options import JsonOption
 from rlx_studio.cli.output import display, print_json, table
 
 
-def samples(as_json: Json = False) -> None:
+def samples(as_json: JsonOption = False) -> None:
     """List the bundled models, which need no download."""
     from rlx_studio.lab.catalog import samples as bundled_samples
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import Json, Model, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import announce_file, note, require_writable
 from rlx_studio.files import write_whole
 
 
 def svg(
-    model: Model,
+    model: ModelArgument,
     out: Annotated[
         Path, Option("-o", "--out", metavar="OUT.svg", help="The file to write; .dot gives DOT.")
     ],
@@ -33,7 +33,7 @@ def svg(
     ] = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Draw a model's graph."""
     from rlx_studio.profile import load_profile

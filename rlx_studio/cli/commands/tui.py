@@ -1,4 +1,4 @@
-"""Opening the TUI."""
+"""`tui`: open the terminal interface."""
 
 import sys
 from typing import Annotated

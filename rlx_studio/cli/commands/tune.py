@@ -5,19 +5,19 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Json, MaxError, Model, Setup
+from rlx_studio.cli.options import JsonOption, MaxErrorOption, ModelArgument, Setup
 from rlx_studio.cli.output import display, note, print_json, require_writable
 from rlx_studio.errors import StudioError
 
 
 def tune(
-    model: Model,
+    model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="OUT.rlx.toml", help="The file to write.")],
     budget: Annotated[float, Option(metavar="SECONDS", help="How long to take.")] = 60,
-    max_error: MaxError = None,
+    max_error: MaxErrorOption = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Search for a faster profile, verify it and write it.
 

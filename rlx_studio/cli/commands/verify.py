@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import Csv, Json, MaxError, Model, Setup
+from rlx_studio.cli.options import CsvOption, JsonOption, MaxErrorOption, ModelArgument, Setup
 from rlx_studio.cli.output import display, print_json, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
 
 
 def verify(
-    model: Model,
+    model: ModelArgument,
     inputs: Annotated[
         Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
     ] = None,
-    max_error: MaxError = None,
-    csv: Csv = None,
+    max_error: MaxErrorOption = None,
+    csv: CsvOption = None,
     *,
     setup: Setup,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare with the float64 reference, and on failure find the class and the kernel."""
     from rlx_studio.cli.json_output.studies import verification_record

@@ -1,1 +1,1 @@
-"""What `--json` prints. Scripts rely on these fields, so none is ever renamed or removed."""
+"""JSON output for `--json`. Scripts rely on these fields, so none is renamed or removed."""

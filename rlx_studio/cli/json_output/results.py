@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlx_studio.profile import CompileProfile, carry_over
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
-from rlx_studio.profile.lint import Finding, FindingKind
+from rlx_studio.profile.lint import FindingKind, LintFinding
 from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def gain_record(change: "Change") -> Record:
     }
 
 
-def lint_record(findings: Sequence[Finding]) -> Record:
+def lint_record(findings: Sequence[LintFinding]) -> Record:
     kinds = {finding.kind for finding in findings}
     return {
         "ok": kinds <= {FindingKind.NOTE},

@@ -1,4 +1,4 @@
-"""The results of studies as JSON. As in `records`, fields may be added but never changed."""
+"""JSON records of studies. As in `results`, fields may be added but never changed."""
 
 from typing import TYPE_CHECKING
 

@@ -7,7 +7,7 @@ from rlx_studio.compiler.exemplars.attention import DEPTH, HEADS, ROPE
 from rlx_studio.compiler.exemplars.sketch import EPS, INT8, Sketch, exemplar
 from rlx_studio.flow.decoder.delta_net import delta_net
 from rlx_studio.flow.decoder.latent import latent_attention
-from rlx_studio.flow.decoder.mixture import mixture
+from rlx_studio.flow.decoder.moe import mixture
 from rlx_studio.flow.decoder.specs import (
     DeltaNetSpec,
     ExpertGroups,

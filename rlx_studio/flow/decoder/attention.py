@@ -1,7 +1,8 @@
 """Grouped-query self-attention."""
 
 from rlx_studio.errors import StudioError
-from rlx_studio.flow.decoder.params import norm, project, project_parts
+from rlx_studio.flow.blocks import linear, linear_parts
+from rlx_studio.flow.decoder.norm import norm
 from rlx_studio.flow.decoder.rope import rope_rows
 from rlx_studio.flow.decoder.specs import NormSpec, SelfAttnPrefillSpec
 from rlx_studio.flow.decoder.state import cached
@@ -67,11 +68,9 @@ def _projections(emit: Emit, x: Value, spec: SelfAttnPrefillSpec) -> list[Value]
     kv_width = spec.num_kv_heads * spec.head_dim
     widths = {"q_proj": q_width, "k_proj": kv_width, "v_proj": kv_width}
     if spec.fused:
-        return project_parts(
-            emit, x, spec.q_key, widths, bias=spec.bias, transposed=spec.transposed
-        )
+        return linear_parts(emit, x, spec.q_key, widths, bias=spec.bias, transposed=spec.transposed)
     keys = (spec.q_key, spec.k_key, spec.v_key)
     return [
-        project(emit, x, key, width, name, bias=spec.bias, transposed=spec.transposed)
+        linear(emit, x, key, width, name, bias=spec.bias, transposed=spec.transposed)
         for key, (name, width) in zip(keys, widths.items(), strict=True)
     ]

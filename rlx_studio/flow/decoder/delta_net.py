@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from rlx_studio.errors import StudioError
-from rlx_studio.flow.decoder.params import norm, project
+from rlx_studio.flow.blocks import linear
+from rlx_studio.flow.decoder.norm import norm
 from rlx_studio.flow.decoder.specs import DeltaNetSpec, NormSpec
 from rlx_studio.flow.decoder.state import state
 from rlx_studio.flow.emit import Emit
@@ -28,7 +29,7 @@ class L2Norm(Block):
 
 def delta_net(emit: Emit, x: Value, spec: DeltaNetSpec) -> Value:
     def projected(part: str, width: int) -> Value:
-        return project(emit, x, f"{spec.prefix}.in_proj_{part}.weight", width, f"{part}_proj")
+        return linear(emit, x, f"{spec.prefix}.in_proj_{part}.weight", width, f"{part}_proj")
 
     def convolved(part: str, start: int, width: int) -> Value:
         filters = taps.narrow(0, start, width).reshape(width, -1)

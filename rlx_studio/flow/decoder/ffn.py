@@ -1,6 +1,6 @@
 """Dense feed-forward networks."""
 
-from rlx_studio.flow.decoder.params import project
+from rlx_studio.flow.blocks import linear
 from rlx_studio.flow.decoder.specs import GatedFfnSpec, PlainFfnSpec
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.blocks import SwiGLU
@@ -11,10 +11,10 @@ def gated_ffn(emit: Emit, x: Value, spec: GatedFfnSpec, name: str = "mlp") -> Va
     width, inner = x.shape[-1], spec.intermediate_size
     if spec.bias:
         with emit.module.scope(name):
-            gate = project(emit, x, spec.gate_key, inner, "gate_proj", bias=True)
-            up = project(emit, x, spec.up_key, gate.shape[-1], "up_proj", bias=True)
+            gate = linear(emit, x, spec.gate_key, inner, "gate_proj", bias=True)
+            up = linear(emit, x, spec.up_key, gate.shape[-1], "up_proj", bias=True)
             gated = gate.map(spec.activation, name="act").map("mul", up, name="glu")
-            return project(emit, gated, spec.down_key, width, "down_proj", bias=True)
+            return linear(emit, gated, spec.down_key, width, "down_proj", bias=True)
     if spec.fused:
         both = emit.load_param(spec.gate_key, shape=(inner and 2 * inner, width))
         half = both.shape[0] // 2
@@ -28,7 +28,7 @@ def gated_ffn(emit: Emit, x: Value, spec: GatedFfnSpec, name: str = "mlp") -> Va
 
 def plain_ffn(emit: Emit, x: Value, spec: PlainFfnSpec) -> Value:
     def dense(x: Value, key: str, width: int, name: str, activation: str | None = None) -> Value:
-        return project(
+        return linear(
             emit, x, key, width, name, bias=True, transposed=spec.transposed, activation=activation
         )
 

@@ -5,8 +5,9 @@ and the value's can wait until after the mix: every head attends over the same c
 `[latent | rotary key]`.
 """
 
+from rlx_studio.flow.blocks import linear
 from rlx_studio.flow.decoder.attention import attend
-from rlx_studio.flow.decoder.params import norm, project
+from rlx_studio.flow.decoder.norm import norm
 from rlx_studio.flow.decoder.rope import rope_rows
 from rlx_studio.flow.decoder.specs import LatentAttentionSpec, NormSpec
 from rlx_studio.flow.decoder.state import cached
@@ -22,7 +23,7 @@ def latent_attention(emit: Emit, x: Value, spec: LatentAttentionSpec) -> Value:
 
     q = _query(emit, x, spec).reshape(batch, tokens, heads, -1)
     kv_key = f"{spec.prefix}.kv_a_proj_with_mqa.weight"
-    kv = project(emit, x, kv_key, row_width, "kv_a_proj", bias=spec.bias)
+    kv = linear(emit, x, kv_key, row_width, "kv_a_proj", bias=spec.bias)
     latent = _latent_norm(emit, kv.narrow(-1, 0, rank, name="latent"), spec, "kv_a")
     k_rotary = kv.narrow(-1, rank, turned, name="k_rotary").apply(rope, *angles, name="k_rope")
     rows = cached(emit, emit.module.concat([latent, k_rotary], -1, "kv_row"), "kv_cache")
@@ -46,10 +47,10 @@ def latent_attention(emit: Emit, x: Value, spec: LatentAttentionSpec) -> Value:
 def _query(emit: Emit, x: Value, spec: LatentAttentionSpec) -> Value:
     prefix, width = spec.prefix, spec.num_heads * (spec.content_dim + spec.rope_dim)
     if spec.q_rank is None:
-        return project(emit, x, f"{prefix}.q_proj.weight", width, "q_proj")
-    latent = project(emit, x, f"{prefix}.q_a_proj.weight", spec.q_rank, "q_a_proj", bias=spec.bias)
+        return linear(emit, x, f"{prefix}.q_proj.weight", width, "q_proj")
+    latent = linear(emit, x, f"{prefix}.q_a_proj.weight", spec.q_rank, "q_a_proj", bias=spec.bias)
     latent = _latent_norm(emit, latent, spec, "q_a")
-    return project(emit, latent, f"{prefix}.q_b_proj.weight", width, "q_b_proj")
+    return linear(emit, latent, f"{prefix}.q_b_proj.weight", width, "q_b_proj")
 
 
 def _latent_norm(emit: Emit, latent: Value, spec: LatentAttentionSpec, part: str) -> Value:

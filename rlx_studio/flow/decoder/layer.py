@@ -1,11 +1,12 @@
-"""A decoder layer: a mixer of tokens and a feed-forward network, each added to the stream."""
+"""The decoder layer: a token mixer and a feed-forward network, each with a residual add."""
 
+from rlx_studio.flow.blocks import linear
 from rlx_studio.flow.decoder.attention import self_attention
 from rlx_studio.flow.decoder.delta_net import delta_net
 from rlx_studio.flow.decoder.ffn import gated_ffn, plain_ffn
 from rlx_studio.flow.decoder.latent import latent_attention
-from rlx_studio.flow.decoder.mixture import mixture
-from rlx_studio.flow.decoder.params import norm, project
+from rlx_studio.flow.decoder.moe import mixture
+from rlx_studio.flow.decoder.norm import norm
 from rlx_studio.flow.decoder.specs import (
     DecoderLayerSpec,
     DeltaNetSpec,
@@ -46,7 +47,7 @@ def _mix(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:
             case DeltaNetSpec():
                 heads = delta_net(emit, x, mixer)
         key, bias = f"{spec.prefix}.{spec.output}.weight", spec.output_bias
-        return project(emit, heads, key, x.shape[-1], "o_proj", bias=bias, transposed=transposed)
+        return linear(emit, heads, key, x.shape[-1], "o_proj", bias=bias, transposed=transposed)
 
 
 def _feed(emit: Emit, x: Value, spec: FfnSpec) -> Value:

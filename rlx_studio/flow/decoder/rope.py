@@ -1,4 +1,4 @@
-"""The cosines and sines that one step's tokens turn by."""
+"""RoPE rows: the cosines and sines for one step's positions."""
 
 import numpy as np
 

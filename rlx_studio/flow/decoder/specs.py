@@ -1,4 +1,4 @@
-"""The data that describes a decoder layer."""
+"""Decoder layer specs: the parameters of attention, feed-forward networks, experts and norms."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, Self

@@ -1,4 +1,4 @@
-"""What a layer keeps from one step to the next."""
+"""KV caches and other state that a layer keeps from one step to the next."""
 
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.builder import Value

@@ -1,1 +1,1 @@
-"""Layers in which every token sees every other: the parts of text and image encoders."""
+"""Encoder layers, with bidirectional attention, for text and image models."""

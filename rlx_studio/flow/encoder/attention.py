@@ -1,8 +1,8 @@
-"""Attention with no order among its tokens, over a sequence, a grid, or a grid's windows."""
+"""Bidirectional attention over a sequence, an image grid, or windows of a grid."""
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import grids, tables
+from rlx_studio.flow.encoder import grids, position_tables
 from rlx_studio.flow.encoder.parts import dense, split
 from rlx_studio.flow.encoder.specs import EncoderAttentionSpec, Grid, Tokens
 from rlx_studio.ir.blocks import MultiHeadAttention, RoPE
@@ -71,7 +71,9 @@ def _relative_bias(emit: Emit, q: Value, grid: Grid, keys: list[str], head_dim: 
 
     def vectors(key: str, length: int) -> Value:
         table = emit.weights.weight(key, (2 * length - 1, head_dim))
-        return tables.computed(emit, key, (length, length, head_dim), tables.by_distance, table)
+        return position_tables.computed(
+            emit, key, (length, length, head_dim), position_tables.by_distance, table
+        )
 
     batch, count, _ = q.shape
     rows, columns = map(vectors, keys, grid)

@@ -1,4 +1,4 @@
-"""Images `[B, C, rows, columns]`, and the same values as tokens `[B, rows * columns, C]`."""
+"""Image grids: convolution, pooling, windows, and conversion to and from tokens."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Small blocks, each of which finds its weight and bias under one key."""
+"""Encoder building blocks: dense layers, layer norms and feed-forward networks."""
 
 from rlx_studio.flow import blocks
 from rlx_studio.flow.emit import Emit

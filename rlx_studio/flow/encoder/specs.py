@@ -1,4 +1,4 @@
-"""The data that describes an encoder layer.
+"""Encoder layer specs: the parameters of attention and feed-forward networks.
 
 A key names a module under the layer's `prefix`: `mlp.fc1` stands for `mlp.fc1.weight` and `.bias`.
 """

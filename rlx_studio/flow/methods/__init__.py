@@ -1,4 +1,4 @@
-"""The methods that add stages, in a class for each job. Flows and layer stacks have them all.
+"""Stage methods, grouped into mixins that `ModelFlow` and `LayerStack` both inherit.
 
 Keyword sizes are needed only where the weights cannot tell them, as random ones cannot.
 """

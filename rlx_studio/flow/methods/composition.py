@@ -1,4 +1,4 @@
-"""Putting stages together, and keeping several values in play as streams."""
+"""Composition methods: sequences, layers, custom stages and named streams."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Self

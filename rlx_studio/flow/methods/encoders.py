@@ -1,4 +1,4 @@
-"""Text and vision layers, each a description of the one general encoder layer."""
+"""Encoder layer methods for text and vision, all built on the general encoder layer."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Decoder attention and LLaMA's layers: over a whole prompt, or over a past given as inputs."""
+"""LLaMA layer methods: prefill over a prompt, and decode over a past given as inputs."""
 
 from dataclasses import replace
 from typing import Self

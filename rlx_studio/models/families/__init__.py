@@ -1,4 +1,4 @@
-"""One module a family: how its config.json describes a model."""
+"""Model families: the architectures that Studio builds from a config.json."""
 
 from collections.abc import Callable
 from dataclasses import replace

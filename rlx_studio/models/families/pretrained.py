@@ -1,4 +1,4 @@
-"""Models that a config.json describes."""
+"""The base class of models that a config.json describes, and the files that they read."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace

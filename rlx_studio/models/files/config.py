@@ -1,4 +1,4 @@
-"""Reading a model's JSON files. Every value is checked, and a bad one is refused by name."""
+"""Config: checked access to a model's JSON files. A bad value is refused by name."""
 
 import json
 from collections.abc import Mapping

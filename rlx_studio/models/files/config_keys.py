@@ -1,4 +1,4 @@
-"""Telling a config key that may change a model's maths from one that cannot.
+"""Unknown config keys: a heuristic for whether one may change a model's computation.
 
 A family reads every key that it knows. Any other is judged here, by its name and its value.
 """

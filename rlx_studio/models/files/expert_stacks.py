@@ -1,4 +1,4 @@
-"""The weights of a mixture's experts as stacks, from either layout that checkpoints have."""
+"""Expert weights as stacked tensors, from either layout that checkpoints have."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The files that a model's file names. They must lie with it, wherever their links lead."""
+"""Path checks for shards and external data, which must lie within the model's folder."""
 
 import os
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from rlx_studio.errors import StudioError
 
 
-def neighbour(file: Path, name: str) -> Path:
+def referenced_file(file: Path, name: str) -> Path:
     """Where the file is that `file` calls `name`. It need not exist, and nothing is opened."""
     spellings = PurePosixPath(name), PureWindowsPath(name)
     if "\0" not in name and not any(x.anchor or ".." in x.parts for x in spellings):

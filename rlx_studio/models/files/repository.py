@@ -1,4 +1,4 @@
-"""Where a model's files are: in a folder, or on the Hugging Face hub."""
+"""Repositories of a model's files: a local folder, or the Hugging Face hub."""
 
 import warnings
 from abc import ABC, abstractmethod

@@ -17,7 +17,7 @@ from rlx_studio.flow.weights import WeightSource, require_shape
 from rlx_studio.ir.types import Array, Dims, Format
 from rlx_studio.ir.weights import Rows, Weight
 from rlx_studio.models.files.json_text import parse_json
-from rlx_studio.models.files.paths import neighbour
+from rlx_studio.models.files.paths import referenced_file
 from rlx_studio.models.files.repository import Repository
 from rlx_studio.models.files.tensor_bytes import read_array
 
@@ -163,7 +163,7 @@ def _shard_names(index: Path) -> list[str]:
         raise StudioError(f"{index} must have a weight_map that gives each tensor's file")
     names = sorted(set(shards.values()))
     for name in names:
-        if neighbour(index, name).suffix != ".safetensors":
+        if referenced_file(index, name).suffix != ".safetensors":
             raise StudioError(f"{index} names the shard {name!r}, which is no .safetensors file")
     return names
 

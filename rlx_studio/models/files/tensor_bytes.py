@@ -1,4 +1,4 @@
-"""Reading a tensor's bytes from one version of a file."""
+"""Tensor bytes, read from one version of a file."""
 
 import numpy as np
 from numpy.typing import DTypeLike

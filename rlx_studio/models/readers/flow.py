@@ -1,4 +1,4 @@
-"""Models whose author has declared the inputs: a flow, or one finished graph."""
+"""Models with declared inputs: a `ModelFlow`, or one finished graph."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

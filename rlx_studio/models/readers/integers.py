@@ -1,4 +1,4 @@
-"""Integers that stay exact in a graph of 32-bit words and float weights."""
+"""Exact integer arithmetic in 32 bits, and overflow checks for files that declare 64."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _ON_FLOATS: dict[Op, Op] = {
 }
 """The ops whose result may not fit a word, each with the op that estimates it in floats."""
 
-_ALARM = "overflow: "
+_FLAG_PREFIX = "overflow: "
 
 
 def literal(builder: Builder, values: Array, name: str) -> Value:
@@ -38,7 +38,7 @@ def literal(builder: Builder, values: Array, name: str) -> Value:
     return high * 2**16 + low
 
 
-def mirrored(x: Value) -> Value:
+def order_reversed(x: Value) -> Value:
     """In the opposite order, and its own inverse. The lowest integer has no negative."""
     return -x if x.type.dtype is DType.F32 else -1 - x
 
@@ -49,15 +49,15 @@ def row_mean(x: Value) -> Value:
     return x.reduce("sum").map("quotient", x.shape[-1])
 
 
-def raised(base: Value, exponent: int) -> Value:
+def integer_power(base: Value, exponent: int) -> Value:
     """To a power that is not negative, by squaring."""
     if exponent < 2:
         return base if exponent else base * 0 + 1
-    root = raised(base, exponent // 2)
+    root = integer_power(base, exponent // 2)
     return root * root * base if exponent % 2 else root * root
 
 
-class Wide(NamedTuple):
+class WideInteger(NamedTuple):
     """Says of a node that its source has it in 64 bits, so that it must not wrap."""
 
     place: str
@@ -65,24 +65,26 @@ class Wide(NamedTuple):
     """Whether it converts to or from a double, for which the graph has only an f32."""
 
 
-def alarms(builder: Builder, wide: Mapping[int, Wide]) -> dict[str, Value]:
+def overflow_flags(builder: Builder, wide: Mapping[int, WideInteger]) -> dict[str, Value]:
     """Extra outputs, each of which is 1 if a result did not fit. `checked` reads them."""
     found: dict[str, Value] = {}
     for node, (place, through_double) in wide.items():
         bits = F32_BITS if through_double else 31
         if misses := _misses(Value(builder, node), builder.nodes[node], bits):
-            alarm = misses.map("to_i32").reshape(-1).reduce("max")
-            name = f"{_ALARM}{place}: an integer there reaches 2^{bits}"
-            found[name] = found[name].map("max", alarm) if name in found else alarm
+            flag = misses.map("to_i32").reshape(-1).reduce("max")
+            name = f"{_FLAG_PREFIX}{place}: an integer there reaches 2^{bits}"
+            found[name] = found[name].map("max", flag) if name in found else flag
     return found
 
 
 def checked(outputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs without the alarms, if none went off."""
+    """The outputs without the overflow flags. Raises if any flag is set."""
     for name, values in outputs.items():
-        if name.startswith(_ALARM) and values.any():
-            raise StudioError(f"{name.removeprefix(_ALARM)}, which Studio cannot compute exactly")
-    return {name: values for name, values in outputs.items() if not name.startswith(_ALARM)}
+        if name.startswith(_FLAG_PREFIX) and values.any():
+            raise StudioError(
+                f"{name.removeprefix(_FLAG_PREFIX)}, which Studio cannot compute exactly"
+            )
+    return {name: values for name, values in outputs.items() if not name.startswith(_FLAG_PREFIX)}
 
 
 def _misses(result: Value, node: Node, bits: int) -> Value | None:

@@ -1,4 +1,4 @@
-"""A Python script that gives a `ModelFlow`. Each opening runs the file as it is then."""
+"""Flow scripts: Python files that define a `ModelFlow`, run again each time they are opened."""
 
 import inspect
 import sys

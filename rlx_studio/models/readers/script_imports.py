@@ -1,4 +1,4 @@
-"""Importing the modules beside a script from their source, and keeping them to that script."""
+"""Import isolation for a flow script: its sibling modules load from source, for it alone."""
 
 import importlib
 import sys

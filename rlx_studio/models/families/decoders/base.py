@@ -1,4 +1,4 @@
-"""The one recipe for decoders. A family supplies data: a spec for each layer."""
+"""The decoder recipe, which builds prefill and decode graphs from a family's layer specs."""
 
 import warnings
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from rlx_studio.errors import StudioError
-from rlx_studio.flow.decoder.params import norm, project
+from rlx_studio.flow.blocks import linear
+from rlx_studio.flow.decoder.norm import norm
 from rlx_studio.flow.decoder.rope import rope_rows
 from rlx_studio.flow.emit import Emit
 from rlx_studio.flow.model_flow import ModelFlow
@@ -87,7 +88,7 @@ class Decoder(Pretrained):
     def _logits(self, emit: Emit, x: Value) -> Value:
         spec = self.spec
         x = norm(emit, x, spec.final_norm, "final_norm")
-        logits = project(emit, x, self._ends.head, spec.vocab_size, "lm_head")
+        logits = linear(emit, x, self._ends.head, spec.vocab_size, "lm_head")
         if cap := spec.final_logit_softcap:
             squashed = logits.map("div", cap, name="softcap").map("tanh", name="softcap")
             return squashed.map("mul", cap, name="softcap")

@@ -1,4 +1,4 @@
-"""What the families' configs have in common. A family's module says only how it differs."""
+"""ConfigReader: the config keys that decoder families share, with LLaMA's as defaults."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

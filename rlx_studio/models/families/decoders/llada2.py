@@ -1,4 +1,4 @@
-"""LLaDA2, a diffusion language model: attention both ways, and grouped experts.
+"""LLaDA2, a diffusion language model: bidirectional attention, and grouped experts.
 
 No outside implementation has been compared with this one, so it takes random weights only.
 """

@@ -1,4 +1,4 @@
-"""How fast RoPE turns each pair of a head, from either spelling of a config."""
+"""RoPE frequencies and their scaling, from a config's older or newer keys."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Reading how a mixture of experts chooses among them."""
+"""Router settings of a mixture of experts, read from its config."""
 
 from rlx_studio.flow.decoder.specs import ExpertGroups, MixtureSpec, RouterSpec
 from rlx_studio.models.families.decoders.config_reader import ConfigReader

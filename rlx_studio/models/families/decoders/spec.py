@@ -1,4 +1,4 @@
-"""The data that describes a whole decoder, and the plan that sums it up."""
+"""The spec of a whole decoder, and the `ExecutionPlan` that is derived from it."""
 
 from dataclasses import dataclass
 

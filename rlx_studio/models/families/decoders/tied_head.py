@@ -1,4 +1,4 @@
-"""A config may tie the head to the embedding, but as in transformers the checkpoint decides."""
+"""Tied embeddings. A config may tie the head, but as in transformers the checkpoint decides."""
 
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The families that keep no cache, by the `model_type` or `_class_name` of their configs."""
+"""Encoder families, which keep no cache, by their configs' `model_type` or `_class_name`."""
 
 from collections.abc import Callable
 

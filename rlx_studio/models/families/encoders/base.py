@@ -1,4 +1,4 @@
-"""What every model without a cache has in common."""
+"""The base class of encoders and other models that keep no cache."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import tables
+from rlx_studio.flow.encoder import position_tables
 from rlx_studio.flow.encoder.parts import dense, split
 from rlx_studio.flow.encoder.specs import Tokens
 from rlx_studio.flow.shape import Shape
@@ -84,7 +84,7 @@ class Flux2(Encoder[DenoisingWorkload]):
         self, inputs: Mapping[str, Array]
     ) -> tuple[DenoisingWorkload, Mapping[str, Array]]:
         required = ["hidden_states", "encoder_hidden_states", "timestep", "img_ids", "txt_ids"]
-        require_names(inputs, required, ["guidance"] * self.guided)
+        require_names(inputs, required, ["guidance"] if self.guided else [])
         batch, seq, _ = lengths(inputs, "hidden_states", "batch", "tokens", "channels")
         _, text, _ = lengths(inputs, "encoder_hidden_states", "batch", "tokens", "width")
         arrays = dict(inputs)
@@ -148,7 +148,7 @@ class Flux2(Encoder[DenoisingWorkload]):
         ids = emit.module.concat([emit.flow_input("txt_ids"), emit.flow_input("img_ids")], axis=0)
         shares = [
             ids.narrow(1, axis, 1)
-            * emit.synth_param(f"rope.rates{axis}", tables.frequencies(width, self.theta))
+            * emit.synth_param(f"rope.rates{axis}", position_tables.frequencies(width, self.theta))
             for axis, width in enumerate(self.axes)
         ]
         angles = emit.module.concat(shares, axis=1, name="angles")

@@ -1,4 +1,4 @@
-"""Encoders of `pixel_values`."""
+"""Base classes of image encoders, whose input is `pixel_values`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import grids, tables
+from rlx_studio.flow.encoder import grids, position_tables
 from rlx_studio.flow.encoder.specs import Grid
 from rlx_studio.flow.shape import Shape
 from rlx_studio.ir.builder import Value
@@ -92,7 +92,9 @@ class PatchEncoder(ImageEncoder):
         else:
             weight, leading = emit.weights.weight(key, stored), x.shape[1] - grid[0] * grid[1]
             arguments = (weight, self.grid, grid, leading)
-            table = tables.computed(emit, key, x.shape[1:], tables.resized, *arguments)
+            table = position_tables.computed(
+                emit, key, x.shape[1:], position_tables.resized, *arguments
+            )
         return x.map("add", table, name="positions")
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.emit import Emit
+from rlx_studio.flow.encoder.position_tables import computed
 from rlx_studio.flow.encoder.specs import EncoderLayerSpec, Tokens
-from rlx_studio.flow.encoder.tables import computed
 from rlx_studio.flow.specs import BertQkvStyle
 from rlx_studio.ir.functions import MASKED
 from rlx_studio.ir.types import Array

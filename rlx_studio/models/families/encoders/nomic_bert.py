@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import tables
+from rlx_studio.flow.encoder import position_tables
 from rlx_studio.flow.encoder.layer import encoder_layers
 from rlx_studio.flow.encoder.parts import norm
 from rlx_studio.flow.encoder.specs import (
@@ -56,7 +56,9 @@ class NomicBert(TextEncoder):
     def forward(self, emit: Emit, x: Value, workload: Workload) -> Value:
         size = self.geometry
         x = norm(emit, self.embed(emit, x, size.hidden), "emb_ln", size.eps, "embed_norm")
-        angles = np.outer(np.arange(workload.seq), tables.frequencies(self.head_dim, self.theta))
+        angles = np.outer(
+            np.arange(workload.seq), position_tables.frequencies(self.head_dim, self.theta)
+        )
         rope = (
             emit.synth_param("rope.cos", np.cos(angles)),
             emit.synth_param("rope.sin", np.sin(angles)),

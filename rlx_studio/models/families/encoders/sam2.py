@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import grids, tables
+from rlx_studio.flow.encoder import grids, position_tables
 from rlx_studio.flow.encoder.attention import self_attention
 from rlx_studio.flow.encoder.parts import dense, feed_forward, norm
 from rlx_studio.flow.encoder.specs import EncoderAttentionSpec, EncoderFfnSpec, Grid, Tokens
@@ -103,7 +103,9 @@ class Sam2(ImageEncoder):
         background = emit.weights.weight("backbone.pos_embed", (1, width, *self.background))
         window = emit.weights.weight("backbone.pos_embed_window", (1, width, side, side))
         shape = (math.prod(grid), width)
-        return tables.computed(emit, background.name, shape, _positions, background, window, grid)
+        return position_tables.computed(
+            emit, background.name, shape, _positions, background, window, grid
+        )
 
     def block(self, emit: Emit, x: Value, grid: Grid, index: int, stage: int, pools: bool) -> Value:
         """A block that `pools` widens its tokens, and keeps the windows of the stage before."""
@@ -146,7 +148,9 @@ def _positions(background: Array, window: Array, grid: Grid) -> Array:
     def cover(table: Array, how: Callable[[Array, Grid, Grid], Array]) -> Array:
         return how(table[0].transpose(1, 2, 0), table.shape[2:], grid)
 
-    return np.asarray(cover(background, tables.resized) + cover(window, tables.tiled))
+    return np.asarray(
+        cover(background, position_tables.resized) + cover(window, position_tables.tiled)
+    )
 
 
 def _doubled(image: Value) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlx_studio.errors import StudioError
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import tables
+from rlx_studio.flow.encoder import position_tables
 from rlx_studio.flow.encoder.attention import attend, rotate, self_attention
 from rlx_studio.flow.encoder.parts import dense, feed_forward, norm
 from rlx_studio.flow.encoder.specs import EncoderAttentionSpec, EncoderFfnSpec, Tokens
@@ -52,7 +52,8 @@ class MemoryWorkload(Workload):
     pointers: int
 
     def __str__(self) -> str:
-        memory = f"{self.frames} frame{'s' * (self.frames != 1)} and {self.pointers} pointer tokens"
+        frames = "1 frame" if self.frames == 1 else f"{self.frames} frames"
+        memory = f"{frames} and {self.pointers} pointer tokens"
         return captioned(self.batch, f"{self.seq} tokens over {memory}")
 
 
@@ -136,7 +137,7 @@ class Sam2MemoryAttention(Encoder[MemoryWorkload]):
         values = emit.flow_input("memory")
         keys = values.map("add", emit.flow_input(_MEMORY_POSITIONS), name="memory_positions")
         x, keys, values = (tensor.transpose(1, 0, 2) for tensor in (x, keys, values))
-        cos, sin = tables.grid_rope(emit, self.grid, self.attention.head_dim, self.theta)
+        cos, sin = position_tables.grid_rope(emit, self.grid, self.attention.head_dim, self.theta)
         frame = Tokens(rope=(cos, sin), interleaved=True)
         rope = (_over_memory(emit, cos, workload, 1), _over_memory(emit, sin, workload, 0))
         memory = _Memory(keys, values, replace(frame, rope=rope))

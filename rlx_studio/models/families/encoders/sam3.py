@@ -3,7 +3,7 @@
 import math
 
 from rlx_studio.flow.emit import Emit
-from rlx_studio.flow.encoder import grids, tables
+from rlx_studio.flow.encoder import grids, position_tables
 from rlx_studio.flow.encoder.layer import encoder_layer
 from rlx_studio.flow.encoder.parts import norm
 from rlx_studio.flow.encoder.specs import (
@@ -64,7 +64,9 @@ class Sam3(PatchEncoder):
         x, grid = self.patches(emit, x, "embeddings.patch_embeddings.projection", bias=False)
         key = "embeddings.position_embeddings"
         tile = emit.weights.weight(key, (1, math.prod(self.tile), size.hidden))
-        positions = tables.computed(emit, key, x.shape[1:], tables.tiled, tile, self.tile, grid)
+        positions = position_tables.computed(
+            emit, key, x.shape[1:], position_tables.tiled, tile, self.tile, grid
+        )
         x = x.map("add", positions, name="positions")
         x = norm(emit, x, "layer_norm", size.eps, "embed_norm")
         windowed, whole = self.tokens(emit, (self.window, self.window)), self.tokens(emit, grid)
@@ -81,7 +83,7 @@ class Sam3(PatchEncoder):
     def tokens(self, emit: Emit, span: Grid) -> Tokens:
         """Whatever attention spans, RoPE turns across it as far as it does across a window."""
         step = self.window / span[1]
-        rope = tables.grid_rope(emit, span, self.geometry.head_dim, self.theta, step)
+        rope = position_tables.grid_rope(emit, span, self.geometry.head_dim, self.theta, step)
         return Tokens(grid=self.grid, rope=rope, interleaved=True)
 
     def layer(self, index: int) -> EncoderLayerSpec:

@@ -1,4 +1,4 @@
-"""Encoders of token ids."""
+"""The base class of text encoders, whose input is token ids."""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""A file's metadata, as the config.json that its model was converted from."""
+"""GGUF metadata, converted to the equivalent Hugging Face config.json."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""A GGUF file's metadata and the list of its tensors.
+"""The GGUF header parser: a file's metadata and the list of its tensors.
 
 The `gguf` package's reader makes NumPy views of every token, which takes seconds on a real
 vocabulary, so the header is read here.

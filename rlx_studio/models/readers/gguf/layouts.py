@@ -1,4 +1,4 @@
-"""Tensors that GGUF lays out otherwise than the recipe takes them."""
+"""Layout conversions for tensors that GGUF stores differently from the decoder recipe."""
 
 from dataclasses import dataclass
 

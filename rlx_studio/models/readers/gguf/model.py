@@ -1,4 +1,4 @@
-"""Opening a GGUF file as a decoder."""
+"""GgufDecoder: a GGUF file opened as a decoder."""
 
 import math
 import warnings

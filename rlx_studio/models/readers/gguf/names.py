@@ -1,4 +1,4 @@
-"""What GGUF calls each tensor of the decoder recipe."""
+"""Tensor names: the mapping from the decoder recipe's keys to GGUF's."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A tokenizer from a file's metadata, by way of the description that tokenizer.json would hold."""
+"""GGUF tokenizers, converted from a file's metadata to the tokenizer.json format."""
 
 import re
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.models.files.config import Config
 from rlx_studio.models.files.tokenizer import Encoding, Tokenizer, build_tokenizer
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 _KEY = "tokenizer.ggml."
 _TURN_ENDS = {
@@ -120,7 +120,7 @@ class Vocabulary:
             return _Swallowing(tokenizer, swallowing)
         return tokenizer
 
-    def _byte_level(self) -> Json:
+    def _byte_level(self) -> JsonObject:
         splitting = self._metadata.choice(f"{_KEY}pre", _SPLITTINGS)
         merges = self._metadata.items(f"{_KEY}merges", str)
         to_bytes = {
@@ -141,7 +141,7 @@ class Vocabulary:
             "decoder": to_bytes,
         }
 
-    def _sentence_piece(self) -> Json:
+    def _sentence_piece(self) -> JsonObject:
         """Any two pieces merge if they spell a third, and the best-scoring result goes first."""
         pieces = zip(self._tokens, self._each("scores", float), self._types(), strict=True)
         scores = {token: score for token, score, kind in pieces if kind == TokenType.NORMAL}
@@ -151,8 +151,12 @@ class Vocabulary:
             for cut in range(1, len(token))
             if token[:cut] in scores and token[cut:] in scores
         ]
-        normalizers: list[Json] = [_replace(" ", "▁")]
-        decoders: list[Json] = [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+        normalizers: list[JsonObject] = [_replace(" ", "▁")]
+        decoders: list[JsonObject] = [
+            _replace("▁", " "),
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+        ]
         if self._metadata.flag(f"{_KEY}add_space_prefix", True):
             normalizers.insert(0, {"type": "Prepend", "prepend": "▁"})
             decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
@@ -163,11 +167,11 @@ class Vocabulary:
             "decoder": {"type": "Sequence", "decoders": decoders},
         }
 
-    def _bpe(self, merges: list[Any], **options: object) -> Json:
+    def _bpe(self, merges: list[Any], **options: object) -> JsonObject:
         ids = {token: index for index, token in enumerate(self._tokens)}
         return {"type": "BPE", "vocab": ids, "merges": merges, **options}
 
-    def _added_tokens(self) -> list[Json]:
+    def _added_tokens(self) -> list[JsonObject]:
         """Tokens that are matched in the raw text, before anything cuts it up."""
         plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         return [
@@ -176,9 +180,9 @@ class Vocabulary:
             if kind in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         ]
 
-    def _framing(self, bos_by_default: bool) -> Json | None:
+    def _framing(self, bos_by_default: bool) -> JsonObject | None:
         """Puts BOS before a text and EOS after it, where the file asks for them."""
-        template: list[Json] = [{"Sequence": {"id": "A", "type_id": 0}}]
+        template: list[JsonObject] = [{"Sequence": {"id": "A", "type_id": 0}}]
         special = {}
         for role, default, place in (("bos", bos_by_default, 0), ("eos", False, 2)):
             token = self.named(role)
@@ -210,5 +214,5 @@ class Vocabulary:
         return found
 
 
-def _replace(old: str, new: str) -> Json:
+def _replace(old: str, new: str) -> JsonObject:
     return {"type": "Replace", "pattern": {"String": old}, "content": new}

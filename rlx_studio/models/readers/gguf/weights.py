@@ -1,4 +1,4 @@
-"""A file's tensors, under the names and in the shapes that the decoder recipe asks for."""
+"""GgufWeights: a file's tensors, under the names and shapes that the decoder recipe uses."""
 
 import re
 from dataclasses import replace

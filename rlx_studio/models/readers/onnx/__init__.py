@@ -1,4 +1,4 @@
-"""ONNX files: the way in for every architecture that has no recipe."""
+"""The ONNX importer, for any architecture that has no recipe."""
 
 from pathlib import Path
 

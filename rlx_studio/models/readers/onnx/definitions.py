@@ -1,4 +1,4 @@
-"""What the `onnx` package itself says that a node means."""
+"""Op schemas, function bodies and reference evaluation, from the `onnx` package."""
 
 import math
 from collections.abc import Sequence

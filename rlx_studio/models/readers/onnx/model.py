@@ -15,7 +15,7 @@ from rlx_studio.models.inputs import conform, require_names
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.onnx.definitions import OLDEST_OPSET, is_outdated, opset_of
-from rlx_studio.models.readers.onnx.op_support import Survey
+from rlx_studio.models.readers.onnx.op_support import OpSupport
 from rlx_studio.models.readers.onnx.signature import Argument, OnnxWorkload, Port, roles
 from rlx_studio.models.readers.onnx.storage import External, OnnxFile
 from rlx_studio.models.readers.onnx.tensors import numpy_type
@@ -35,7 +35,7 @@ class OnnxModel(Model):
         graph, title = file.model.graph, file.path.name
         stored = {tensor.name for tensor in graph.initializer}
         inputs = [info for info in graph.input if info.name not in stored]
-        survey = Survey(graph, (info.name for info in inputs))
+        survey = OpSupport(graph, (info.name for info in inputs))
         if survey.unsupported:
             counts = sorted(survey.unsupported.items())
             listed = ", ".join(f"{op} ({n} nodes)" if n > 1 else op for op, n in counts)

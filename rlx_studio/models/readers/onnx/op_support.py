@@ -1,4 +1,4 @@
-"""What can be told of a graph before any shape is known."""
+"""Support analysis before shapes are known: unsupported ops, and inputs that decide shapes."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _OPERANDS_READ = {"Shape": 0, "Size": 0, "CastLike": 1}
 """The ops that read the values of only their first few operands."""
 
 
-class Survey:
+class OpSupport:
     """Follows which inputs each tensor's values depend on. One that depends on none folds away."""
 
     def __init__(self, graph: onnx.GraphProto, inputs: Iterable[str]) -> None:

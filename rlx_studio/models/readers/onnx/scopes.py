@@ -1,13 +1,13 @@
-"""Where each node belongs, from the names of the modules that an exporter leaves on it."""
+"""Scopes and roles of ONNX nodes, from the module names that an exporter records."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import onnx
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.models.readers.scoped_name import ScopedName
 from rlx_studio.models.sanitise import MAX_SCOPES
 
 Modules = tuple[str, ...]
@@ -16,12 +16,7 @@ _NUMBERED = re.compile(r"(.*\.)?\d+")
 _MIN_NODES_IN_A_LAYER = 4
 
 
-class Place(NamedTuple):
-    scope: str
-    name: str
-
-
-def places(nodes: Sequence[onnx.NodeProto]) -> list[Place]:
+def scoped_names(nodes: Sequence[onnx.NodeProto]) -> list[ScopedName]:
     """A module that holds no other gives its nodes their name, and the rest give the scope."""
     paths = _paths(nodes)
     layers = _layers(paths)
@@ -31,11 +26,11 @@ def places(nodes: Sequence[onnx.NodeProto]) -> list[Place]:
         block = _block(path)
         own = (layers[block], *path[len(block) :]) if block in layers else path
         if not path:
-            found.append(Place("", re.sub(r"^/|^node_|_\d+$", "", node.name)))
+            found.append(ScopedName("", re.sub(r"^/|^node_|_\d+$", "", node.name)))
         elif path in parents or path in layers:
-            found.append(Place(join_scope(*own), ""))
+            found.append(ScopedName(join_scope(*own), ""))
         else:
-            found.append(Place(join_scope(*own[:-1]), own[-1]))
+            found.append(ScopedName(join_scope(*own[:-1]), own[-1]))
     return found
 
 

@@ -1,4 +1,4 @@
-"""A file's inputs, and the lengths that their symbolic axes take."""
+"""The input signature of an ONNX file, and the lengths of its symbolic axes."""
 
 import re
 from collections.abc import Collection
@@ -92,4 +92,5 @@ class OnnxWorkload(Workload):
         if not self.arguments:
             return "no inputs"
         name, shape, _ = self.arguments[0]
-        return f"{short(name)} {list(shape)}" + f", past {self.past}" * bool(self.past)
+        past = f", past {self.past}" if self.past else ""
+        return f"{short(name)} {list(shape)}{past}"

@@ -1,4 +1,4 @@
-"""Reading an ONNX file without its weights, which are read when a device asks."""
+"""ONNX files and their external data. Weights are read only when a device needs them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.types import Array
 from rlx_studio.ir.weights import Literal, Weight
-from rlx_studio.models.files.paths import neighbour
+from rlx_studio.models.files.paths import referenced_file
 from rlx_studio.models.files.repository import Hub
 from rlx_studio.models.files.tensor_bytes import read_array
 from rlx_studio.models.readers.onnx.tensors import is_weight, numpy_type
@@ -31,7 +31,7 @@ class DataFile:
     hub: Hub | None
 
     def locate(self) -> FileVersion:
-        file = neighbour(self.model, self.location)
+        file = referenced_file(self.model, self.location)
         if self.hub and not file.exists():
             self.hub.fetch(self.hub.name_of(file))
         if not file.is_file():
@@ -101,7 +101,7 @@ class OnnxFile:
         """Every graph gets the version that was seen first, whenever it is built."""
         location = _entries(proto).get("location", "")
         if location not in self.versions:
-            file = neighbour(self.path, location)
+            file = referenced_file(self.path, location)
             if self._hub and not file.exists():
                 self._awaited.add(location)
             if location not in self._awaited:

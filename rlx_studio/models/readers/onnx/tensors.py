@@ -1,4 +1,4 @@
-"""The three things that an ONNX tensor can be while a graph is built, and ONNX's element types."""
+"""ONNX tensors during translation: their three representations, element types and casts."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from rlx_studio.ir.primitives import Expand
 from rlx_studio.ir.types import DType
 from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.readers import integers
-from rlx_studio.models.readers.onnx.folding import Folder
+from rlx_studio.models.readers.onnx.constant_folding import ConstantEvaluator
 
 Tensor = np.ndarray[Any, Any] | Weight | Value
 """Known on the host, a weight that has not been read, or computed when the graph runs."""
@@ -79,11 +79,13 @@ def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
         return tensor
     if isinstance(tensor, Weight):
         return builder.add(Param(tensor), name=tensor.name)
-    is_narrow = isinstance(builder, Folder) and tensor.dtype.kind in "iu" and tensor.itemsize < 8
+    is_narrow = (
+        isinstance(builder, ConstantEvaluator) and tensor.dtype.kind in "iu" and tensor.itemsize < 8
+    )
     dtype = DType.I32 if is_narrow else computed(tensor.dtype)
     if not tensor.size:
         raise unsupported("computing with an empty tensor")
-    if isinstance(builder, Folder):
+    if isinstance(builder, ConstantEvaluator):
         return builder.known(tensor, dtype)
     if dtype is DType.I32 and (outside := tensor[tensor != tensor.astype(np.int32)]).size:
         raise unsupported(f"integers beyond 32 bits, such as {outside[0]}")

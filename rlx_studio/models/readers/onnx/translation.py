@@ -1,4 +1,4 @@
-"""An ONNX graph as HIR, for one set of input shapes."""
+"""Translation of an ONNX graph to HIR, for one set of input shapes."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
@@ -12,9 +12,10 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Input, Leaf
-from rlx_studio.ir.rewrite import rewrite
+from rlx_studio.ir.rewrite import live_nodes, rewrite
 from rlx_studio.ir.types import Array, ShapeError, Type
 from rlx_studio.models.readers import integers
+from rlx_studio.models.readers.onnx.constant_folding import ConstantEvaluator
 from rlx_studio.models.readers.onnx.definitions import (
     BY_DEFINITION,
     definition,
@@ -22,9 +23,8 @@ from rlx_studio.models.readers.onnx.definitions import (
     opset_of,
     result_types,
 )
-from rlx_studio.models.readers.onnx.folding import Folder
 from rlx_studio.models.readers.onnx.ops import OPS, OpContext
-from rlx_studio.models.readers.onnx.scopes import places
+from rlx_studio.models.readers.onnx.scopes import scoped_names
 from rlx_studio.models.readers.onnx.storage import OnnxFile
 from rlx_studio.models.readers.onnx.tensors import (
     Tensor,
@@ -67,7 +67,7 @@ def translate(
         for key, x in inputs.items()
     }
     translator.add_initializers(graph, names)
-    for node, (scope, role) in zip(graph.node, places(graph.node), strict=True):
+    for node, (scope, role) in zip(graph.node, scoped_names(graph.node), strict=True):
         start = len(builder.nodes)
         with _blaming(file, _title(node)):
             translator.add(node, names, opset_of(file.model))
@@ -80,7 +80,9 @@ def translate(
             outputs[output.name] = lift(builder, _find(names, output.name).tensor, output.name)
     if guarded:
         live = _live(builder.finish(outputs))
-        outputs |= integers.alarms(builder, {x: y for x, y in translator.wide.items() if x in live})
+        outputs |= integers.overflow_flags(
+            builder, {x: y for x, y in translator.wide.items() if x in live}
+        )
     return _without_unread_nodes(builder.finish(outputs))
 
 
@@ -88,7 +90,7 @@ class _Translator:
     def __init__(self, file: OnnxFile, builder: Builder) -> None:
         self._file = file
         self._builder = builder
-        self.wide: dict[int, integers.Wide] = {}
+        self.wide: dict[int, integers.WideInteger] = {}
 
     def add_initializers(self, graph: onnx.GraphProto, names: Names) -> None:
         for proto in graph.initializer:
@@ -131,13 +133,13 @@ class _Translator:
             return list(
                 map(_Named.of, (x.tensor for x in inlined), result_types(node, types, opset))
             )
-        site = OpContext(self._builder, opset, len(node.output), types, self.wide)
+        context = OpContext(self._builder, opset, len(node.output), types, self.wide)
         if known:
-            return [_Named.of(x) for x in _folded(node, site, operands, attributes)]
+            return [_Named.of(x) for x in _folded(node, context, operands, attributes)]
         if kind not in OPS:
             raise unsupported(f"{kind} on values that are computed when the graph runs")
         start = len(self._builder.nodes)
-        made = OPS[kind](site, operands, attributes)
+        made = OPS[kind](context, operands, attributes)
         results = list(map(_Named.of, made, result_types(node, types, opset)))
         self._mark_wide(node, start, str(types[0]), str(results[0].dtype))
         return results
@@ -146,7 +148,7 @@ class _Translator:
         """An int32 wraps in every runtime, but how a reduction of them overflows is open."""
         doubles = node.op_type.startswith("Cast") and "float64" in (operand, result)
         if result == "int64" or doubles or node.op_type.startswith("Reduce"):
-            wide = integers.Wide(f"{self._file.path.name}: {_title(node)}", doubles)
+            wide = integers.WideInteger(f"{self._file.path.name}: {_title(node)}", doubles)
             self.wide |= dict.fromkeys(range(start, len(self._builder.nodes)), wide)
 
     def _inline(
@@ -158,23 +160,23 @@ class _Translator:
 
 
 def _folded(
-    node: onnx.NodeProto, site: OpContext, operands: Sequence[Any], attributes: Mapping[str, Any]
+    node: onnx.NodeProto, context: OpContext, operands: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Sequence[Tensor]:
     """The op's own function decides, unless it has none or that does not take these operands:
     empty ones, for example."""
     if node.op_type in OPS:
-        folder = Folder()
+        folder = ConstantEvaluator()
         with suppress(UnsupportedError, ShapeError), np.errstate(all="ignore"):
             results = OPS[node.op_type](
-                site._replace(builder=folder, wide=()), operands, attributes
+                context._replace(builder=folder, wide=()), operands, attributes
             )
-            types = result_types(node, site.types, site.opset)
+            types = result_types(node, context.types, context.opset)
             if len(results) >= len(types):
                 return [
                     np.asarray(folder.arrays[x.id], dtype) if isinstance(x, Value) else x
                     for x, dtype in zip(results, types, strict=False)
                 ]
-    return evaluate(node, operands, site.opset)
+    return evaluate(node, operands, context.opset)
 
 
 def _title(node: onnx.NodeProto) -> str:
@@ -203,11 +205,7 @@ def _blaming(file: OnnxFile, part: str) -> Iterator[None]:
 
 
 def _live(graph: Graph) -> set[int]:
-    live = {*graph.outputs, *(node.id for node in graph.nodes if isinstance(node.op, Input))}
-    for node in reversed(graph.nodes):
-        if node.id in live:
-            live.update(node.inputs)
-    return live
+    return live_nodes(graph, (node.id for node in graph.nodes if isinstance(node.op, Input)))
 
 
 def _without_unread_nodes(graph: Graph) -> Graph:

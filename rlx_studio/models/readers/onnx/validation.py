@@ -1,4 +1,4 @@
-"""What protobuf lets through that nothing later could cope with."""
+"""Validation of ONNX files that are valid protobuf but malformed, and inlining of functions."""
 
 from collections.abc import Iterator
 from pathlib import Path

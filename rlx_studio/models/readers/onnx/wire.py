@@ -1,4 +1,4 @@
-"""Parsing an ONNX file around its weights, which protobuf's own parser would copy."""
+"""A protobuf wire-format reader that skips weights, which protobuf's own parser would copy."""
 
 import mmap
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The graphs that upstream RLX writes as JSON: HIR, MIR and LIR."""
+"""The importer of upstream RLX's JSON graphs: HIR, MIR and LIR."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Upstream's HIR blocks and fused ops. The fused ones come apart, for the rules to join again."""
+"""Translations of upstream's HIR blocks and fused ops. The fused ones are decomposed."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,12 +10,12 @@ from rlx_studio.ir.spatial import Conv
 from rlx_studio.ir.types import ShapeError
 from rlx_studio.models.readers.rlx_json import primitives
 from rlx_studio.models.readers.rlx_json.document import variant
-from rlx_studio.models.readers.rlx_json.op_context import OpContext, choice, transposed
+from rlx_studio.models.readers.rlx_json.entry_context import EntryContext, choice, transposed
 from rlx_studio.models.readers.rlx_json.quantized import Dequantize
 
 
 def linear(
-    site: OpContext,
+    context: EntryContext,
     x: Value,
     weight: Value,
     *bias: Value,
@@ -24,72 +24,74 @@ def linear(
 ) -> Value:
     _require_count(bias, has_bias, "bias")
     function = activation and choice(primitives.ACTIVATIONS, activation)
-    return site.linear(x, weight, *bias, activation=function)
+    return context.linear(x, weight, *bias, activation=function)
 
 
 def shared_linear_pair(
-    site: OpContext, x: Value, first: Value, second: Value, *, slot: int
+    context: EntryContext, x: Value, first: Value, second: Value, *, slot: int
 ) -> Value:
-    return site.linear(x, (first, second)[slot])
+    return context.linear(x, (first, second)[slot])
 
 
-def swiglu(site: OpContext, x: Value, up: Value, gate: Value, down: Value) -> Value:
+def swiglu(context: EntryContext, x: Value, up: Value, gate: Value, down: Value) -> Value:
     return x.apply(SwiGLU(), *map(transposed, (gate, up, down)), name="mlp")
 
 
 def fused_swiglu(
-    site: OpContext, x: Value, *, cast_to: str | None = None, gate_first: bool = False
+    context: EntryContext, x: Value, *, cast_to: str | None = None, gate_first: bool = False
 ) -> Value:
     half = x.shape[-1] // 2
     gate = x.narrow(-1, 0 if gate_first else half, half, name="gate")
     up = x.narrow(-1, half if gate_first else 0, half, name="up")
     gated = gate.map("silu", name="act").map("mul", up, name="glu")
-    return primitives.cast(site, gated, to=cast_to) if cast_to else gated
+    return primitives.cast(context, gated, to=cast_to) if cast_to else gated
 
 
 def residual_rms_norm(
-    site: OpContext, *operands: Value, eps: float, has_bias: bool = False
+    context: EntryContext, *operands: Value, eps: float, has_bias: bool = False
 ) -> Value:
     *terms, gamma, beta = operands
-    return site.rms_norm(_residual(terms, has_bias), gamma, beta, eps)
+    return context.rms_norm(_residual(terms, has_bias), gamma, beta, eps)
 
 
 def residual_layer_norm(
-    site: OpContext, *operands: Value, eps: float, has_bias: bool = False
+    context: EntryContext, *operands: Value, eps: float, has_bias: bool = False
 ) -> Value:
     *terms, gamma, beta = operands
-    return _residual(terms, has_bias).apply(LayerNorm(float(eps)), gamma, beta, name=site.name)
+    return _residual(terms, has_bias).apply(LayerNorm(float(eps)), gamma, beta, name=context.name)
 
 
-def gated_delta_net(site: OpContext, *operands: Value, state_size: int, carry_state: bool) -> Value:
+def gated_delta_net(
+    context: EntryContext, *operands: Value, state_size: int, carry_state: bool
+) -> Value:
     """A carried state `[B, heads, n, n]` is where the scan starts. It is not written back."""
     _require_count(operands[5:], carry_state, "state")
     start = [state.transpose(0, 2, 1, 3) for state in operands[5:]]
-    return site.builder.add(GatedDeltaNet(), *operands[:5], *start, name=site.name)
+    return context.builder.add(GatedDeltaNet(), *operands[:5], *start, name=context.name)
 
 
 def depthwise_conv(
-    site: OpContext, x: Value, weight: Value, before: Value, *, kernel_size: int
+    context: EntryContext, x: Value, weight: Value, before: Value, *, kernel_size: int
 ) -> Value:
     channels = x.shape[-1]
-    padded = site.builder.concat([before, x], axis=1).transpose(0, 2, 1)
+    padded = context.builder.concat([before, x], axis=1).transpose(0, 2, 1)
     taps = weight.reshape(channels, 1, kernel_size)
-    return padded.apply(Conv((1,), groups=channels), taps, name=site.name).transpose(0, 2, 1)
+    return padded.apply(Conv((1,), groups=channels), taps, name=context.name).transpose(0, 2, 1)
 
 
 def dequant_matmul(
-    site: OpContext, x: Value, codes: Value, *scaling: Value, scheme: object
+    context: EntryContext, x: Value, codes: Value, *scaling: Value, scheme: object
 ) -> Value:
     kind, options = variant(scheme)
     asymmetric = choice({"Int8Block": False, "Int8BlockAsym": True}, kind)
     scale, zero_point = scaling
     shift = [zero_point] if asymmetric else []
     op = Dequantize(x.shape[-1], options["block_size"])
-    return site.linear(x, codes.apply(op, scale, *shift))
+    return context.linear(x, codes.apply(op, scale, *shift))
 
 
 def llama_decoder_block(
-    site: OpContext,
+    context: EntryContext,
     x: Value,
     *operands: Value,
     num_heads: int,
@@ -100,20 +102,20 @@ def llama_decoder_block(
     rope_style: str = "NeoX",
 ) -> Value:
     gamma, beta, wq, wk, wv, wo, post_gamma, post_beta, gate, up, down, cos, sin, *rest = operands
-    normed = site.rms_norm(x, gamma, beta, eps, "input_norm")
-    with site.builder.scope("self_attn"):
-        q, k, v = _projections(site, normed, wq, wk, wv)
-        q = site.rope(q, cos, sin, head_dim, head_dim, rope_style, "q_rope")
-        k = site.rope(k, cos, sin, head_dim, head_dim, rope_style, "k_rope")
-        mixed = site.attention(q, k, v, *rest, head_dim=head_dim, mask_kind=mask)
-        attended = site.linear(mixed, wo, name="o_proj")
+    normed = context.rms_norm(x, gamma, beta, eps, "input_norm")
+    with context.builder.scope("self_attn"):
+        q, k, v = _projections(context, normed, wq, wk, wv)
+        q = context.rope(q, cos, sin, head_dim, head_dim, rope_style, "q_rope")
+        k = context.rope(k, cos, sin, head_dim, head_dim, rope_style, "k_rope")
+        mixed = context.attention(q, k, v, *rest, head_dim=head_dim, mask_kind=mask)
+        attended = context.linear(mixed, wo, name="o_proj")
     x = x.map("add", attended, name="attn_residual")
-    normed = site.rms_norm(x, post_gamma, post_beta, eps, "post_norm")
-    return x.map("add", swiglu(site, normed, up, gate, down), name="mlp_residual")
+    normed = context.rms_norm(x, post_gamma, post_beta, eps, "post_norm")
+    return x.map("add", swiglu(context, normed, up, gate, down), name="mlp_residual")
 
 
 def qwen35_mtp_head(
-    site: OpContext,
+    context: EntryContext,
     hidden: Value,
     ids: Value,
     cos: Value,
@@ -136,31 +138,33 @@ def qwen35_mtp_head(
     batch, tokens, _ = hidden.shape
 
     def norm(x: Value, name: str) -> Value:
-        return site.rms_norm(x, take(), take(), eps, name)
+        return context.rms_norm(x, take(), take(), eps, name)
 
     def turned(heads: Value, name: str) -> Value:
         packed = norm(heads, f"{name}_norm").reshape(batch, tokens, -1)
-        return site.rope(packed, cos, sin, head_dim, n_rot, "NeoX", f"{name}_rope")
+        return context.rope(packed, cos, sin, head_dim, n_rot, "NeoX", f"{name}_rope")
 
-    embedded = primitives.gather(replace(site, name="embed"), take(), ids, axis=0)
+    embedded = primitives.gather(replace(context, name="embed"), take(), ids, axis=0)
     hidden, embedded = norm(hidden, "hidden_norm"), norm(embedded, "embed_norm")
-    x = site.linear(site.builder.concat([embedded, hidden], axis=-1), take(), name="join_proj")
-    q, k, v = _projections(site, norm(x, "input_norm"), take(), take(), take())
+    x = context.linear(
+        context.builder.concat([embedded, hidden], axis=-1), take(), name="join_proj"
+    )
+    q, k, v = _projections(context, norm(x, "input_norm"), take(), take(), take())
     with_gates = q.reshape(batch, tokens, num_heads, 2 * head_dim)
     q = turned(with_gates.narrow(-1, 0, head_dim), "q")
     k = turned(k.reshape(batch, tokens, num_kv_heads, head_dim), "k")
     gates = with_gates.narrow(-1, head_dim, head_dim).reshape(batch, tokens, -1).map("sigmoid")
-    mixed = site.attention(q, k, v, head_dim=head_dim, mask_kind="Causal") * gates
-    x = x.map("add", site.linear(mixed, take(), name="o_proj"), name="attn_residual")
-    fed = swiglu(site, norm(x, "post_norm"), gate=take(), up=take(), down=take())
+    mixed = context.attention(q, k, v, head_dim=head_dim, mask_kind="Causal") * gates
+    x = x.map("add", context.linear(mixed, take(), name="o_proj"), name="attn_residual")
+    fed = swiglu(context, norm(x, "post_norm"), gate=take(), up=take(), down=take())
     x = x.map("add", fed, name="mlp_residual")
-    last = primitives.gather(replace(site, name="last"), x, last_token.reshape(batch, 1), axis=1)
-    return site.linear(norm(last, "head_norm"), take(), name="lm_head")
+    last = primitives.gather(replace(context, name="last"), x, last_token.reshape(batch, 1), axis=1)
+    return context.linear(norm(last, "head_norm"), take(), name="lm_head")
 
 
-def _projections(site: OpContext, x: Value, *weights: Value) -> list[Value]:
+def _projections(context: EntryContext, x: Value, *weights: Value) -> list[Value]:
     pairs = zip("qkv", weights, strict=True)
-    return [site.linear(x, weight, name=f"{part}_proj") for part, weight in pairs]
+    return [context.linear(x, weight, name=f"{part}_proj") for part, weight in pairs]
 
 
 def _residual(terms: list[Value], has_bias: bool) -> Value:

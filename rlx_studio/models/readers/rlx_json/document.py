@@ -1,4 +1,4 @@
-"""A graph file as plain values, the same whichever of upstream's three forms it is in."""
+"""The parser of RLX graph files, which gives one `Document` for HIR, MIR or LIR."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Symbol(IntEnum):
     PAST = 3
 
 
-Dim = int | Symbol
+DeclaredDim = int | Symbol
 SymbolValues = Mapping[Symbol, int]
 
 
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     attributes: dict[str, Any]
     """A payload with no name of its own, as in `{"Binary": "Add"}`, is under `kind`."""
     inputs: tuple[int, ...]
-    dims: tuple[Dim, ...]
+    dims: tuple[DeclaredDim, ...]
     dtype: str
     label: str
 
@@ -108,7 +108,7 @@ def _entry(index: int, node: Any) -> Entry:
     return Entry(index, op, payload, inputs, dims, dtype, str(label or ""))
 
 
-def _dim(dim: object) -> Dim:
+def _dim(dim: object) -> DeclaredDim:
     """A symbol that upstream gives no meaning follows the sequence."""
     match variant(dim):
         case "Static", int(length) if length >= 0:

@@ -1,4 +1,4 @@
-"""Ops of a file that Studio can draw but not run."""
+"""Unsupported ops, which stay in the graph so that Studio can draw them but cannot be run."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Dims, DType, Type
 
 
-class UnsupportedError(Exception):
+class UnsupportedFormError(Exception):
     """A known op, in a form that has no translation. The message names the form."""
 
 

@@ -1,4 +1,4 @@
-"""A graph file as a model. Its dynamic dimensions follow the workload; the rest are as written."""
+"""RlxModel: a graph file as a model, whose dynamic dimensions follow the workload."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,10 +12,10 @@ from rlx_studio.ir.types import Array
 from rlx_studio.models.inputs import conform
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.readers import integers
-from rlx_studio.models.readers.rlx_json.document import Dim, Document, Symbol
+from rlx_studio.models.readers.rlx_json.document import DeclaredDim, Document, Symbol
 from rlx_studio.models.readers.rlx_json.foreign import refuse_foreign_ops
-from rlx_studio.models.readers.rlx_json.translate import translate
-from rlx_studio.models.readers.rlx_json.values import example_inputs
+from rlx_studio.models.readers.rlx_json.generated_values import example_inputs
+from rlx_studio.models.readers.rlx_json.translation import translate
 from rlx_studio.profile.compile_profile import CompileProfile
 
 
@@ -105,7 +105,9 @@ def _fixed_lengths(document: Document) -> dict[Symbol, int]:
     """The batch, sequence and past that no symbol leaves open, read from the inputs' shapes."""
     inputs = document.of("Input")
     symbols = {dim for entry in inputs for dim in entry.dims if isinstance(dim, Symbol)}
-    first: tuple[Dim, ...] = inputs[0].dims if inputs and len(inputs[0].dims) > 1 else (1, 1)
+    first: tuple[DeclaredDim, ...] = (
+        inputs[0].dims if inputs and len(inputs[0].dims) > 1 else (1, 1)
+    )
     caches = (x.dims[1] for x in inputs if x.name.startswith("past_") and len(x.dims) > 1)
     lengths = {Symbol.BATCH: first[0], Symbol.SEQ: first[1], Symbol.PAST: next(caches, 0)}
     if Symbol.ROWS in symbols:

@@ -9,10 +9,15 @@ from rlx_studio.ir.leaves import Constant
 from rlx_studio.ir.primitives import Expand, Gather, Reduce, Strided
 from rlx_studio.ir.spatial import Conv
 from rlx_studio.ir.types import DType, strides
-from rlx_studio.models.readers.integers import mirrored, raised, row_mean
+from rlx_studio.models.readers.integers import integer_power, order_reversed, row_mean
 from rlx_studio.models.readers.rlx_json.document import variant
-from rlx_studio.models.readers.rlx_json.foreign import UnsupportedError
-from rlx_studio.models.readers.rlx_json.op_context import OpContext, choice, converted, transposed
+from rlx_studio.models.readers.rlx_json.entry_context import (
+    EntryContext,
+    choice,
+    converted,
+    transposed,
+)
+from rlx_studio.models.readers.rlx_json.foreign import UnsupportedFormError
 
 _SAME_NAME = "Gelu Silu Relu Sigmoid Tanh Exp Log Sqrt Rsqrt Neg Abs Sin Cos Tan Atan Round"
 ACTIVATIONS = {name: name.lower() for name in _SAME_NAME.split()} | {"GeluApprox": "gelu_approx"}
@@ -33,40 +38,40 @@ _CASTS = {
 }
 
 
-def activation(site: OpContext, x: Value, *, kind: str) -> Value:
-    return converted(x, DType.F32).map(choice(ACTIVATIONS, kind), name=site.name)
+def activation(context: EntryContext, x: Value, *, kind: str) -> Value:
+    return converted(x, DType.F32).map(choice(ACTIVATIONS, kind), name=context.name)
 
 
-def binary(site: OpContext, a: Value, b: Value, *, kind: str) -> Value:
+def binary(context: EntryContext, a: Value, b: Value, *, kind: str) -> Value:
     function = choice(_BINARY, kind)
-    dtype = DType.I32 if site.dtype is DType.I32 else DType.F32
+    dtype = DType.I32 if context.dtype is DType.I32 else DType.F32
     if dtype is DType.I32 and function == "pow":
         if not isinstance(b.op, Constant) or b.op.value < 0:
-            raise UnsupportedError("a power of integers, except by one constant natural number")
-        return raised(converted(a, dtype), int(b.op.value))
+            raise UnsupportedFormError("a power of integers, except by one constant natural number")
+        return integer_power(converted(a, dtype), int(b.op.value))
     if dtype is DType.I32 and function == "div":
         function = "quotient"
-    return converted(a, dtype).map(function, converted(b, dtype), name=site.name)
+    return converted(a, dtype).map(function, converted(b, dtype), name=context.name)
 
 
-def compare(site: OpContext, a: Value, b: Value, *, kind: str) -> Value:
+def compare(context: EntryContext, a: Value, b: Value, *, kind: str) -> Value:
     dtype = DType.I32 if a.type.dtype is b.type.dtype is DType.I32 else DType.F32
     result: Value = choice(_COMPARISONS, kind)(converted(a, dtype), converted(b, dtype))
     return result
 
 
-def where(site: OpContext, condition: Value, a: Value, b: Value) -> Value:
-    a, b = converted(a, site.dtype), converted(b, site.dtype)
-    return converted(condition, DType.BOOL).map("where", a, b, name=site.name)
+def where(context: EntryContext, condition: Value, a: Value, b: Value) -> Value:
+    a, b = converted(a, context.dtype), converted(b, context.dtype)
+    return converted(condition, DType.BOOL).map("where", a, b, name=context.name)
 
 
-def cast(site: OpContext, x: Value, *, to: str) -> Value:
+def cast(context: EntryContext, x: Value, *, to: str) -> Value:
     x = converted(x, choice(_CASTS, to))
-    return x.map(f"to_{to.lower()}", name=site.name) if to in ("F16", "BF16") else x
+    return x.map(f"to_{to.lower()}", name=context.name) if to in ("F16", "BF16") else x
 
 
 def elementwise_region(
-    site: OpContext,
+    context: EntryContext,
     *operands: Value,
     chain: list[Any],
     num_inputs: int = 0,
@@ -76,56 +81,56 @@ def elementwise_region(
 ) -> Value:
     """The other attributes repeat what the operands' shapes say."""
     if prologue != "None":
-        raise UnsupportedError(f"the prologue {prologue}")
+        raise UnsupportedFormError(f"the prologue {prologue}")
     steps: list[Value] = []
     sources = {"Input": operands, "Step": steps}
     for op, parts in map(variant, chain):
         kind, *references = (None, *parts) if op == "Where" else parts
         values = [sources[source][index] for source, index in map(variant, references)]
         attributes = {} if op == "Where" else {"to" if op == "Cast" else "kind": kind}
-        steps.append(choice(POINTWISE, op)(site, *values, **attributes))
+        steps.append(choice(POINTWISE, op)(context, *values, **attributes))
     return steps[-1]
 
 
-def matmul(site: OpContext, a: Value, b: Value) -> Value:
-    return site.linear(a, b) if len(b.shape) == 2 else a.matmul(transposed(b), name=site.name)
+def matmul(context: EntryContext, a: Value, b: Value) -> Value:
+    return context.linear(a, b) if len(b.shape) == 2 else a.matmul(transposed(b), name=context.name)
 
 
 def layer_norm(
-    site: OpContext, x: Value, gamma: Value, beta: Value, *, eps: float, axis: int = -1
+    context: EntryContext, x: Value, gamma: Value, beta: Value, *, eps: float, axis: int = -1
 ) -> Value:
     _require_last(x, axis)
-    return x.apply(LayerNorm(float(eps)), gamma, beta, name=site.name)
+    return x.apply(LayerNorm(float(eps)), gamma, beta, name=context.name)
 
 
 def rms_norm(
-    site: OpContext, x: Value, gamma: Value, beta: Value, *, eps: float, axis: int = -1
+    context: EntryContext, x: Value, gamma: Value, beta: Value, *, eps: float, axis: int = -1
 ) -> Value:
     _require_last(x, axis)
-    return site.rms_norm(x, gamma, beta, eps)
+    return context.rms_norm(x, gamma, beta, eps)
 
 
-def softmax(site: OpContext, x: Value, *, axis: int) -> Value:
+def softmax(context: EntryContext, x: Value, *, axis: int) -> Value:
     order = _ending_with(x, [axis])
-    weights = _ordered(x, order).apply(Softmax(), name=site.name)
+    weights = _ordered(x, order).apply(Softmax(), name=context.name)
     return _ordered(weights, sorted(order, key=order.__getitem__))
 
 
-def reduce(site: OpContext, x: Value, *, op: str, axes: list[int], keep_dim: bool) -> Value:
+def reduce(context: EntryContext, x: Value, *, op: str, axes: list[int], keep_dim: bool) -> Value:
     kind, reduced = Reduce(choice(_REDUCTIONS, op)), {x.axis(axis) for axis in axes}
     kept = [length for axis, length in enumerate(x.shape) if axis not in reduced]
-    dtype = DType.I32 if site.dtype is DType.I32 else DType.F32
+    dtype = DType.I32 if context.dtype is DType.I32 else DType.F32
     rows = _shaped(_ordered(converted(x, dtype), _ending_with(x, axes)), [*kept, -1])
     if op == "Mean" and dtype is DType.I32:
         rows = row_mean(rows)
     else:
-        rows = (mirrored(rows) if op == "Min" else rows).apply(kind, name=site.name)
+        rows = (order_reversed(rows) if op == "Min" else rows).apply(kind, name=context.name)
     with_ones = [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
-    return _shaped(mirrored(rows) if op == "Min" else rows, with_ones if keep_dim else kept)
+    return _shaped(order_reversed(rows) if op == "Min" else rows, with_ones if keep_dim else kept)
 
 
 def attention(
-    site: OpContext,
+    context: EntryContext,
     q: Value,
     k: Value,
     v: Value,
@@ -139,14 +144,14 @@ def attention(
 ) -> Value:
     """HIR says `mask` where MIR says `mask_kind`."""
     if len(q.shape) == 3 and q.shape[-1] != num_heads * head_dim:
-        raise UnsupportedError(f"{num_heads} heads of {head_dim} in rows of {q.shape[-1]}")
+        raise UnsupportedFormError(f"{num_heads} heads of {head_dim} in rows of {q.shape[-1]}")
     options = {"scale": score_scale, "softcap": attn_logit_softcap}
     kind = mask or mask_kind
-    return site.attention(q, k, v, *operand, head_dim=head_dim, mask_kind=kind, **options)
+    return context.attention(q, k, v, *operand, head_dim=head_dim, mask_kind=kind, **options)
 
 
 def rope(
-    site: OpContext,
+    context: EntryContext,
     x: Value,
     cos: Value,
     sin: Value,
@@ -155,16 +160,16 @@ def rope(
     n_rot: int,
     style: str = "NeoX",
 ) -> Value:
-    return site.rope(x, cos, sin, head_dim, n_rot, style, site.name)
+    return context.rope(x, cos, sin, head_dim, n_rot, style, context.name)
 
 
-def gather(site: OpContext, table: Value, ids: Value, *, axis: int) -> Value:
+def gather(context: EntryContext, table: Value, ids: Value, *, axis: int) -> Value:
     """Ids `[B, n]` on axis 1 whose result has the table's rank pick within each sequence."""
     axis, others = table.axis(axis), _ending_with(table, [axis])[:-1]
     rows = _ordered(table, [axis, *others])
-    rows = rows.apply(Gather(), converted(ids, DType.I32), name=site.name)
+    rows = rows.apply(Gather(), converted(ids, DType.I32), name=context.name)
     count = len(ids.shape)
-    batched = axis == 1 and count == 2 and len(site.shape) == len(table.shape)
+    batched = axis == 1 and count == 2 and len(context.shape) == len(table.shape)
     if batched and ids.shape[0] == table.shape[0]:
         by_id, by_pick, by_sequence, *rest = strides(rows.shape)
         diagonal = (by_id + by_sequence, by_pick, *rest)
@@ -173,30 +178,30 @@ def gather(site: OpContext, table: Value, ids: Value, *, axis: int) -> Value:
     return _ordered(rows, [*order[count : count + axis], *order[:count], *order[count + axis :]])
 
 
-def narrow(site: OpContext, x: Value, *, axis: int, start: int, len: int) -> Value:
-    return x.narrow(axis, start, len, name=site.name)
+def narrow(context: EntryContext, x: Value, *, axis: int, start: int, len: int) -> Value:
+    return x.narrow(axis, start, len, name=context.name)
 
 
-def concat(site: OpContext, first: Value, *rest: Value, axis: int) -> Value:
-    parts = [converted(part, site.dtype) for part in (first, *rest)]
-    return site.builder.concat(parts, axis, site.name)
+def concat(context: EntryContext, first: Value, *rest: Value, axis: int) -> Value:
+    parts = [converted(part, context.dtype) for part in (first, *rest)]
+    return context.builder.concat(parts, axis, context.name)
 
 
-def reshape(site: OpContext, x: Value, *, new_shape: list[int]) -> Value:
-    return x.reshape(*new_shape, name=site.name)
+def reshape(context: EntryContext, x: Value, *, new_shape: list[int]) -> Value:
+    return x.reshape(*new_shape, name=context.name)
 
 
-def transpose(site: OpContext, x: Value, *, perm: list[int]) -> Value:
-    return x.transpose(*perm, name=site.name)
+def transpose(context: EntryContext, x: Value, *, perm: list[int]) -> Value:
+    return x.transpose(*perm, name=context.name)
 
 
-def expand(site: OpContext, x: Value, *, target_shape: list[int]) -> Value:
+def expand(context: EntryContext, x: Value, *, target_shape: list[int]) -> Value:
     """The node's own shape is the target, with its dynamic lengths bound."""
-    return x.apply(Expand(site.shape), name=site.name)
+    return x.apply(Expand(context.shape), name=context.name)
 
 
 def conv(
-    site: OpContext,
+    context: EntryContext,
     x: Value,
     weight: Value,
     *,
@@ -207,14 +212,14 @@ def conv(
     groups: int,
 ) -> Value:
     if tuple(kernel_size) != weight.shape[2:]:
-        raise UnsupportedError(f"a kernel of {kernel_size} in weights of {list(weight.shape)}")
+        raise UnsupportedFormError(f"a kernel of {kernel_size} in weights of {list(weight.shape)}")
     op = Conv(tuple(stride), tuple((pad, pad) for pad in padding), tuple(dilation), groups)
-    return x.apply(op, weight, name=site.name)
+    return x.apply(op, weight, name=context.name)
 
 
 def _require_last(x: Value, axis: int) -> None:
     if x.axis(axis) != len(x.shape) - 1:
-        raise UnsupportedError(f"axis {axis}")
+        raise UnsupportedFormError(f"axis {axis}")
 
 
 def _ending_with(x: Value, axes: Sequence[int]) -> list[int]:

@@ -1,12 +1,12 @@
-"""Every op that can be computed when a graph runs. Each module adds its own to `OPS`."""
+"""Translations of the ONNX ops that run on the device. Each module adds its own to `OPS`."""
 
 from rlx_studio.models.readers.onnx.ops import (  # noqa: F401
     elementwise,
     indexing,
     layout,
+    matmul,
     modulo,
     norms,
-    products,
     reductions,
     resize,
     spatial,

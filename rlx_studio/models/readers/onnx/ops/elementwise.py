@@ -10,7 +10,7 @@ import onnx
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Constant
 from rlx_studio.ir.types import DType, broadcast
-from rlx_studio.models.readers.integers import raised
+from rlx_studio.models.readers.integers import integer_power
 from rlx_studio.models.readers.onnx.ops.table import Known, OpContext, op, ops, require
 from rlx_studio.models.readers.onnx.tensors import (
     LARGEST,
@@ -105,7 +105,7 @@ def power(base: Value, exponent: Tensor) -> Value:
         counts = np.unique(exponent) if isinstance(exponent, np.ndarray) else np.empty(0)
         if counts.size != 1 or counts[0] < 0 or counts[0] % 1:
             raise unsupported("powers of integers, except by one constant natural number")
-        return expanded(raised(base, int(counts[0])), *broadcast(base.shape, exponent.shape))
+        return expanded(integer_power(base, int(counts[0])), *broadcast(base.shape, exponent.shape))
     if isinstance(exponent, np.ndarray):
         exponent = exponent.astype(np.float32)
     return base.map("pow", cast(lift(base.builder, exponent), DType.F32))
@@ -127,7 +127,7 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 @op("Cast")
 def cast_to(
-    x: Tensor, *, to: int, site: OpContext, saturate: int = 1, round_mode: str = "up"
+    x: Tensor, *, to: int, context: OpContext, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
     """`saturate` and `round_mode` concern 8-bit floats alone."""
     dtype = numpy_type(to)
@@ -135,16 +135,16 @@ def cast_to(
     if isinstance(x, np.ndarray):
         with np.errstate(all="ignore"):
             return x.astype(dtype)
-    result = cast(lift(site.builder, x), kind)
-    rounding = _ROUNDINGS.get(dtype.name) if site.types[0] != dtype else None
+    result = cast(lift(context.builder, x), kind)
+    rounding = _ROUNDINGS.get(dtype.name) if context.types[0] != dtype else None
     return result.map(rounding) if rounding else result
 
 
 @op("CastLike")
 def cast_like(
-    x: Tensor, like: Tensor, *, site: OpContext, saturate: int = 1, round_mode: str = "up"
+    x: Tensor, like: Tensor, *, context: OpContext, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
-    return cast_to(x, to=onnx.helper.np_dtype_to_tensor_dtype(site.types[1]), site=site)
+    return cast_to(x, to=onnx.helper.np_dtype_to_tensor_dtype(context.types[1]), context=context)
 
 
 @op("Identity")

@@ -10,7 +10,7 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Input, Iota, Param
 from rlx_studio.ir.primitives import View
 from rlx_studio.ir.types import Array, Dims, DType, strides
-from rlx_studio.models.readers.onnx.ops.products import row_products
+from rlx_studio.models.readers.onnx.ops.matmul import row_products
 from rlx_studio.models.readers.onnx.ops.table import axis_of, op, require
 from rlx_studio.models.readers.onnx.ops.views import gathered, in_range, picked, swapped
 from rlx_studio.models.readers.onnx.tensors import LARGEST, Tensor, cast, expanded, lift

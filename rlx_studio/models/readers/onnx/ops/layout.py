@@ -1,4 +1,4 @@
-"""Ops that rearrange a tensor, or ask for its shape."""
+"""Layout and shape ops, which rearrange a tensor or ask for its shape."""
 
 import math
 from collections.abc import Sequence
@@ -79,19 +79,19 @@ def tile(x: Value, repeats: Known) -> Value:
 
 
 @op("Concat")
-def concat(*tensors: Tensor, axis: int, site: OpContext) -> Value:
+def concat(*tensors: Tensor, axis: int, context: OpContext) -> Value:
     filled = [x for x in tensors if 0 not in x.shape] or tensors
-    parts = [lift(site.builder, x) for x in filled]
-    return site.builder.concat(parts, axis) if parts[1:] else parts[0]
+    parts = [lift(context.builder, x) for x in filled]
+    return context.builder.concat(parts, axis) if parts[1:] else parts[0]
 
 
 @op("Split")
 def split(
-    x: Value, split: Known | None = None, *, axis: int = 0, num_outputs: int = 0, site: OpContext
+    x: Value, split: Known | None = None, *, axis: int = 0, num_outputs: int = 0, context: OpContext
 ) -> list[Tensor]:
     axis = axis_of(axis, len(x.shape))
-    total, each = x.shape[axis], math.ceil(x.shape[axis] / site.outputs)
-    even = [max(0, min(each, total - i * each)) for i in range(site.outputs)]
+    total, each = x.shape[axis], math.ceil(x.shape[axis] / context.outputs)
+    even = [max(0, min(each, total - i * each)) for i in range(context.outputs)]
     lengths = even if split is None else split.tolist()
     if sum(lengths) != total:
         raise StudioError(f"parts of {lengths} do not make a length of {total}")

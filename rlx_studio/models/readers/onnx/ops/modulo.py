@@ -1,4 +1,4 @@
-"""Mod. Hashes take it of a product that needs 64 bits, which is then never formed."""
+"""Mod, including the exact remainder of a 64-bit product, as hashes use."""
 
 from collections.abc import Container
 
@@ -9,17 +9,17 @@ from rlx_studio.ir.types import DType
 from rlx_studio.models.readers.onnx.ops.table import OpContext, op
 
 _ADD, _SUB, _MUL = map(Pointwise, ("add", "sub", "mul"))
-_DEEPEST = 5
+_MAX_DEPTH = 5
 """How many ops back a product is looked for."""
 
 
 @op("Mod")
-def mod(a: Value, b: Value, *, fmod: int = 0, site: OpContext) -> Value:
+def mod(a: Value, b: Value, *, fmod: int = 0, context: OpContext) -> Value:
     """Without `fmod`, the result has the sign of the divisor."""
     if fmod:
         return a.map("remainder", b)
-    fits_64_bits = a.type.dtype is DType.I32 and _bound(a, site.wide, _DEEPEST) < 2**63
-    return _residue(a, b, site.wide, _DEEPEST if fits_64_bits else 0)
+    fits_64_bits = a.type.dtype is DType.I32 and _bound(a, context.wide, _MAX_DEPTH) < 2**63
+    return _residue(a, b, context.wide, _MAX_DEPTH if fits_64_bits else 0)
 
 
 def _terms(x: Value, wide: Container[int], depth: int) -> tuple[Value, ...]:

@@ -16,9 +16,9 @@ _EPS = 1e-5
 
 
 def _along_an_axis(rows: Callable[[Value], Value]) -> Callable[..., Value]:
-    def apply(x: Value, *, axis: int | None = None, site: OpContext) -> Value:
+    def apply(x: Value, *, axis: int | None = None, context: OpContext) -> Value:
         """Before opset 13, a row ran from the axis to the end."""
-        if site.opset < 13:
+        if context.opset < 13:
             start = axis_of(1 if axis is None else axis, len(x.shape))
             return reshaped(rows(flattened(x, start)), *x.shape)
         axis = axis_of(-1 if axis is None else axis, len(x.shape))
@@ -62,12 +62,12 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = _EPS,
     stash_type: int = 1,
-    site: OpContext,
+    context: OpContext,
 ) -> list[Value]:
     axis = axis_of(axis, len(x.shape))
     rows, gain, bias = _rows(x, axis, x, gain, bias or x.builder.constant(0))
     results = [reshaped(rows.apply(LayerNorm(epsilon), gain, bias), *x.shape)]
-    if site.outputs > 1:
+    if context.outputs > 1:
         mean = rows.reduce("mean")
         centred = rows - mean
         scale = ((centred * centred).reduce("mean") + epsilon).map("rsqrt")

@@ -7,7 +7,7 @@ import numpy as np
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import TopK
 from rlx_studio.ir.types import DType
-from rlx_studio.models.readers.integers import mirrored, row_mean
+from rlx_studio.models.readers.integers import order_reversed, row_mean
 from rlx_studio.models.readers.onnx.ops.table import Known, axes_of, axis_of, op, ops
 from rlx_studio.models.readers.onnx.ops.views import (
     flattened,
@@ -60,7 +60,7 @@ ops(
     ReduceSum=_reducing(lambda x: x.reduce("sum")),
     ReduceMean=_reducing(row_mean),
     ReduceMax=_reducing(lambda x: x.reduce("max")),
-    ReduceMin=_reducing(lambda x: mirrored(mirrored(x).reduce("max"))),
+    ReduceMin=_reducing(lambda x: order_reversed(order_reversed(x).reduce("max"))),
     ReduceProd=_reducing(_product),
     ReduceL1=_reducing(lambda x: x.map("abs").reduce("sum")),
     ReduceL2=_reducing(lambda x: (x * x).reduce("sum").map("sqrt"), integers=False),
@@ -72,7 +72,7 @@ ops(
 
 def _ranking(rows: Value, count: int, largest: int) -> Value:
     scores = _numbers(rows)
-    return (scores if largest else mirrored(scores)).apply(TopK(count))
+    return (scores if largest else order_reversed(scores)).apply(TopK(count))
 
 
 def _finding(largest: bool) -> Callable[..., Value]:
@@ -84,7 +84,8 @@ def _finding(largest: bool) -> Callable[..., Value]:
             index = _ranking(backwards, 1, largest).map("neg") + last
         else:
             index = _ranking(rows, 1, largest)
-        return reshaped(index, *x.shape[:axis], *[1] * bool(keepdims), *x.shape[axis + 1 :])
+        kept = (1,) if keepdims else ()
+        return reshaped(index, *x.shape[:axis], *kept, *x.shape[axis + 1 :])
 
     return find
 

@@ -39,9 +39,9 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-    site: OpContext,
+    context: OpContext,
 ) -> Value:
-    if site.opset < 11:
+    if context.opset < 11:
         scales, coordinate_transformation_mode = roi, "asymmetric"
     require("mode", mode, ("nearest", "linear", "cubic"))
     require("nearest_mode", nearest_mode, _NEAREST)
@@ -57,7 +57,7 @@ def resize(
         precision = np.float32 if mode == "nearest" else np.float64
         places = _places(coordinate_transformation_mode, length, precision(scale), size)
         if mode == "nearest":
-            if site.opset < 11:  # The standard leaves this open, and ONNX Runtime does so.
+            if context.opset < 11:  # The standard leaves this open, and ONNX Runtime does so.
                 nearest_mode = "ceil" if scale < 1 else "floor"
             x = picked(x, axis, _NEAREST[nearest_mode](places).clip(0, length - 1).astype(int))
             continue
@@ -71,8 +71,8 @@ def resize(
 
 
 @op("Upsample")
-def upsample(x: Value, scales: Known, *, mode: str = "nearest", site: OpContext) -> Value:
-    return resize(x, scales, mode=mode, site=site._replace(opset=10))
+def upsample(x: Value, scales: Known, *, mode: str = "nearest", context: OpContext) -> Value:
+    return resize(x, scales, mode=mode, context=context._replace(opset=10))
 
 
 def _targets(

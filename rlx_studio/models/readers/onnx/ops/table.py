@@ -1,4 +1,4 @@
-"""An op is a function, and its signature says how it is called.
+"""The op table. An op's translation is a function, and its signature says how it is called.
 
 Parameters take ONNX's operands in order, and its attributes by name, in snake case; an attribute
 with no parameter is refused. So a parameter serves every opset, whichever of the two it was there.
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class OpContext(NamedTuple):
-    """What a parameter named `site` receives."""
+    """What a parameter named `context` receives."""
 
     builder: Builder
     opset: int
@@ -47,19 +47,21 @@ class Operator:
         return operand < len(self._operands) and _is_known(self._operands[operand])
 
     def __call__(
-        self, site: OpContext, operands: Sequence[Tensor | None], attributes: Mapping[str, Any]
+        self, context: OpContext, operands: Sequence[Tensor | None], attributes: Mapping[str, Any]
     ) -> Sequence[Tensor]:
-        options: dict[str, Any] = {"site": site} if "site" in self._parameters else {}
+        options: dict[str, Any] = {"context": context} if "context" in self._parameters else {}
         for name, value in attributes.items():
             key = re.sub("(?=[A-Z])", "_", name).lower()
             if key not in self._parameters:
                 raise unsupported(f"its attribute {name}")
             parameter = self._parameters[key]
             if parameter.kind is not parameter.KEYWORD_ONLY:
-                value = _prepared(site, parameter, np.asarray(value))
+                value = _prepared(context, parameter, np.asarray(value))
             options[key] = value
         last = len(self._operands) - 1
-        given = [_prepared(site, self._operands[min(i, last)], x) for i, x in enumerate(operands)]
+        given = [
+            _prepared(context, self._operands[min(i, last)], x) for i, x in enumerate(operands)
+        ]
         results = self._function(*given, **options)
         return results if isinstance(results, Sequence) else [results]
 
@@ -69,7 +71,7 @@ def _is_known(parameter: inspect.Parameter) -> bool:
 
 
 def _prepared(
-    site: OpContext, parameter: inspect.Parameter, tensor: Tensor | None
+    context: OpContext, parameter: inspect.Parameter, tensor: Tensor | None
 ) -> Tensor | None:
     if tensor is None:
         if parameter.default is parameter.empty:
@@ -80,7 +82,7 @@ def _prepared(
             raise unsupported(f"a computed {parameter.name!r}, since shapes must be static")
         return tensor
     is_node = parameter.annotation in (Value, Value | None, parameter.empty)
-    return lift(site.builder, tensor) if is_node else tensor
+    return lift(context.builder, tensor) if is_node else tensor
 
 
 OPS: dict[str, Operator] = {}

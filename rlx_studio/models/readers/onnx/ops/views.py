@@ -1,4 +1,4 @@
-"""Rearrangements that several ops share. Each costs no launch wherever a view can say it."""
+"""View helpers that several ops share. They need no launch wherever a view suffices."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The line of a profile that a fault is on. No TOML library keeps the places of keys."""
+"""Line numbers for errors in a profile. No TOML library keeps the positions of keys."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Nodes whose operands are all known. An op's own function serves, so it has one meaning."""
+"""Constant folding of ONNX nodes. It runs each op's own translation, so the two agree."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from rlx_studio.limits import HOST_VALUES
 _LAYOUTS = {DType.F32: np.float64, DType.I32: np.int64, DType.BOOL: np.bool_}
 
 
-class Folder(Builder):
+class ConstantEvaluator(Builder):
     """Evaluates each node as it is added, in 64 bits."""
 
     def __init__(self) -> None:

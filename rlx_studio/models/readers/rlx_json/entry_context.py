@@ -1,4 +1,4 @@
-"""What the translations of all ops share: where a node goes, and upstream's conventions."""
+"""The context of one node's translation, and helpers for upstream's conventions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +11,8 @@ from rlx_studio.ir.leaves import Constant, Param
 from rlx_studio.ir.primitives import Narrow, Reshape
 from rlx_studio.ir.types import Dims, DType, ShapeError
 from rlx_studio.models.readers.rlx_json.document import variant
-from rlx_studio.models.readers.rlx_json.foreign import UnsupportedError
-from rlx_studio.models.readers.rlx_json.values import is_zero
+from rlx_studio.models.readers.rlx_json.foreign import UnsupportedFormError
+from rlx_studio.models.readers.rlx_json.generated_values import is_zero
 
 _MASKS: dict[str, Mask | None] = {
     "None": None,
@@ -25,7 +25,7 @@ _INTERLEAVED = {"NeoX": False, "GptJ": True}
 
 
 @dataclass(frozen=True)
-class OpContext:
+class EntryContext:
     """One node of the file, as its translation sees it."""
 
     builder: Builder
@@ -62,7 +62,7 @@ class OpContext:
 
         def rows(table: Value) -> Value:
             if any(length > 1 for length in table.shape[:-2]):
-                raise UnsupportedError("a table for each sequence")
+                raise UnsupportedFormError("a table for each sequence")
             table = self.view(table, Reshape((1, *table.shape)[-2:]))
             if table.shape[0] < x.shape[1]:
                 raise ShapeError(f"its tables hold {table.shape[0]} positions, not {x.shape[1]}")
@@ -97,7 +97,7 @@ class OpContext:
 
 def choice(table: dict[str, Any], key: str) -> Any:
     if key not in table:
-        raise UnsupportedError(key)
+        raise UnsupportedFormError(key)
     return table[key]
 
 
@@ -115,4 +115,4 @@ def converted(x: Value, dtype: DType) -> Value:
 
 def _require_packed_heads(x: Value) -> None:
     if len(x.shape) != 3:
-        raise UnsupportedError(f"an operand of rank {len(x.shape)}")
+        raise UnsupportedFormError(f"an operand of rank {len(x.shape)}")

@@ -1,4 +1,4 @@
-"""A graph file has no numbers. Each param and input gets some that suit the op that reads it."""
+"""Generated weights and inputs for a graph file, chosen to suit the ops that read them."""
 
 import hashlib
 import math

@@ -1,9 +1,9 @@
-"""A mixture of experts. Only the experts that a token chooses are computed."""
+"""Mixture of experts: the router, and only the experts that each token chooses."""
 
 from dataclasses import dataclass
 
+from rlx_studio.flow.blocks import linear
 from rlx_studio.flow.decoder.ffn import gated_ffn
-from rlx_studio.flow.decoder.params import project
 from rlx_studio.flow.decoder.specs import ExpertGroups, MixtureSpec, RouterSpec
 from rlx_studio.flow.emit import Emit
 from rlx_studio.ir.blocks import Block
@@ -70,7 +70,7 @@ def mixture(emit: Emit, x: Value, spec: MixtureSpec) -> Value:
         if spec.shared:
             shared = gated_ffn(emit, rows, spec.shared, "shared")
             if spec.shared_gate_key:
-                share = project(
+                share = linear(
                     emit, rows, spec.shared_gate_key, 1, "shared_gate", activation="sigmoid"
                 )
                 shared = shared.map("mul", share, name="weigh_shared")
@@ -80,7 +80,7 @@ def mixture(emit: Emit, x: Value, spec: MixtureSpec) -> Value:
 
 def _route(emit: Emit, rows: Value, spec: RouterSpec) -> tuple[Value, Value]:
     """Each token's experts, and their weights."""
-    logits = project(emit, rows, spec.key, spec.experts, "router")
+    logits = linear(emit, rows, spec.key, spec.experts, "router")
     if spec.scoring == "softmax":
         scores = logits.apply(Softmax(), name="scores")
     else:

@@ -1,4 +1,4 @@
-"""From a file's nodes to HIR, for one binding of its dynamic dimensions."""
+"""Translation of an RLX graph to HIR, for one binding of its dynamic dimensions."""
 
 import inspect
 import math
@@ -19,11 +19,11 @@ from rlx_studio.ir.weights import Literal
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.rlx_json.blocks import BLOCKS
 from rlx_studio.models.readers.rlx_json.document import Document, Entry, Symbol, SymbolValues
-from rlx_studio.models.readers.rlx_json.foreign import Foreign, UnsupportedError
-from rlx_studio.models.readers.rlx_json.op_context import OpContext, converted
-from rlx_studio.models.readers.rlx_json.places import places
+from rlx_studio.models.readers.rlx_json.entry_context import EntryContext, converted
+from rlx_studio.models.readers.rlx_json.foreign import Foreign, UnsupportedFormError
+from rlx_studio.models.readers.rlx_json.generated_values import unread_weight, with_suitable_weights
 from rlx_studio.models.readers.rlx_json.primitives import POINTWISE, PRIMITIVES
-from rlx_studio.models.readers.rlx_json.values import unread_weight, with_suitable_weights
+from rlx_studio.models.readers.rlx_json.scopes import scoped_names
 
 _TRANSLATIONS = PRIMITIVES | BLOCKS
 _LAYOUTS: dict[str, type[np.generic]] = {
@@ -46,12 +46,12 @@ _signature = cache(inspect.signature)
 
 def translate(document: Document, binding: SymbolValues, guarded: bool = False) -> Graph:
     """A `guarded` graph has more outputs, which tell whether an integer overflowed."""
-    wide: dict[int, integers.Wide] = {}
+    wide: dict[int, integers.WideInteger] = {}
     builder, values = Builder(document.name), list[Value]()
     views: dict[str, dict[tuple[Op, int], Value]] = defaultdict(dict)
-    for entry, (scope, name) in zip(document.entries, places(document), strict=True):
+    for entry, (scope, name) in zip(document.entries, scoped_names(document), strict=True):
         dtype = _COMPUTED_AS.get(entry.dtype.rstrip("0123456789"), DType.F32)
-        site = OpContext(builder, name, entry.shape(binding), dtype, views[scope])
+        context = EntryContext(builder, name, entry.shape(binding), dtype, views[scope])
         start, title = len(builder.nodes), f"{document.path}: node {entry.id} ({entry.op})"
         try:
             with builder.scope(scope):
@@ -59,44 +59,46 @@ def translate(document: Document, binding: SymbolValues, guarded: bool = False) 
                 if entry.op not in POINTWISE:
                     sources = [document.entries[x] for x in entry.inputs]
                     operands = list(map(_full_size, operands, sources))
-                values.append(_node(site, entry, operands))
+                values.append(_node(context, entry, operands))
         except (ShapeError, TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise StudioError(f"{title}: {error}") from error
         if guarded and entry.dtype == "I64":
-            wide |= dict.fromkeys(range(start, len(builder.nodes)), integers.Wide(title))
+            wide |= dict.fromkeys(range(start, len(builder.nodes)), integers.WideInteger(title))
     outputs = {
         f"output_{index}" if index else "output": _full_size(values[x], document.entries[x])
         for index, x in enumerate(document.outputs)
     }
-    outputs |= integers.alarms(builder, wide)
+    outputs |= integers.overflow_flags(builder, wide)
     return with_suitable_weights(builder.finish(outputs), binding[Symbol.PAST])
 
 
-def _node(site: OpContext, entry: Entry, operands: list[Value]) -> Value:
+def _node(context: EntryContext, entry: Entry, operands: list[Value]) -> Value:
     """What cannot be translated stays in the graph under its own name."""
-    builder, start = site.builder, len(site.builder.nodes)
+    builder, start = context.builder, len(context.builder.nodes)
     try:
         if entry.dtype not in _LAYOUTS:
-            raise UnsupportedError(f"values of type {entry.dtype}")
+            raise UnsupportedFormError(f"values of type {entry.dtype}")
         match entry.op:
             case "Input":
-                return builder.input(entry.name, Type(site.shape, site.dtype))
+                return builder.input(entry.name, Type(context.shape, context.dtype))
             case "Param":
-                return builder.add(Param(unread_weight(entry.name, site.shape)))
+                return builder.add(Param(unread_weight(entry.name, context.shape)))
             case "Constant":
-                return _constant(site, entry)
+                return _constant(context, entry)
             case op if op in _TRANSLATIONS:
-                return _as_declared(site, entry, _apply(_TRANSLATIONS[op], site, entry, operands))
-        raise UnsupportedError
-    except UnsupportedError as form:
+                return _as_declared(
+                    context, entry, _apply(_TRANSLATIONS[op], context, entry, operands)
+                )
+        raise UnsupportedFormError
+    except UnsupportedFormError as form:
         del builder.nodes[start:]
-        site.views.clear()
-        foreign = Foreign(entry.op, site.shape, site.dtype, str(form))
-        return builder.add(foreign, *operands, name=site.name)
+        context.views.clear()
+        foreign = Foreign(entry.op, context.shape, context.dtype, str(form))
+        return builder.add(foreign, *operands, name=context.name)
 
 
 def _apply(
-    translation: Callable[..., Value], site: OpContext, entry: Entry, operands: list[Value]
+    translation: Callable[..., Value], context: EntryContext, entry: Entry, operands: list[Value]
 ) -> Value:
     """An attribute from a later release may change the op's meaning, unless it is unset."""
     signature, attributes = _signature(translation), {}
@@ -104,34 +106,38 @@ def _apply(
         if name in signature.parameters:
             attributes[name] = value
         elif value:
-            raise UnsupportedError(f"the attribute {name}")
-    signature.bind(site, *operands, **attributes)
-    return translation(site, *operands, **attributes)
+            raise UnsupportedFormError(f"the attribute {name}")
+    signature.bind(context, *operands, **attributes)
+    return translation(context, *operands, **attributes)
 
 
-def _as_declared(site: OpContext, entry: Entry, result: Value) -> Value:
+def _as_declared(context: EntryContext, entry: Entry, result: Value) -> Value:
     """Upstream's shapes are exact only where static, and may flatten an op's leading axes."""
     pairs = zip(entry.dims, result.shape, strict=False)
     fits = all(isinstance(dim, Symbol) or dim == length for dim, length in pairs)
     if len(entry.dims) == len(result.shape) and fits:
         return result
-    if len(entry.dims) != len(result.shape) and math.prod(site.shape) == result.type.size:
-        return result.reshape(*site.shape)
-    raise UnsupportedError(f"a result of {list(site.shape)} in place of {list(result.shape)}")
+    if len(entry.dims) != len(result.shape) and math.prod(context.shape) == result.type.size:
+        return result.reshape(*context.shape)
+    raise UnsupportedFormError(
+        f"a result of {list(context.shape)} in place of {list(result.shape)}"
+    )
 
 
-def _constant(site: OpContext, entry: Entry) -> Value:
+def _constant(context: EntryContext, entry: Entry) -> Value:
     """One that repeats a single number stays a scalar until an op needs its shape."""
     data = np.frombuffer(bytes(list(entry.attributes["data"])), _LAYOUTS[entry.dtype])
-    numbers = data.astype(np.float64).reshape(site.shape)
-    if site.dtype is DType.I32 and (data != data.astype(np.int32)).any():
-        raise UnsupportedError("integers beyond 32 bits")
+    numbers = data.astype(np.float64).reshape(context.shape)
+    if context.dtype is DType.I32 and (data != data.astype(np.int32)).any():
+        raise UnsupportedFormError("integers beyond 32 bits")
     if len(np.unique(numbers)) == 1:
-        return site.builder.constant(numbers.astype(site.dtype.numpy).flat[0].item(), site.dtype)
-    if site.dtype is DType.I32:
-        return integers.literal(site.builder, data.reshape(site.shape), f"constant{entry.id}")
+        return context.builder.constant(
+            numbers.astype(context.dtype.numpy).flat[0].item(), context.dtype
+        )
+    if context.dtype is DType.I32:
+        return integers.literal(context.builder, data.reshape(context.shape), f"constant{entry.id}")
     literal = Literal.of(f"constant{entry.id}", numbers)
-    return converted(site.builder.add(Param(literal)), site.dtype)
+    return converted(context.builder.add(Param(literal)), context.dtype)
 
 
 def _full_size(value: Value, source: Entry) -> Value:

@@ -1,4 +1,4 @@
-"""Keys and tables that neither upstream nor Studio reads."""
+"""Unknown keys and tables in a profile, with suggestions for the misspelt ones."""
 
 import json
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ UPSTREAM_TABLES = {entry.key.rpartition(".")[0] for entry in FIELDS} | {"backend
 _KEYS = [entry.key for entry in FIELDS]
 _OWN_KEYS = {entry.key for entry in OWN_FIELDS}
 _MISSPELLING = 0.75
-"""How alike two names must be for one to count as a slip for the other."""
+"""How alike two names must be for one to count as a typo for the other."""
 
 
-class Stray(NamedTuple):
+class UnknownKey(NamedTuple):
     path: tuple[str, ...]
     """The tables that lead to it, and then its name, as they are written."""
     value: Any
@@ -26,7 +26,7 @@ class Stray(NamedTuple):
         return ".".join(quoted)
 
     @property
-    def is_slip(self) -> bool:
+    def is_typo(self) -> bool:
         """Other tools may add tables anywhere, and keys at the top, under names unlike ours."""
         if self._is_table:
             return bool(self._table_meant)
@@ -34,7 +34,7 @@ class Stray(NamedTuple):
         return bool(self._parent or get_close_matches(self._name, ours, cutoff=_MISSPELLING))
 
     @property
-    def complaint(self) -> str | None:
+    def warning(self) -> str | None:
         """None for a table at the top that is plainly another tool's."""
         if not self._is_table:
             what, meant = "key", self._key_meant
@@ -74,11 +74,11 @@ class Stray(NamedTuple):
         return next((keys[match] for match in get_close_matches(self._name, keys, 1)), None)
 
 
-def strays_in(table: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[Stray]:
+def unknown_keys_in(table: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[UnknownKey]:
     for name, value in table.items():
         path = (*parents, name)
         key = plain_key(".".join(path))
         if key in UPSTREAM_TABLES:
-            yield from strays_in(value, path) if isinstance(value, dict) else ()
+            yield from unknown_keys_in(value, path) if isinstance(value, dict) else ()
         elif key != "studio" and key not in _KEYS:
-            yield Stray(path, value)
+            yield UnknownKey(path, value)

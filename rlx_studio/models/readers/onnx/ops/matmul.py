@@ -1,4 +1,4 @@
-"""Matrix products, however they are written."""
+"""Matrix multiplication ops, however they are written."""
 
 import math
 from collections.abc import Sequence

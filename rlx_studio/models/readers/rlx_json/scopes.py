@@ -1,4 +1,4 @@
-"""A scope and a role for each node. A file has neither, but its labels and params hint at both."""
+"""Scopes and roles of an RLX graph's nodes, inferred from its labels and param names."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rlx_studio.models.readers.rlx_json.document import Document, Entry
+from rlx_studio.models.readers.scoped_name import ScopedName
 
 _LAYER_LABEL = re.compile(r"layer\d+")
 _PARAM = re.compile(
@@ -13,11 +14,6 @@ _PARAM = re.compile(
     r"(?P<stem>.*?)(?:\.(?P<part>weight|bias))?",
     re.DOTALL,
 )
-
-
-class Place(NamedTuple):
-    scope: str
-    name: str
 
 
 class _Key(NamedTuple):
@@ -28,7 +24,7 @@ class _Key(NamedTuple):
     part: str | None
 
 
-def places(document: Document) -> list[Place]:
+def scoped_names(document: Document) -> list[ScopedName]:
     keys = {entry.id: _key(entry.name) for entry in document.of("Param")}
     ops = [entry for entry in document.entries if entry.inputs]
     layers = _layers_by_params(ops, keys) or _layers_by_labels(ops)
@@ -48,7 +44,7 @@ def places(document: Document) -> list[Place]:
         return f"{name}_bias" if key.part == "bias" else name
 
     return [
-        Place(f"layer{layers[entry.id]}" if entry.id in layers else "", role(entry))
+        ScopedName(f"layer{layers[entry.id]}" if entry.id in layers else "", role(entry))
         for entry in document.entries
     ]
 
