@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import ceilings
 from benchmarks.blocks import PERIOD, Repeating
 from benchmarks.figure import Figure
-from benchmarks.loaded import Loaded, device, load
+from benchmarks.loaded import Loaded, device, load, rendered
 from rlx_studio import CompileProfile, Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.files import bundled
@@ -131,7 +131,7 @@ def _heavy_load() -> Executable:
 def _run(work: Callable[..., Value], arrays: list[Array]) -> tuple[Executable, dict[str, Array]]:
     graph = trace(work, [Type(x.shape) for x in arrays])
     program = compile_graph(graph, CompileProfile(), "prefill", device().adapter.target).program
-    executable = device().load(program, device().allocate_state({}))
+    executable = device().load(rendered(program), device().allocate_state({}))
     return executable, executable.run({f"x{i}": x for i, x in enumerate(arrays)})
 
 

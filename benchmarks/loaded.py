@@ -1,14 +1,15 @@
 """A step of Studio's on the best adapter, to be timed and checked in this process."""
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.backend import Device, find_backend
+from rlx_studio.ir.backend import Device, find_backend, render_program
+from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.lab.numerics.assessment import Criteria, assess
 from rlx_studio.lab.trial import Step, Trial
 from rlx_studio.runtime.worker_state import WorkerState
@@ -19,11 +20,14 @@ def device() -> Device:
     return find_backend("wgpu").open()
 
 
+def rendered(program: Program) -> RenderedProgram:
+    return render_program(find_backend("wgpu"), program)
+
+
 class Loaded(NamedTuple):
     compilation: Compilation
     trial: Trial
     step: Step
-    phase: str
 
     def wall_ms(self) -> float:
         """With its inputs uploaded and its outputs read back."""
@@ -31,11 +35,10 @@ class Loaded(NamedTuple):
 
     def error(self) -> float:
         """Against the unfused graph in float64. If the kernels are wrong, no time is given."""
-        program, profile, trial = self.compilation.program, self.compilation.profile, self.trial
-        alike = partial(compile_graph, profile=profile, phase=self.phase, target=program.target)
+        program, trial = rendered(self.compilation.program), self.trial
         bench = WorkerState("wgpu", None)
         bench.device = device()
-        ((accuracy, *_),) = filter(None, assess(bench, trial, program, Criteria(alike)))
+        ((accuracy, *_),) = filter(None, assess(bench, trial, program, Criteria()))
         if not accuracy.correct:
             raise SystemExit(f"{trial.hir.name} has an error of {accuracy.error:.2g}")
         return accuracy.distance
@@ -55,4 +58,4 @@ def load(
         workload = session.workload
         inputs = session.model.example_inputs(workload)
     trial = Trial(workload, compilation.hir, inputs, workload.past)
-    return Loaded(compilation, trial, trial.step(device(), compilation.program), workload.phase)
+    return Loaded(compilation, trial, trial.step(device(), rendered(compilation.program)))

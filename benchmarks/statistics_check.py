@@ -12,7 +12,7 @@ import time
 from typing import TypeVar
 
 from rlx_studio import Session
-from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.backend import find_backend, render_program
 from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.timing.measuring import RAISE_CLOCKS
 from rlx_studio.lab.timing.method import Loader, Timed, compare, median_ms
@@ -76,7 +76,7 @@ def main() -> int:
     trial = Trial(None, compilation.hir, session.model.example_inputs(step), step.past)
     device = find_backend("wgpu").open()
     state = allocate_state(device, [compilation.program], trial.state)
-    load = trial.loader(device, compilation.program, state)
+    load = trial.loader(device, render_program(find_backend("wgpu"), compilation.program), state)
     finished(median_ms(load(), RAISE_CLOCKS))
     print(f"{session.model.name} · {step} · {device.adapter}")
     print(f"Run without a pause, a step takes {finished(median_ms(load(), RAISE_CLOCKS)):.3f} ms.")

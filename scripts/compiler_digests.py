@@ -8,6 +8,7 @@ with each class that has a site flipped. It needs no adapter.
 
 import argparse
 import hashlib
+import re
 from collections.abc import Iterator
 
 from rlx_studio.compiler.compilation import Compilation
@@ -31,7 +32,9 @@ TARGET = Target(f16=True)
 def _text(stage: object) -> str:
     """A buffer's type is spelled as a value's."""
     text = repr(stage).replace("BufferType(", "Type(").replace("format=<Format.", "dtype=<DType.")
-    return text.replace("<Format.", "<DType.")
+    return re.sub(
+        r", workgroup_bytes=\d+, uses_position=\w+", "", text.replace("<Format.", "<DType.")
+    )
 
 
 def digests(compilation: Compilation) -> str:

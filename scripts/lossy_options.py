@@ -12,7 +12,7 @@ import numpy as np
 
 from rlx_studio import CompileProfile
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.backend import find_backend, render_program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.tuning.candidates import LOSSY_SETTINGS
@@ -46,6 +46,7 @@ def main(count: int) -> None:
 
     def logits(profile: CompileProfile) -> dict[str, Array]:
         program = compile_graph(hir, profile, "prefill", device.adapter.target).program
+        program = render_program(find_backend("wgpu"), program)
         return device.load(program, allocate_state(device, [program])).run({"input_ids": ids})
 
     exact = logits(EXACT)

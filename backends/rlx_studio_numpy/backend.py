@@ -23,8 +23,9 @@ _Weights = dict[tuple[Weight, Format], Array]
 
 class NumpyBackend:
     def render(self, program: Program) -> tuple[Source, ...]:
-        bodies = (launch.kernel.body for launch in program.launches)
-        return tuple(Source(format_graph(body), (1, 1, 1), "numpy") for body in bodies)
+        bodies = [launch.kernel.body for launch in program.launches]
+        sources = {body: Source(format_graph(body), (1, 1, 1), "numpy") for body in set(bodies)}
+        return tuple(sources[body] for body in bodies)
 
     def schedules(self, launch: Launch, target: Target) -> dict[str, list[Schedule]]:
         return {}

@@ -1,6 +1,5 @@
 """From a kernel to a whole shader: a template for each branch, under one entry point."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -10,17 +9,19 @@ from rlx_studio.ir.backend import Source
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Schedule, Target
-from rlx_studio_wgpu.templates import branch_templates, stage_templates
-from rlx_studio_wgpu.templates.schedules import key_of, neighbours, schedule_of
+from rlx_studio.schedule.choice import branch_schedules, stage_schedules
+from rlx_studio.schedule.fields import key_of, neighbours, values_of
+from rlx_studio.schedule.sizes import ceil_div
+from rlx_studio_wgpu.emitters import emit
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import ceil_div, indent
-
-_SHARED = re.compile(r"var<workgroup> \w+: array<(?:vec(\d))?[^,]*, (\d+)>")
+from rlx_studio_wgpu.wgsl.text import indent
 
 
 def render(program: Program) -> tuple[Source, ...]:
-    return tuple(render_kernel(launch.kernel, program.target) for launch in program.launches)
+    kernels = [launch.kernel for launch in program.launches]
+    sources = {kernel: render_kernel(kernel, program.target) for kernel in dict.fromkeys(kernels)}
+    return tuple(sources[kernel] for kernel in kernels)
 
 
 @lru_cache(1024)
@@ -37,8 +38,8 @@ def render_kernel(kernel: Kernel, target: Target) -> Source:
 def candidates(kernel: Kernel, target: Target) -> dict[str, list[Schedule]]:
     """For each key: the schedule in force, then each neighbour that fits and changes the code."""
     found = {}
-    for key, template in {key_of(x): x for x in stage_templates(kernel, target)}.items():
-        by_source = {render_kernel(kernel, target): schedule_of(template)}
+    for key, template in {key_of(x): x for x in stage_schedules(kernel, target)}.items():
+        by_source = {render_kernel(kernel, target): values_of(template)}
         for schedule in neighbours(template, target):
             changed = tuple((dict(target.schedules) | {key: schedule}).items())
             with suppress(StudioError):
@@ -50,9 +51,8 @@ def candidates(kernel: Kernel, target: Target) -> dict[str, list[Schedule]]:
 
 def _check_workgroup_memory(kernel: Kernel, target: Target, source: Source) -> None:
     """Branches share their arrays and their threads, so only the whole shader shows the total."""
-    arrays = (4 * int(width or 1) * int(count) for width, count in _SHARED.findall(source.text))
-    needed = sum(ceil_div(size, 16) * 16 for size in arrays)
-    keys = {key_of(x) for x in stage_templates(kernel, target)} & dict(target.schedules).keys()
+    needed = source.workgroup_bytes
+    keys = {key_of(x) for x in stage_schedules(kernel, target)} & dict(target.schedules).keys()
     if keys and needed > target.workgroup_bytes:
         raise StudioError(
             f"[studio.schedules.{min(keys)}]: needs {needed} bytes of workgroup memory,"
@@ -61,13 +61,13 @@ def _check_workgroup_memory(kernel: Kernel, target: Target, source: Source) -> N
 
 
 def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:
-    templates = branch_templates(kernel, target)
+    templates = branch_schedules(kernel, target)
     threads = min(max(template.threads for template in templates), target.workgroup_threads)
     shader = Shader(target, threads, bindings)
     total, branches = 0, []
     for number, template in enumerate(templates):
         shader.suffix = f"_{number}" if len(templates) > 1 else ""
-        workgroups, body = template.write(shader)
+        workgroups, body = emit(template, shader)
         branches.append((total, total + workgroups, body))
         total += workgroups
 
@@ -85,4 +85,5 @@ def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:
     builtins += ["@builtin(subgroup_size) subgroup: u32"] * shader.uses_subgroups
     entry = f"@compute @workgroup_size({threads})\nfn main({', '.join(builtins)}) {{\n{main}\n}}"
     names = "+".join(dict.fromkeys(template.name for template in templates))
-    return Source(indent("\n\n".join([*shader.declarations(), entry])), (columns, rows, 1), names)
+    text = indent("\n\n".join([*shader.declarations(), entry]))
+    return Source(text, (columns, rows, 1), names, shader.workgroup_bytes, bindings.uses_position)

@@ -11,6 +11,8 @@ import psutil
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.program import Launch, Program
+from rlx_studio.ir.rendered import RenderedProgram
+from rlx_studio.ir.rendered import Source as Source
 from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array
 
@@ -29,14 +31,6 @@ class Adapter:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.api}{', software' if self.target.software else ''})"
-
-
-class Source(NamedTuple):
-    """One launch as its backend runs it."""
-
-    text: str
-    grid: tuple[int, int, int]
-    template: str
 
 
 class LaunchTimes(NamedTuple):
@@ -72,12 +66,13 @@ class Device(Protocol):
     def allocate_state(self, contents: Mapping[str, Array], on_host: Container[str] = ()) -> object:
         """State buffers by name, to be shared by the programs that are loaded with them."""
 
-    def load(self, program: Program, state: object) -> Executable: ...
+    def load(self, program: RenderedProgram, state: object) -> Executable:
+        """Make ready the code that the program carries. A device never renders."""
 
 
 class Backend(Protocol):
     def render(self, program: Program) -> tuple[Source, ...]:
-        """The source of each launch. Needs no device."""
+        """The source of each launch, which is what Studio shows and what a device is given."""
 
     def schedules(self, launch: Launch, target: Target) -> dict[str, list[Schedule]]:
         """For each schedule key in a launch: the one in force, then valid ones near it to try."""
@@ -115,6 +110,11 @@ class Reference(Protocol):
         self, graph: Graph, arrays: Mapping[str, Array], position: int
     ) -> Generator[None, None, dict[str, Array]]:
         """`evaluate`, with a pause after each node."""
+
+
+def render_program(backend: Backend, program: Program) -> RenderedProgram:
+    """The one way from a program to a device. Rendering needs no adapter and reads no weight."""
+    return RenderedProgram.of(program, backend.render(program))
 
 
 def fits_in_host_memory(nbytes: int) -> bool:

@@ -14,9 +14,9 @@ from typing import TypeVar
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.errors import DeviceError, StudioError
-from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.backend import Adapter, render_program
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import Sample, with_sampler
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import device_jobs
@@ -24,6 +24,7 @@ from rlx_studio.lab.class_switches import fired, switched
 from rlx_studio.lab.connection import Connection, SupersededError
 from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.numerics.assessment import Criteria
+from rlx_studio.lab.numerics.expectation import tapping
 from rlx_studio.lab.timing import measuring
 from rlx_studio.lab.timing.intervals import corrected
 from rlx_studio.lab.timing.method import Round
@@ -91,17 +92,21 @@ class Context:
     def compile_graph(self, hir: Graph, profile: CompileProfile) -> Compilation:
         return compile_graph(hir, profile, self.workload.phase, self._connection.target)
 
-    def runnable(self, hir: Graph, profile: CompileProfile) -> Program:
+    def render(self, compilation: Compilation) -> RenderedProgram:
+        """What is shown and what is run both come from here."""
+        return render_program(self.backend, compilation.program)
+
+    def runnable(self, hir: Graph, profile: CompileProfile) -> RenderedProgram:
         """The program to run for its outputs. It must pass `fusion.assert_clean`."""
         self._preflight(hir)
         compilation = self.compile_graph(hir, profile)
         assert_clean(compilation)
-        return compilation.program
+        return self.render(compilation)
 
     def fingerprint(self, compilation: Compilation) -> str:
         """Equal for two compilations that give the device the same work, in any process."""
-        program, digest = compilation.program, hashlib.sha256()
-        for launch, source in zip(program.launches, self.backend.render(program), strict=True):
+        program, digest = self.render(compilation), hashlib.sha256()
+        for launch, source in zip(program.launches, program.sources, strict=True):
             digest.update(f"{source.text}{source.grid}{launch.buffers}".encode())
         buffers = [(x.type.shape, x.type.format.value, x.slot) for x in program.buffers]
         weights = [x.name for x in program.buffers if x.weight]
@@ -114,33 +119,38 @@ class Context:
         key = self._id, compilation.profile.sampling
         return Trial(key, compilation.hir, self.inputs, self.workload.past, self._prompt)
 
-    def criteria(self, compilation: Compilation, max_error: float | None = None) -> Criteria:
+    def criteria(
+        self, compilation: Compilation, max_error: float | None = None, by_layer: bool = False
+    ) -> Criteria:
         """A lossy substitute has no meaning but its rule, so the compiler is checked without it."""
         profile, entries = compilation.profile, map(find_class, fired(compilation))
         inexact = [x.id for x in entries if x.lossy and x.support == "substitute"]
         without = reduce(partial(switched, on=False, phase=None), inexact, profile)
         faithful = self.compile_graph(compilation.hir, without).program if inexact else None
-        phase, target = self.workload.phase, self._connection.target
-        alike = partial(compile_graph, profile=profile, phase=phase, target=target)
-        return Criteria(alike, max_error, faithful)
+        routing, _, graph = tapping(compilation.hir)
+        reads_inside = by_layer or routing.routers
+        tapped = self.render(self.compile_graph(graph, profile)) if reads_inside else None
+        return Criteria(tapped, max_error, faithful, by_layer)
 
     def measurements(
         self, compilation: Compilation, baseline: Compilation | None, verify: bool
     ) -> Iterator[Measurement]:
         trial, criteria = self.trial(compilation), self.criteria(compilation) if verify else None
-        programs = compilation.program, baseline and baseline.program
+        programs = self.render(compilation), baseline and self.render(baseline)
         return self._connection.host.stream(measuring.measure, trial, *programs, criteria)
 
     def quick_time(self, compilation: Compilation) -> Measurement:
-        return self.call(device_jobs.quick_time, self.trial(compilation), compilation.program)
+        return self.call(device_jobs.quick_time, self.trial(compilation), self.render(compilation))
 
     def compare(self, ours: Compilation, baseline: Compilation, among: int) -> tuple[float, Change]:
         """The step's time and its change, as one of `among` comparisons that are read together."""
-        programs = ours.program, baseline.program
+        programs = self.render(ours), self.render(baseline)
         return self.call(device_jobs.compare, self.trial(ours), *programs, corrected(among))
 
     def race(self, ours: Compilation, baseline: Compilation) -> tuple[list[Round], float]:
-        return self.call(device_jobs.race, self.trial(ours), ours.program, baseline.program)
+        return self.call(
+            device_jobs.race, self.trial(ours), self.render(ours), self.render(baseline)
+        )
 
     def call(self, job: Job[T], *arguments: object) -> T:
         return self._connection.call(job, *arguments)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from rlx_studio.ir.backend import Executable
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.timing import method
@@ -21,16 +21,22 @@ from rlx_studio.runtime.worker_state import Pausing, WorkerState, allocate_state
 
 _BRIEF = Budget(0.05, 3)
 
-Probe = tuple[Program, Mapping[str, Array]]
+Probe = tuple[RenderedProgram, Mapping[str, Array]]
 """A program with no weights, and its inputs."""
 
 
-def outputs(bench: WorkerState, trial: Trial, program: Program) -> Iterator[dict[str, Array]]:
+def outputs(
+    bench: WorkerState, trial: Trial, program: RenderedProgram
+) -> Iterator[dict[str, Array]]:
     yield trial.step(bench.device, program).outputs()
 
 
 def compare(
-    bench: WorkerState, trial: Trial, program: Program, baseline: Program, confidence: float
+    bench: WorkerState,
+    trial: Trial,
+    program: RenderedProgram,
+    baseline: RenderedProgram,
+    confidence: float,
 ) -> Iterator[tuple[float, Change] | None]:
     loaders = yield from _ready(bench, trial, program, baseline)
     software = bench.device.adapter.target.software
@@ -40,7 +46,7 @@ def compare(
 
 
 def race(
-    bench: WorkerState, trial: Trial, program: Program, baseline: Program
+    bench: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
 ) -> Iterator[tuple[list[Round], float] | None]:
     """The rounds, and how many seconds one took."""
     loaders = yield from _ready(bench, trial, program, baseline)
@@ -50,7 +56,9 @@ def race(
     yield rounds, (time.perf_counter() - start) / len(rounds)
 
 
-def quick_time(bench: WorkerState, trial: Trial, program: Program) -> Iterator[Measurement | None]:
+def quick_time(
+    bench: WorkerState, trial: Trial, program: RenderedProgram
+) -> Iterator[Measurement | None]:
     """A step's times from a few runs, with the clocks raised."""
     step = trial.step(bench.device, program)
     finite(step.outputs())
@@ -95,7 +103,7 @@ def _device_seconds(executable: Executable) -> float:
 
 
 def _ready(
-    bench: WorkerState, trial: Trial, program: Program, baseline: Program
+    bench: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
 ) -> Pausing[tuple[Loader, Loader]]:
     """Shaders are built and weights uploaded first, since the clocks fall meanwhile."""
     state = allocate_state(bench.device, [program, baseline], trial.state)

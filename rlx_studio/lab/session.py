@@ -157,7 +157,7 @@ class Session:
 
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
-        return self._connection.backend.render(compilation.program)
+        return self._context(self.workload).render(compilation).sources
 
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""

@@ -13,7 +13,7 @@ import numpy as np
 from rlx_studio.ir.backend import Device, Executable, reference
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import State
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.timing.method import Loader, Timed
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
@@ -65,12 +65,12 @@ class Trial:
         arrays = {**(given or {}), **self.inputs, **self.state}
         return reference().evaluate(graph, arrays, self.position)
 
-    def step(self, device: Device, program: Program) -> "Step":
+    def step(self, device: Device, program: RenderedProgram) -> "Step":
         """The program, loaded over fresh caches."""
         state = allocate_state(device, [program], self.state)
         return Step(load(device, program, state), self.inputs, self.position)
 
-    def loader(self, device: Device, program: Program, state: object) -> Loader:
+    def loader(self, device: Device, program: RenderedProgram, state: object) -> Loader:
         def fresh() -> Timed:
             step = Step(load(device, program, state), self.inputs, self.position)
             finite(step.outputs())

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
 from rlx_studio.runtime.worker_state import WorkerState, allocate_state, finite, load
@@ -22,15 +22,15 @@ def idle(bench: WorkerState) -> Iterator[None]:
 
 
 def run(
-    bench: WorkerState, program: Program, inputs: Mapping[str, Array]
+    bench: WorkerState, program: RenderedProgram, inputs: Mapping[str, Array]
 ) -> Iterator[dict[str, Array]]:
     yield load(bench.device, program, allocate_state(bench.device, [program])).run(inputs)
 
 
 def generate(
     bench: WorkerState,
-    prefill: Program,
-    decode: Program,
+    prefill: RenderedProgram,
+    decode: RenderedProgram,
     prompt: Sequence[int],
     count: int,
     stop: frozenset[int],

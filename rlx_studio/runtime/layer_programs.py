@@ -7,12 +7,13 @@ from itertools import groupby
 import numpy as np
 
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array, DType
 
 
 @dataclass
 class LayerProgram:
-    program: Program
+    program: RenderedProgram
     starts: list[int] = field(default_factory=list)
     """Where in the whole program's launches each run of this piece begins."""
 
@@ -30,7 +31,7 @@ def device_bytes(program: Program) -> int:
     return sum(x.type.nbytes for x in program.buffers if x.slot is None) + sum(program.slots)
 
 
-def distinct_pieces(program: Program) -> list[LayerProgram]:
+def distinct_pieces(program: RenderedProgram) -> list[LayerProgram]:
     """Each run of launches under one top-level scope; runs of the same kernels count as one."""
     pieces: dict[Hashable, LayerProgram] = {}
     start = 0
@@ -44,7 +45,7 @@ def distinct_pieces(program: Program) -> list[LayerProgram]:
     return list(pieces.values())
 
 
-def _alone(program: Program, launches: Sequence[Launch], start: int) -> Program:
+def _alone(program: RenderedProgram, launches: Sequence[Launch], start: int) -> RenderedProgram:
     """What earlier launches would have left for these becomes an input."""
     used = {old: None for launch in launches for old in launch.buffers}
     indices = {old: new for new, old in enumerate(used)}
@@ -65,11 +66,12 @@ def _alone(program: Program, launches: Sequence[Launch], start: int) -> Program:
             live=buffer.live and (buffer.live[0] - start, buffer.live[1] - start)
         )
 
-    return Program(
+    return RenderedProgram(
         program.target,
         tuple(map(adapted, used)),
         tuple(x._replace(buffers=tuple(indices[old] for old in x.buffers)) for x in launches),
         tuple(x._replace(buffer=indices[x.buffer]) for x in program.outputs if x.buffer in written),
         program.slots,
         (range(len(launches)),),
+        kernels=program.kernels,
     )

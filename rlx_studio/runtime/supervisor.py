@@ -13,7 +13,6 @@ import psutil
 from rlx_studio.errors import DeviceError
 from rlx_studio.process.child import ChildProcess, Exit
 from rlx_studio.runtime.watchdog import HANG_TIMEOUT_VARIABLE, HangDetector, Signs
-from rlx_studio.runtime.wire import pickled
 
 Replies = SimpleQueue[Any]
 """Results or an exception, then None."""
@@ -51,7 +50,7 @@ class WorkerProcess:
         return self._ended.is_set()
 
     def request(self, work: object) -> Replies:
-        message, replies = pickled(work), Replies()
+        message, replies = pickle.dumps(work), Replies()
         with self._bookkeeping:
             if self.ended:
                 replies.put(self._cause)

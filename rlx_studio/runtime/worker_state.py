@@ -13,6 +13,7 @@ from rlx_studio.ir.backend import Adapter, Device, Executable, Override, find_ba
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.runtime.layer_programs import device_bytes
 
@@ -96,7 +97,7 @@ def _answers(device: Device) -> bool:
     return True
 
 
-def load(device: Device, program: Program, state: object) -> Executable:
+def load(device: Device, program: RenderedProgram, state: object) -> Executable:
     if not device.can_hold(needed := device_bytes(program)):
         raise StudioError(f"this needs {needed / 2**30:.1f} GiB, more than {device.adapter} holds")
     return device.load(program, state)

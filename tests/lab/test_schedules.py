@@ -9,7 +9,7 @@ from rlx_studio import CompileProfile, StudioError
 from rlx_studio.ir.backend import find_backend, reference
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.primitives import DeltaScan, TopK
-from rlx_studio_wgpu.templates.schedules import _VALUES
+from rlx_studio.schedule.fields import VALUES
 from support.graphs import Sketch, assert_close, target
 
 WGPU = find_backend("wgpu")
@@ -91,7 +91,7 @@ def test_any_schedule_is_right_or_refused(template, seed):
     chance, ran = random.Random(f"{template}{seed}"), 0
     key, (own, *_) = offered(template, "subgroups")
     while ran < 3:
-        schedule = {name: chance.choice(_VALUES[name]) for name, _ in own}
+        schedule = {name: chance.choice(VALUES[name]) for name, _ in own}
         if template == "gemm":  # Lavapipe takes minutes over the largest.
             schedule |= {"rows": chance.choice((1, 2)), "unroll": chance.choice((0, 1, 2))}
         on = chance.choice(("plain", "subgroups"))

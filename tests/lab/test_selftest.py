@@ -1,9 +1,6 @@
 """The self-test reaches every template and format, and can fail."""
 
-import inspect
-import pkgutil
 import re
-from importlib import import_module
 
 import pytest
 
@@ -13,7 +10,8 @@ from rlx_studio.lab.selftest import runner
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
 from rlx_studio.runtime.host import InProcess
-from rlx_studio_wgpu import render, templates
+from rlx_studio_wgpu import render
+from rlx_studio_wgpu.emitters import EMITTERS
 from rlx_studio_wgpu.wgsl import library
 from rlx_studio_wgpu.wgsl.formats import FORMATS
 from support.graphs import target
@@ -26,12 +24,9 @@ def programs(checks):
 
 
 def test_every_template_is_reached():
-    modules = (f"{templates.__name__}.{x.name}" for x in pkgutil.iter_modules(templates.__path__))
-    classes = (x for name in modules for x in vars(import_module(name)).values())
-    names = {x.name for x in filter(inspect.isclass, classes) if hasattr(x, "write")}
     sources = (x for each in programs(kernel_checks()) for x in render.render(each))
     reached = {name for source in sources for name in re.split("[+>]", source.template)}
-    assert reached == {name for name in names if isinstance(name, str)}
+    assert reached == {schedule.name for schedule in EMITTERS}
 
 
 def test_every_format_is_reached():

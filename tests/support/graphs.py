@@ -8,9 +8,10 @@ import pytest
 
 from rlx_studio import CompileProfile
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.backend import find_backend
+from rlx_studio.ir.backend import find_backend, render_program
 from rlx_studio.ir.builder import Builder
 from rlx_studio.ir.leaves import Param, State
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType, Type
 from rlx_studio.ir.weights import Literal
@@ -20,9 +21,24 @@ SCHEDULES = ["software", "plain", "subgroups"]
 both_backends = pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 
 
+class Rendering:
+    """A device that a test can hand a program straight from the compiler."""
+
+    def __init__(self, device):
+        self._real = device
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def load(self, program, state):
+        if not isinstance(program, RenderedProgram):
+            program = render_program(find_backend(self.adapter.backend), program)
+        return self._real.load(program, state)
+
+
 @cache
 def device(backend="wgpu"):
-    return find_backend(backend).open()
+    return Rendering(find_backend(backend).open())
 
 
 def target(schedule):

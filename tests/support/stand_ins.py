@@ -5,7 +5,7 @@ import numpy as np
 from rlx_studio.lab.trial import Step
 from rlx_studio_wgpu.runtime.adapters import choose_adapter, describe
 from rlx_studio_wgpu.runtime.device import WgpuDevice
-from support.graphs import Sketch, profile
+from support.graphs import Rendering, Sketch, profile
 
 DEFAULT_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
@@ -34,7 +34,7 @@ class StandIn:
         return self._real.request_device_sync(**request, required_limits=self._limits)
 
     def open(self):
-        return WgpuDevice(describe(self), self)
+        return Rendering(WgpuDevice(describe(self), self))
 
 
 def counting(device, launches, *off):

@@ -1,17 +1,17 @@
-"""An open adapter, and loading a Program onto it."""
+"""An open adapter, and loading a rendered program onto it."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import wgpu
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
-from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
+from rlx_studio.ir.program import Buffer, BufferKind, Launch
+from rlx_studio.ir.rendered import BoundRange, RenderedProgram
 from rlx_studio.ir.types import Array, Format
-from rlx_studio.ir.windows import windows
-from rlx_studio_wgpu.render import render
+from rlx_studio.ir.weight_layout import padded
 from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
 from rlx_studio_wgpu.runtime.native import Dispatch
@@ -22,7 +22,6 @@ from rlx_studio_wgpu.runtime.resources import (
     Recipe,
     Weights,
     allocate,
-    padded,
     upload,
 )
 from rlx_studio_wgpu.runtime.timer import Timer
@@ -32,12 +31,6 @@ FEATURES = {"shader-f16", "subgroup", "timestamp-query"}
 
 _TINY = """@group(0) @binding(0) var<storage, read_write> count: array<u32>;
 @compute @workgroup_size(1) fn main() { count[0] += 1u; }"""
-
-
-class _View(NamedTuple):
-    buffer: int
-    span: range
-    written: bool
 
 
 class WgpuDevice:
@@ -74,19 +67,19 @@ class WgpuDevice:
         with self._explained():
             return {name: place(name, values) for name, values in contents.items()}
 
-    def load(self, program: Program, state: object) -> WgpuExecutable:
-        views = [self._views(program, launch) for launch in program.launches]
-        sources = render(program)
+    def load(self, program: RenderedProgram, state: object) -> WgpuExecutable:
+        ranges = [self._bound_ranges(program, launch) for launch in program.launches]
+        sources = program.sources
         recipes = [
-            Recipe(source.text, tuple(view.written for view in own))
-            for source, own in zip(sources, views, strict=True)
+            Recipe(source.text, tuple(bound.written for bound in own))
+            for source, own in zip(sources, ranges, strict=True)
         ]
         with self._explained():
             held = cast(Mapping[str, Any], state)
             buffers, position = self._buffers(program, held), self._uniform()
             dispatches = []
             for source, own, pipeline in zip(
-                sources, views, self._pipelines.built(recipes), strict=True
+                sources, ranges, self._pipelines.built(recipes), strict=True
             ):
                 resources = [
                     {
@@ -101,22 +94,21 @@ class WgpuDevice:
                 self._queue, program, buffers, held, position, dispatches, self._timer
             )
 
-    def _buffers(self, program: Program, state: Mapping[str, Any]) -> list[Any]:
-        weights = self._weights.resident(
-            (x.weight, x.type.format) for x in program.buffers if x.weight
-        )
+    def _buffers(self, program: RenderedProgram, state: Mapping[str, Any]) -> list[Any]:
+        layouts = program.weight_layouts
+        weights = self._weights.resident(layouts.values())
         slots = [allocate(self._device, size) for size in program.slots]
 
-        def find(buffer: Buffer) -> Any:
-            if buffer.weight:
-                return weights[buffer.weight, buffer.type.format]
+        def find(index: int, buffer: Buffer) -> Any:
+            if index in layouts:
+                return weights[layouts[index]]
             if buffer.slot is not None:
                 return slots[buffer.slot]
             if buffer.kind is BufferKind.STATE:
                 return state[buffer.name]
             return allocate(self._device, buffer.type.nbytes)
 
-        return [find(buffer) for buffer in program.buffers]
+        return [find(index, buffer) for index, buffer in enumerate(program.buffers)]
 
     def _alone(self, shader: str, buffer: Any) -> Dispatch:
         """One thread that writes one buffer."""
@@ -139,24 +131,18 @@ class WgpuDevice:
         bind_group = self._device.create_bind_group(layout=pipeline.layout, entries=entries)
         return Dispatch(pipeline.handle, bind_group, grid)
 
-    def _views(self, program: Program, launch: Launch) -> list[_View]:
+    def _bound_ranges(self, program: RenderedProgram, launch: Launch) -> list[BoundRange]:
         """A buffer past the binding limit takes several bindings, if the adapter has enough."""
-        kernel = launch.kernel
-        spans = windows(kernel, program.target.binding_bytes)
-        views = [
-            _View(index, span, binding.written)
-            for index, binding, own in zip(launch.buffers, kernel.bindings, spans, strict=True)
-            for span in own
-        ]
-        limits, largest = self._device.limits, max(views, key=lambda view: view.span.stop)
-        too_many = len(views) > limits["max-storage-buffers-per-shader-stage"]
+        ranges = program.bound_ranges(launch)
+        limits, largest = self._device.limits, max(ranges, key=lambda bound: bound.span.stop)
+        too_many = len(ranges) > limits["max-storage-buffers-per-shader-stage"]
         if too_many or largest.span.stop > limits["max-buffer-size"]:
             name, _, held, *_ = program.buffers[largest.buffer]
             raise StudioError(
                 f"{name} ({held}) takes {held.nbytes >> 20} MiB, more than {self.adapter} can bind;"
                 " try a smaller batch, sequence or image"
             )
-        return views
+        return ranges
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

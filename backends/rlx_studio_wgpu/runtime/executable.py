@@ -9,10 +9,11 @@ import numpy as np
 from rlx_studio.ir.backend import LaunchTimes
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.ir.types import Array, Format
+from rlx_studio.ir.weight_layout import padded
 from rlx_studio_wgpu.runtime.commands import finish
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.queues import Queue
-from rlx_studio_wgpu.runtime.resources import padded, write
+from rlx_studio_wgpu.runtime.resources import write
 from rlx_studio_wgpu.runtime.timer import Timer
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,27 +10,19 @@ import numpy as np
 import wgpu
 
 from rlx_studio.ir.types import Array, BufferType, Format
-from rlx_studio.ir.weights import Weight
+from rlx_studio.ir.weight_layout import WeightLayout, padded
 from rlx_studio_wgpu.runtime.queues import Queue
-from rlx_studio_wgpu.wgsl.formats import FORMATS
 
 SPARE_WEIGHT_BYTES = 2 << 30
 """Weights that the latest program does not use are kept up to this size, for the next toggle."""
 
 SPARE_PIPELINES = 1024
 UPLOAD_BYTES_IN_FLIGHT = 128 << 20
-CHUNK_BYTES = 8 << 20
 
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
-Stored = tuple[Weight, Format]
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def padded(size: int) -> int:
-    """Kernels load whole vectors, so every buffer ends on one."""
-    return size + -size % 16
 
 
 def allocate(device: Any, size: int) -> Any:
@@ -52,28 +44,14 @@ def _write_bytes(device: Any, buffer: Any, array: Array, offset: int = 0) -> Non
     device.queue.write_buffer(buffer, offset, np.pad(data, (0, 2)) if data.size % 4 else data)
 
 
-def _chunks(weight: Weight, format: Format) -> Iterator[tuple[int, Array]]:
-    """A weight's bytes a little at a time, with their offsets, so that it is never
-    converted whole. One that is already in this format is not decoded on the host."""
-    if format is weight.format and format in FORMATS:
-        planes, element = FORMATS[format].planes(weight.encoded()), np.dtype(np.uint8)
-    else:
-        planes, element = iter([(0, np.atleast_1d(weight.load()))]), np.dtype(format.numpy)
-    for offset, plane in planes:
-        row_bytes = plane[:1].size * element.itemsize
-        rows = 2 * max(1, CHUNK_BYTES // (2 * row_bytes))  # Two rows always end on a word.
-        for row in range(0, len(plane), rows):
-            yield offset + row * row_bytes, np.ascontiguousarray(plane[row : row + rows], element)
-
-
 class Weights:
     def __init__(self, queue: Queue) -> None:
         self._queue, self._device = queue, queue.device
-        self._buffers: dict[Stored, Any] = {}
+        self._buffers: dict[WeightLayout, Any] = {}
         self._writing = threading.Lock()
         self._in_flight = 0
 
-    def resident(self, wanted: Iterable[Stored]) -> dict[Stored, Any]:
+    def resident(self, wanted: Iterable[WeightLayout]) -> dict[WeightLayout, Any]:
         keys = dict.fromkeys(wanted)
         spare = [key for key in self._buffers if key not in keys]
         excess = sum(self._buffers[key].size for key in spare) - SPARE_WEIGHT_BYTES
@@ -85,11 +63,10 @@ class Weights:
         self._buffers |= held
         return held
 
-    def _upload(self, key: Stored) -> Any:
-        weight, format = key
+    def _upload(self, layout: WeightLayout) -> Any:
         with self._writing:
-            buffer = allocate(self._device, BufferType(weight.shape, format).nbytes)
-        for offset, chunk in _chunks(weight, format):
+            buffer = allocate(self._device, layout.nbytes)
+        for offset, chunk in layout.chunks():
             with self._writing:
                 _write_bytes(self._device, buffer, chunk, offset)
                 self._in_flight += chunk.nbytes

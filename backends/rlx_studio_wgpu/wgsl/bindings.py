@@ -2,16 +2,13 @@
 
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.types import Format
+from rlx_studio.ir.weight_layout import padded
 from rlx_studio.ir.windows import windows
+from rlx_studio.schedule.sizes import LANES, VECTOR_BYTES, ceil_div
 from rlx_studio_wgpu.wgsl.formats import FORMATS
-from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div
+from rlx_studio_wgpu.wgsl.text import Code
 
 _ELEMENTS = {Format.F32: "f32", Format.I32: "i32", Format.BOOL: "u32", Format.F16: "f16"}
-
-
-def _nbytes(element: str) -> int:
-    count = int(element[3]) if element.startswith("vec") else 1
-    return count * (2 if "f16" in element else 4)
 
 
 class Bindings:
@@ -22,12 +19,18 @@ class Bindings:
         self._buffers = len(kernel.bindings)
         self._windows = windows(kernel, limit)
         self.scalar: set[int] = set()
+        self.uses_position = False
 
     def __len__(self) -> int:
         return sum(map(len, self._windows))
 
     def __getitem__(self, slot: int) -> Binding:
         return self._bindings[slot]
+
+    @property
+    def workgroup_arrays(self) -> list[int]:
+        """The bytes of each array that it declares in workgroup memory."""
+        return [padded(x.type.nbytes) for x in self._bindings[self._buffers :]]
 
     def is_packed(self, slot: int) -> bool:
         """Whether the buffer is decoded as it is read, four values at a time."""
@@ -80,16 +83,25 @@ class Bindings:
             ]
             if self._is_windowed(slot):
                 lines.append(self._across_windows(slot, element))
+        if self.uses_position:
+            lines.append(f"@group(0) @binding({len(self)}) var<uniform> position: i32;")
         writes_f16 = any(x.written and x.type.format is Format.F16 for x in self._bindings)
         return ["enable f16;"] * writes_f16 + lines
 
     def _is_windowed(self, slot: int) -> bool:
         return slot < self._buffers and self._windows[slot][-1].start > 0
 
+    def _element_bytes(self, slot: int) -> int:
+        format = self._bindings[slot].type.format
+        if format.block.values > 1:
+            return VECTOR_BYTES
+        return format.block.nbytes * (1 if slot in self.scalar else LANES)
+
     def _across_windows(self, slot: int, element: str) -> str:
         """Functions that read and write a buffer as one array."""
         (name, _, written), spans = self._bindings[slot], self._windows[slot]
-        first, size = (ceil_div(x, _nbytes(element)) for x in (spans[0].start, len(spans[0])))
+        nbytes = self._element_bytes(slot)
+        first, size = (ceil_div(x, nbytes) for x in (spans[0].start, len(spans[0])))
         at = f"(at - {first}u)" if first else "at"
 
         def switch(statement: str) -> str:

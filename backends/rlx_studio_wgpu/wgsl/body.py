@@ -21,11 +21,13 @@ from rlx_studio.ir.kernel import (
     Store,
 )
 from rlx_studio.ir.types import DType
+from rlx_studio.ir.weight_layout import plane_offsets
+from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.wgsl import formats
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.formats import Decoded, Planes
 from rlx_studio_wgpu.wgsl.functions import call, literal
-from rlx_studio_wgpu.wgsl.text import LANES, Code, ceil_div, type_name, when
+from rlx_studio_wgpu.wgsl.text import Code, type_name, when
 
 Lanes = tuple[int, ...]
 _ALL: Lanes = tuple(range(LANES))
@@ -111,6 +113,7 @@ class Body:
             case Number(value=number):
                 return Code(literal(number, dtype, self._helpers), dtype)
             case StepPosition(offset=offset):
+                self._bindings.uses_position = True
                 return Code(self._let(f"position + {offset}i") if offset else "position", dtype)
             case Result(number=number):
                 result = self._results[number]
@@ -154,7 +157,7 @@ class Body:
     def _decoded(self, slot: int, index: Index) -> Decoded:
         held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
         stored = formats.FORMATS[held.format]
-        decoded = stored.decode(Planes(read, stored.offsets(held), self._let, self._index), index)
+        decoded = stored.decode(Planes(read, plane_offsets(held), self._let, self._index), index)
         for helper, definition in formats.HELPERS.items():
             if any(f"{helper}(" in line for line in (decoded.levels, *self.lines)):
                 self._helpers[helper] = f"fn {helper}{definition}"

@@ -1,19 +1,15 @@
-"""Storage formats that a load decodes. They are read as words, which needs no device feature.
-
-A block of 34 or 210 bytes would leave most blocks between words, so each field of a block goes
-into a plane of its own: that field of every block, end to end. The buffer grows no larger.
+"""Decoders for the packed storage formats, whose planes `ir/weight_layout.py` lays out. They read
+words, which needs no device feature.
 
 A decoder gives the four values that start at `4 * at`. It works on symbolic indices and names its
 parts, so neighbours in one function share their loads and scales: drivers do not find that.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from rlx_studio.ir.index import Index
-from rlx_studio.ir.types import Array, BufferType, Format
+from rlx_studio.ir.types import Format
 
 HELPERS = {
     # Converting to floats is what bounds a gemv. NVIDIA has one unit for bytes and another for
@@ -81,27 +77,8 @@ class Planes(NamedTuple):
 
 
 class Decoder(NamedTuple):
-    fields: dict[str, int]
-    """The bytes of each field, in the order in which a block holds them."""
     decode: Callable[[Planes, Index], Decoded]
     element: str = "vec4u"
-
-    def planes(self, encoded: Array) -> Iterator[tuple[int, Array]]:
-        """Each plane of these blocks, with its byte offset in the buffer."""
-        blocks = encoded.reshape(-1, sum(self.fields.values()))
-        offsets = self._offsets(len(blocks))
-        columns = np.split(blocks, np.cumsum(list(self.fields.values()))[:-1], axis=1)
-        return zip(map(offsets.__getitem__, self.fields), columns, strict=True)
-
-    def offsets(self, held: BufferType) -> dict[str, int]:
-        return self._offsets(held.size // held.format.block.values)
-
-    def _offsets(self, blocks: int) -> dict[str, int]:
-        """The widest fields come first, so only the last plane can end within four words."""
-        offsets, end = {}, 0
-        for field, nbytes in sorted(self.fields.items(), key=lambda item: -item[1]):
-            offsets[field], end = end, end + nbytes * blocks
-        return offsets
 
 
 def _f16(planes: Planes, at: Index) -> Decoded:
@@ -161,11 +138,11 @@ def _q6_k(planes: Planes, at: Index) -> Decoded:
 
 
 FORMATS = {
-    Format.F16: Decoder({"halves": 2}, _f16, element="vec2u"),
-    Format.BF16: Decoder({"halves": 2}, _bf16, element="vec2u"),
-    Format.Q8_0: Decoder({"scale": 2, "quants": 32}, _q8_0),
-    Format.Q4_0: Decoder({"scale": 2, "quants": 16}, _q4_0),
-    Format.Q4_K: Decoder({"head": 16, "quants": 128}, _q4_k),
-    Format.Q5_K: Decoder({"head": 16, "top_bits": 32, "quants": 128}, _q5_k),
-    Format.Q6_K: Decoder({"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2}, _q6_k),
+    Format.F16: Decoder(_f16, element="vec2u"),
+    Format.BF16: Decoder(_bf16, element="vec2u"),
+    Format.Q8_0: Decoder(_q8_0),
+    Format.Q4_0: Decoder(_q4_0),
+    Format.Q4_K: Decoder(_q4_k),
+    Format.Q5_K: Decoder(_q5_k),
+    Format.Q6_K: Decoder(_q6_k),
 }

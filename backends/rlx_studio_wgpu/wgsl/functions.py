@@ -6,8 +6,9 @@ from collections.abc import MutableMapping, Sequence
 import numpy as np
 
 from rlx_studio.ir.types import DType
+from rlx_studio.schedule.sizes import LANES
 from rlx_studio_wgpu.wgsl.library import LANE_BY_LANE, LIBRARY
-from rlx_studio_wgpu.wgsl.text import LANES, Code, type_name
+from rlx_studio_wgpu.wgsl.text import Code, type_name
 
 Definitions = MutableMapping[str, str]
 """A shader's functions by name. Spelling a call adds those that it needs."""

@@ -1,14 +1,16 @@
 """A shader being written: everything that stands outside its entry point."""
 
-import re
 from collections.abc import Sequence
 
 from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import Expression, Store
 from rlx_studio.ir.target import Target
+from rlx_studio.ir.weight_layout import padded
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.body import Body
 from rlx_studio_wgpu.wgsl.text import Code
+
+_SHARED_BYTES = {"f32": 4, "i32": 4, "u32": 4, "vec2u": 8, "vec4f": 16}
 
 
 class Shader:
@@ -30,6 +32,11 @@ class Shader:
 
     def size_of(self, name: str) -> int:
         return self._shared.get(name, ("", 0))[1]
+
+    @property
+    def workgroup_bytes(self) -> int:
+        own = (padded(_SHARED_BYTES[element] * count) for element, count in self._shared.values())
+        return sum(own) + sum(self._bindings.workgroup_arrays)
 
     def scalar(
         self,
@@ -94,8 +101,6 @@ class Shader:
 
     def declarations(self) -> list[str]:
         header = self._bindings.declarations()
-        if any(re.search(r"\bposition\b", function) for function in self.functions.values()):
-            header.append(f"@group(0) @binding({len(self._bindings)}) var<uniform> position: i32;")
         header += ["var<private> unit: u32;"] * self.chained
         for name, (element, count) in self._shared.items():
             header.append(f"var<workgroup> {name}: array<{element}, {count}>;")

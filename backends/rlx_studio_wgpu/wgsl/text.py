@@ -1,18 +1,10 @@
-"""Small pieces of WGSL text, and the integer arithmetic that sizes them."""
+"""WGSL text helpers: typed expressions, guards, loops and indentation."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rlx_studio.ir.types import DType
-
-LANES = 4
-"""Every template works on vectors of this many elements along its innermost axis."""
-
-VECTOR_BYTES = 4 * LANES
-
-ROLLED = 0
-"""An unroll factor that hides the loop's length behind `id.z`, which is always 0. Lavapipe would
-otherwise unroll a short loop itself, and take seconds to compile the result."""
+from rlx_studio.schedule.sizes import ROLLED
 
 LOWEST_INTEGER, LARGEST_INTEGER = "i32(-2147483648)", "2147483647i"
 LARGEST = "3.4028234e38f"
@@ -43,14 +35,6 @@ def type_name(dtype: DType, vector: bool) -> str:
     return (_VECTORS if vector else _SCALARS)[dtype]
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
-
-
 def when(condition: str, needed: bool, body: str) -> str:
     """`body`, under a guard only where the shapes call for one."""
     return f"if ({condition}) {{\n{body}\n}}" if needed else body
@@ -59,7 +43,8 @@ def when(condition: str, needed: bool, body: str) -> str:
 def sweep(count: int, lanes: int, unroll: int, body: Callable[[str], str]) -> str:
     """`body(i)` for each `i` below `count`, dealt out over a team whose threads know their `lane`.
 
-    wgpu bounds every loop at a cost, so up to `unroll` rounds are written out in full.
+    wgpu bounds every loop at a cost, so up to `unroll` rounds are written out in full. A
+    `ROLLED` loop adds `id.z`, which is always 0, to its length.
     """
 
     def index(*offsets: str) -> str:

@@ -1,12 +1,11 @@
 """The job that answers both questions: are the kernels right, and what does the profile cost?"""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.backend import Device
-from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.numerics.by_launch import launch_errors, unrounded_outputs
@@ -21,12 +20,13 @@ from rlx_studio.runtime.worker_state import Pausing, WorkerState
 class Criteria(NamedTuple):
     """What a step is held to."""
 
-    compile: Callable[[Graph], Compilation]
-    """Compiles another graph as the step's was compiled."""
+    tapped: RenderedProgram | None = None
+    """The program of `Tapping.graph`. Errors by layer need it, and so does a model with routers."""
     max_error: float | None = None
     """The user's bound on the cost."""
     faithful: Program | None = None
     """If a class approximates the model, other than by rounding: the program without it."""
+    by_layer: bool = False
 
 
 class Assessment(NamedTuple):
@@ -37,13 +37,13 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    bench: WorkerState, trial: Trial, program: Program, standard: Criteria, by_layer: bool = False
+    bench: WorkerState, trial: Trial, program: RenderedProgram, standard: Criteria
 ) -> Iterator[Assessment | None]:
-    yield (yield from verdict(bench, trial, program, standard, by_layer))
+    yield (yield from verdict(bench, trial, program, standard))
 
 
 def first_wrong_launch(
-    bench: WorkerState, trial: Trial, program: Program
+    bench: WorkerState, trial: Trial, program: RenderedProgram
 ) -> Iterator[list[int] | None]:
     """The index of the first whose code does not compute its body, if there is one."""
     trial = (yield from bench.once(trial.key, expect(trial))).trial
@@ -57,11 +57,11 @@ def first_wrong_launch(
 
 
 def verdict(
-    bench: WorkerState, trial: Trial, program: Program, standard: Criteria, by_layer: bool = False
+    bench: WorkerState, trial: Trial, program: RenderedProgram, standard: Criteria
 ) -> Pausing[Assessment]:
-    """Inner values come from a second compile, which also stores them."""
+    """Inner values come from the tapped program, which also stores them."""
     expectation = yield from bench.once(trial.key, expect(trial))
-    trial, routing, ends, tapped, expected = expectation
+    trial, (routing, ends, tapped), expected = expectation
     got = trial.step(bench.device, program).outputs()
     lossy = bool(standard.faithful or lossy_launches(program))
     names = [name for name in got if name != NEXT_TOKEN or not lossy]  # Other logits, other draw.
@@ -69,9 +69,9 @@ def verdict(
     unrounded = max(_errors(got, expected, names).values())
 
     flips, layers = tuple[ExpertFlip, ...](), dict[str, float]()
-    if by_layer or (routing.routers and unrounded > allowed):
+    if standard.tapped and (standard.by_layer or unrounded > allowed):
         yield None
-        inner = trial.step(bench.device, standard.compile(tapped).program).outputs()
+        inner = trial.step(bench.device, standard.tapped).outputs()
         if routing.differ(inner, expected):
             following, flips = routing.following(tapped, inner, trial.reference)
             expected = following if near_ties(flips, allowed) else expected
@@ -89,7 +89,11 @@ def verdict(
 
 
 def _stepwise(
-    device: Device, expectation: Expectation, program: Program, standard: Criteria, got: Arrays
+    device: Device,
+    expectation: Expectation,
+    program: RenderedProgram,
+    standard: Criteria,
+    got: Arrays,
 ) -> Pausing[float]:
     """The worse of the compiler's error and that of any launch."""
     trial = expectation.trial

@@ -19,6 +19,7 @@ from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.primitives import Pointwise, RowWrite, View
 from rlx_studio.ir.program import BufferKind, Launch, Output, Program
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array, DType, Type
 from rlx_studio.lab.numerics.error_metric import EXACT, array_error, magnitude
 from rlx_studio.lab.numerics.rounding import (
@@ -63,7 +64,7 @@ def unrounded_outputs(trial: Trial, program: Program) -> Pausing[dict[str, Array
 
 
 def launch_errors(
-    device: Device, trial: Trial, program: Program, outputs: Mapping[str, Array]
+    device: Device, trial: Trial, program: RenderedProgram, outputs: Mapping[str, Array]
 ) -> Iterator[tuple[Launch, float]]:
     """Each launch against its body, roundings and all, on the inputs that the device gave it.
 
@@ -134,7 +135,9 @@ def _at_start(trial: Trial, program: Program, index: int) -> Array:
 class _Readback:
     """What a step leaves in each buffer that it writes, asked for in about the order written."""
 
-    def __init__(self, device: Device, trial: Trial, program: Program, written: list[int]) -> None:
+    def __init__(
+        self, device: Device, trial: Trial, program: RenderedProgram, written: list[int]
+    ) -> None:
         self._device, self._trial, self._program = device, trial, program
         ends = np.cumsum([program.buffers[index].type.nbytes for index in written])
         self._lots = dict(zip(written, ends // READBACK_BYTES, strict=True))
@@ -150,7 +153,7 @@ class _Readback:
     def forget(self, index: int) -> None:
         self._read.pop(index, None)
 
-    def _exposing(self, indices: Sequence[int]) -> Program:
+    def _exposing(self, indices: Sequence[int]) -> RenderedProgram:
         """The same launches, with these buffers kept apart and read back under their indices."""
         buffers, slots = list(self._program.buffers), list(self._program.slots)
         for index in indices:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,32 +19,41 @@ from rlx_studio.lab.trial import Prompt, Trial, states
 from rlx_studio.runtime.worker_state import Pausing
 
 
-class Expectation(NamedTuple):
-    trial: Trial
-    """With its caches filled."""
+class Tapping(NamedTuple):
     routing: Routing
     layers: dict[str, int]
     """For each top-level scope, the node that it hands on."""
-    tapped: Graph
+    graph: Graph
     """The model, with those nodes and the routers' choices as further outputs."""
+
+
+class Expectation(NamedTuple):
+    trial: Trial
+    """With its caches filled."""
+    tapping: Tapping
     values: Mapping[str, Array]
+
+
+@lru_cache(2)
+def tapping(hir: Graph) -> Tapping:
+    routing = Routing(hir)
+    layers = _layer_ends(routing.graph)
+    return Tapping(routing, layers, routing.tapped(layers.values()))
 
 
 def expect(trial: Trial) -> Pausing[Expectation]:
     if trial.prompt:
         trial = replace(trial, caches=(yield from _filled(trial.hir, trial.prompt)))
-    routing = Routing(trial.hir)
-    layers = _layer_ends(routing.graph)
-    tapped = routing.tapped(layers.values())
+    tapped = tapping(trial.hir)
     arrays = {**trial.inputs, **trial.state}
-    values = yield from reference().evaluating(tapped, arrays, trial.position)
+    values = yield from reference().evaluating(tapped.graph, arrays, trial.position)
     for name in trial.hir.output_names:
         if np.isnan(values[name]).any():
             raise StudioError(
                 f"on these inputs the model's output {name!r} holds NaN even in the reference,"
                 " so it has no error to measure"
             )
-    return Expectation(trial, routing, layers, tapped, values)
+    return Expectation(trial, tapped, values)
 
 
 def _filled(step: Graph, prompt: Prompt) -> Pausing[dict[str, Array]]:

@@ -11,11 +11,13 @@ import numpy as np
 
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
-from rlx_studio.ir.backend import Adapter, find_backend
-from rlx_studio.ir.program import Program
+from rlx_studio.ir.backend import Adapter, find_backend, render_program
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.target import Target
 from rlx_studio.lab import device_jobs
 from rlx_studio.lab.numerics.assessment import Criteria, assess
+from rlx_studio.lab.numerics.expectation import tapping
 from rlx_studio.lab.selftest.case import SelfTestCase, Tolerance
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.functions import function_checks, identity_checks
@@ -76,16 +78,18 @@ def attempt(
     """Under each target that gives other code than those before it."""
     seen = set()
     for label, target in targets.items():
-        alike = partial(compile_graph, profile=check.profile, phase="prefill", target=target)
-        program = alike(check.trial.hir).program
-        if (sources := find_backend(backend).render(program)) in seen:
+        alike = partial(_rendered, check, target, backend)
+        program = alike(check.trial.hir)
+        if (sources := program.sources) in seen:
             continue
         seen.add(sources)
         try:
             if check.tolerance:
                 fault = _missed(check, check.tolerance, program, host)
             else:
-                fault = _incorrect(check, program, Criteria(alike), host)
+                routing, _, graph = tapping(check.trial.hir)
+                tapped = alike(graph) if routing.routers else None
+                fault = _incorrect(check, program, Criteria(tapped), host)
             verdict = SelfTestResult.FAILED if check.finite else SelfTestResult.LAX
         except StudioError as error:
             fault, verdict = str(error), SelfTestResult.FAILED
@@ -95,14 +99,21 @@ def attempt(
         )
 
 
-def _incorrect(check: SelfTestCase, program: Program, standard: Criteria, host: Host) -> str:
+def _rendered(check: SelfTestCase, target: Target, backend: str, graph: Graph) -> RenderedProgram:
+    program = compile_graph(graph, check.profile, "prefill", target).program
+    return render_program(find_backend(backend), program)
+
+
+def _incorrect(
+    check: SelfTestCase, program: RenderedProgram, standard: Criteria, host: Host
+) -> str:
     ((accuracy, outputs, *_),) = host.stream(assess, check.trial, program, standard)
     worst, error, bound = max(outputs, key=outputs.__getitem__), accuracy.error, accuracy.bound
     fault = f"{worst} has an error of {error:.2g}, over the bound of {bound:.2g}"
     return "" if accuracy.passed else fault
 
 
-def _missed(check: SelfTestCase, tolerance: Tolerance, program: Program, host: Host) -> str:
+def _missed(check: SelfTestCase, tolerance: Tolerance, program: RenderedProgram, host: Host) -> str:
     (got,) = host.stream(device_jobs.outputs, check.trial, program)
     for name, wanted in check.trial.reference(check.trial.hir).items():
         if (misses := tolerance.misses(got[name], wanted)).any():

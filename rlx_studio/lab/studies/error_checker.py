@@ -27,10 +27,12 @@ class ErrorChecker:
     def assess(
         self, compilation: Compilation, max_error: float | None, by_layer: bool
     ) -> Assessment:
-        criteria = self._context.criteria(compilation, max_error)
-        return self._context.call(assess, self._trial, compilation.program, criteria, by_layer)
+        criteria = self._context.criteria(compilation, max_error, by_layer)
+        return self._context.call(assess, self._trial, self._context.render(compilation), criteria)
 
     def first_wrong_launch(self, compilation: Compilation) -> Launch | None:
         """One whose code does not compute what the compiler asked of it."""
-        found = self._context.call(first_wrong_launch, self._trial, compilation.program)
+        found = self._context.call(
+            first_wrong_launch, self._trial, self._context.render(compilation)
+        )
         return compilation.program.launches[found[0]] if found else None

@@ -110,7 +110,9 @@ def _measure_ceilings(context: Context) -> Ceilings | None:
     side = 384 if target.software else 2048
 
     def probe(work: Callable[..., Value], *shapes: tuple[int, ...]) -> device_jobs.Probe:
-        program = context.compile_graph(trace(work, [Type(x) for x in shapes]), unfused).program
+        program = context.render(
+            context.compile_graph(trace(work, [Type(x) for x in shapes]), unfused)
+        )
         rng = np.random.default_rng(0)
         return program, {f"x{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from rlx_studio.ir.backend import Adapter, Device
-from rlx_studio.ir.program import BufferKind, Program
+from rlx_studio.ir.program import BufferKind
+from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.numerics.assessment import Criteria, verdict
 from rlx_studio.lab.timing.method import Budget, Timed, compare, median_ms, repeat
@@ -25,8 +26,8 @@ TIMESTAMPED = Budget(0.25, 3)
 def measure(
     bench: WorkerState,
     trial: Trial,
-    program: Program,
-    baseline: Program | None,
+    program: RenderedProgram,
+    baseline: RenderedProgram | None,
     standard: Criteria | None,
 ) -> Iterator[Measurement | None]:
     """A provisional figure, then the settled one, then that with its accuracy if one is asked."""
@@ -67,7 +68,7 @@ def raise_clocks(bench: WorkerState, step: Timed) -> Pausing[None]:
         yield from repeat(step, Budget(min(bench.idle_seconds, RAISE_CLOCKS.seconds), 1))
 
 
-def _estimate(device: Device, program: Program, position: int) -> Pausing[Measurement]:
+def _estimate(device: Device, program: RenderedProgram, position: int) -> Pausing[Measurement]:
     """Each piece's time on the device as often as it runs, plus one submit and readback."""
     timed = []
     for piece in distinct_pieces(program):

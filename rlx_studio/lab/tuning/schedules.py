@@ -63,7 +63,7 @@ class ScheduleSurvey:
         compilation = context.compile(
             together(*map(_move, batch, batch.values())).apply(self._profile)
         )
-        sources = context.backend.render(compilation.program)
+        sources = context.render(compilation).sources
         subjects = {
             key: (context.workload.past, [sources[x] for x in sorted(self._knobs[key].launches)])
             for key in keys

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from rlx_studio.schedule.sizes import VECTOR_BYTES
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import VECTOR_BYTES, when
+from rlx_studio_wgpu.wgsl.text import when
 
 SCRATCH = "scratch"
 """The one array of vectors in workgroup memory. Whoever uses it leaves it free after a barrier."""

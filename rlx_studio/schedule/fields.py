@@ -1,17 +1,33 @@
-"""The values that a template's fields may take, and how a profile's choice replaces its own."""
+"""A schedule's fields: their keys, values and neighbours, and a profile's choice of them."""
 
 from collections.abc import Container, Iterator
 from dataclasses import fields, replace
-from typing import Any
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import MatMulStage
 from rlx_studio.ir.target import Schedule, Target
-from rlx_studio_wgpu.templates.gemm import THREAD_COLUMNS, Gemm
-from rlx_studio_wgpu.wgsl.text import ROLLED
+from rlx_studio.schedule.attention import AttentionSchedule
+from rlx_studio.schedule.flat import MapSchedule, SortSchedule
+from rlx_studio.schedule.gemm import THREAD_COLUMNS, GemmSchedule
+from rlx_studio.schedule.gemv import GemvSchedule
+from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
+from rlx_studio.schedule.sizes import ROLLED
 
-_VALUES = {
+StageSchedule = (
+    MapSchedule
+    | RowSchedule
+    | GemvSchedule
+    | GemmSchedule
+    | AttentionSchedule
+    | TopKSchedule
+    | ScanSchedule
+    | SortSchedule
+)
+"""A stage, its template's `name`, and a value for each of that template's fields. `threads` is the
+workgroup size that it would like; an emitter must work with any larger power of two."""
+
+VALUES = {
     "threads": (8, 16, 32, 64, 128, 256),
     "lanes": (1, 2, 4, 8, 16, 32, 64, 128, 256),
     "unroll": (ROLLED, 1, 2, 4, 8, 16),
@@ -26,7 +42,7 @@ _STRIDES = (-1, 1, -2, 2)
 """How many places along its values a field moves to make a neighbour, nearest first."""
 
 
-def key_of(template: Any) -> str:
+def key_of(template: StageSchedule) -> str:
     """The template and its stage's extents, such as `gemv_1x1x1536x576x2`."""
     stage = template.stage
     extents = [x.extent for x in vars(stage).values() if isinstance(x, Variable)]
@@ -35,19 +51,19 @@ def key_of(template: Any) -> str:
     return f"{template.name}_{'x'.join(map(str, extents))}"
 
 
-def schedule_of(template: Any) -> Schedule:
-    names = sorted(member.name for member in fields(template) if member.name in _VALUES)
+def values_of(template: StageSchedule) -> Schedule:
+    names = sorted(member.name for member in fields(template) if member.name in VALUES)
     return tuple((name, getattr(template, name)) for name in names)
 
 
-def rescheduled(template: Any, target: Target) -> Any:
+def rescheduled(template: StageSchedule, target: Target) -> StageSchedule:
     """With the schedule that the target holds for it, if any. Refuses one that cannot be right.
 
     A field that it leaves out takes its plain default if it has one, else the template's choice,
     which gives way to those that it sets.
     """
     key = key_of(template)
-    wanted, own = dict(dict(target.schedules).get(key, ())), dict(schedule_of(template))
+    wanted, own = dict(dict(target.schedules).get(key, ())), dict(values_of(template))
     if not wanted:
         return template
     for name in wanted.keys() - own.keys():
@@ -56,44 +72,44 @@ def rescheduled(template: Any, target: Target) -> Any:
     if "lanes" in own:
         own["lanes"] = min(own["lanes"], wanted.get("threads", own["threads"]))
         own["threads"] = max(own["threads"], wanted.get("lanes", own["lanes"]))
-    if objection := _objection(template, own | wanted, target):
-        raise StudioError(f"[studio.schedules.{key}]: {objection}")
-    template = replace(template, **own | wanted)
-    return _shrunk(template, wanted, target) if isinstance(template, Gemm) else template
+    if fault := _fault(template, own | wanted, target):
+        raise StudioError(f"[studio.schedules.{key}]: {fault}")
+    template = replace(template, **own | wanted)  # type: ignore[arg-type]
+    return _shrunk(template, wanted, target) if isinstance(template, GemmSchedule) else template
 
 
-def _shrunk(tile: Gemm, fixed: Container[str], target: Target) -> Gemm:
+def _shrunk(tile: GemmSchedule, fixed: Container[str], target: Target) -> GemmSchedule:
     """Until it fits in workgroup memory, as far as the other fields can make it."""
     for name, least in (("depth", 0), ("rows", 1), ("columns", 1), ("threads", THREAD_COLUMNS)):
-        smaller = [x for x in _VALUES[name] if least <= x < getattr(tile, name)]
+        smaller = [x for x in VALUES[name] if least <= x < getattr(tile, name)]
         while smaller and name not in fixed and tile.depth and not tile.fits(target):
             tile = replace(tile, **{name: smaller.pop()})  # type: ignore[arg-type]
     return tile
 
 
-def neighbours(template: Any, target: Target) -> Iterator[Schedule]:
+def neighbours(template: StageSchedule, target: Target) -> Iterator[Schedule]:
     """The schedules that differ in one field. A larger team brings the threads that it needs."""
-    own = dict(schedule_of(template))
+    own = dict(values_of(template))
     for stride in _STRIDES:
         for name, value in own.items():
-            values = _VALUES[name]
+            values = VALUES[name]
             if value in values and 0 <= (place := values.index(value) + stride) < len(values):
                 moved = own | {name: values[place]}
                 if name == "lanes":
                     moved["threads"] = max(moved["threads"], moved["lanes"])
-                if not _objection(template, moved, target):
+                if not _fault(template, moved, target):
                     yield tuple(moved.items())
 
 
-def _objection(template: object, schedule: dict[str, int], target: Target) -> str:
+def _fault(template: StageSchedule, schedule: dict[str, int], target: Target) -> str:
     for name, value in schedule.items():
-        if value not in _VALUES[name]:
-            return f"{name} must be one of {', '.join(map(str, _VALUES[name]))}, not {value}"
+        if value not in VALUES[name]:
+            return f"{name} must be one of {', '.join(map(str, VALUES[name]))}, not {value}"
     threads = schedule["threads"]
     if threads > target.workgroup_threads:
         return f"threads is {threads}, but this adapter allows {target.workgroup_threads}"
     if schedule.get("lanes", 1) > threads:
         return f"lanes is {schedule['lanes']}, which is more than its {threads} threads"
-    if isinstance(template, Gemm) and threads < THREAD_COLUMNS:
+    if isinstance(template, GemmSchedule) and threads < THREAD_COLUMNS:
         return f"threads must be at least {THREAD_COLUMNS}, not {threads}"
     return ""

@@ -6,8 +6,9 @@ from typing import Literal
 
 from rlx_studio.ir.index import Variable
 from rlx_studio.ir.types import DType
+from rlx_studio.schedule.sizes import ceil_div
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import ceil_div, when
+from rlx_studio_wgpu.wgsl.text import when
 
 Combine = Literal["sum", "max"]
 

@@ -1,0 +1,63 @@
+"""The schedule of attention: how threads share the queries, the keys and each row."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from rlx_studio.ir.index import Variable
+from rlx_studio.ir.kernel import AttentionStage
+from rlx_studio.ir.target import Target
+from rlx_studio.schedule.sizes import LANES, ceil_div, power_of_two
+
+MAX_VECTORS = 4
+"""Of one row, that a lane holds on a software adapter, which is slow to compile many more."""
+TEAMS_TO_FILL_A_GPU = 512
+THREADS_TO_FILL_A_GPU = 1 << 15
+
+
+@dataclass(frozen=True)
+class AttentionSchedule:
+    stage: AttentionStage
+    threads: int
+    lanes: int
+    unroll: int
+    """Keys that a walker takes at a time."""
+    across: int
+    """The lanes of a walker."""
+    rows: int = 1
+    """The queries that a team owns. They share each load of a key and a value."""
+    name = "attention"
+
+    @classmethod
+    def default(cls, stage: AttentionStage, target: Target) -> Self:
+        """Queries share a team only while there are teams enough, and walkers make up the rest."""
+        vectors = ceil_div(max(stage.depth.extent, stage.width.extent), LANES)
+        whole = min(power_of_two(vectors), target.workgroup_threads)
+        if target.software:
+            across = max(min(whole, 8), whole // MAX_VECTORS)
+            return cls(stage, max(across, 8), lanes=across, unroll=1, across=across)
+        across = min(whole, max(4, min(32, whole // 2)))
+        unroll = 4 if vectors <= 2 * across and stage.split.extent == 1 else 2
+        unroll = unroll if target.subgroups else 1
+        spans = stage.batch.extent * stage.head.extent * stage.split.extent
+        teams = {rows: spans * ceil_div(stage.query.extent, rows) for rows in (1, 2, 4)}
+        rows = max(x for x in teams if x == 1 or (x <= unroll and teams[x] >= TEAMS_TO_FILL_A_GPU))
+        keys = stage.key.extent // stage.split.extent
+        streaming = stage.split.extent > 1  # Twice the threads hide the wait for a long cache.
+        filling = ceil_div(THREADS_TO_FILL_A_GPU * (1 + streaming), teams[rows] * across)
+        walkers = min(max(filling, min(8, keys // 32)), ceil_div(keys, unroll))
+        lanes = min(across * power_of_two(walkers), target.workgroup_threads)
+        own = lanes * power_of_two(ceil_div(stage.query.extent, rows))
+        return cls(stage, max(lanes, min(own, 128), 32), lanes, unroll, across, rows)
+
+    @property
+    def walkers(self) -> int:
+        return self.lanes // self.across
+
+    def parts(self, axis: Variable) -> range:
+        """The vectors of a row that one lane holds."""
+        return range(ceil_div(axis.extent, LANES * self.across))
+
+    def clamped(self) -> Self:
+        """With each field brought within what the stage and the other fields allow."""
+        rows, across = min(self.rows, self.stage.query.extent), min(self.across, self.lanes)
+        return replace(self, rows=rows, across=across, unroll=max(self.unroll, 1))

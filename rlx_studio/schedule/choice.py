@@ -1,0 +1,90 @@
+"""The choice of a template for each stage of a kernel."""
+
+from dataclasses import dataclass, replace
+
+from rlx_studio.ir.index import Variable
+from rlx_studio.ir.kernel import (
+    AttentionStage,
+    Chain,
+    Kernel,
+    MapStage,
+    MatMulStage,
+    RowStage,
+    ScanStage,
+    SortStage,
+    Stage,
+    TopKStage,
+    loads,
+)
+from rlx_studio.ir.target import Target
+from rlx_studio.schedule.attention import AttentionSchedule
+from rlx_studio.schedule.fields import StageSchedule, rescheduled
+from rlx_studio.schedule.flat import MapSchedule, SortSchedule
+from rlx_studio.schedule.gemm import GemmSchedule
+from rlx_studio.schedule.gemv import GemvSchedule
+from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
+
+MAX_GEMV_ROWS = 4
+
+
+@dataclass(frozen=True)
+class ChainSchedule:
+    unit: Variable
+    links: tuple[StageSchedule, ...]
+
+    @property
+    def name(self) -> str:
+        return ">".join(link.name for link in self.links)
+
+    @property
+    def threads(self) -> int:
+        return max(link.threads for link in self.links)
+
+
+def branch_schedules(kernel: Kernel, target: Target) -> list[StageSchedule | ChainSchedule]:
+    """Each template's default, or what the target's profile sets in its place."""
+
+    def of(stage: Stage, target: Target) -> StageSchedule:
+        return rescheduled(_default(stage, kernel, target), target)
+
+    spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.handover_bytes)
+    return [
+        ChainSchedule(branch.unit, tuple(of(stage, spare) for stage in branch.stages))
+        if isinstance(branch, Chain)
+        else of(branch, target)
+        for branch in kernel.branches
+    ]
+
+
+def stage_schedules(kernel: Kernel, target: Target) -> list[StageSchedule]:
+    """The schedule of every stage, those in chains too."""
+    return [
+        schedule
+        for branch in branch_schedules(kernel, target)
+        for schedule in (branch.links if isinstance(branch, ChainSchedule) else [branch])
+    ]
+
+
+def _reads_blocks(stage: MatMulStage, kernel: Kernel) -> bool:
+    bindings = kernel.bindings + kernel.handovers
+    return any(bindings[x.binding].type.format.block.values > 1 for x in loads(*stage.rights))
+
+
+def _default(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule:
+    match stage:
+        case MapStage():
+            return MapSchedule(stage)
+        case RowStage():
+            return RowSchedule.default(stage, target)
+        case MatMulStage() if stage.m.extent <= MAX_GEMV_ROWS:
+            return GemvSchedule.default(stage, target, _reads_blocks(stage, kernel))
+        case MatMulStage():
+            return GemmSchedule.default(stage, target)
+        case AttentionStage():
+            return AttentionSchedule.default(stage, target)
+        case TopKStage():
+            return TopKSchedule.default(stage, target)
+        case ScanStage():
+            return ScanSchedule.default(stage, target)
+        case SortStage():
+            return SortSchedule(stage)
