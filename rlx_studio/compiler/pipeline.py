@@ -1,9 +1,11 @@
 """The way of a model: HIR, MIR, passes, fusion, Program."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.compilation import Compilation
@@ -13,6 +15,9 @@ from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.fusion.sites import find_sites
 from rlx_studio.compiler.fusion.switches import Switches
+from rlx_studio.compiler.layers.cuts import Cut, IrregularError, find_cuts, shortened
+from rlx_studio.compiler.layers.folded import FoldedForm
+from rlx_studio.compiler.layers.regularity import check_regular
 from rlx_studio.compiler.passes.canonical import canonicalise
 from rlx_studio.compiler.passes.quantise import quantise_activations, quantise_weights
 from rlx_studio.compiler.passes.simplify import eliminate_dead_code, fold_constants, store_outputs
@@ -29,16 +34,33 @@ from rlx_studio.ir.types import Format
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 
+_MARGINS = 1, 8
+"""How many layers back a fusion may reach and its layer still be folded, in the order tried.
+The second is for a residual stream that is all pointwise: a site on it is several layers long."""
+
 _opened = lru_cache(GRAPH_CACHE_SIZE)(expand)
 
 
 def compile_graph(
     hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = RULES
 ) -> Compilation:
-    settings, log = Switches(profile, phase, target), []
-    mir = _lowered(hir, whole=profile.fusion.policy == "direct")
-    mir = _open_refused_composites(mir, settings, tuple(rules))
-    log.append(f"lower: {len(hir.nodes)} HIR nodes to {len(mir.nodes)} MIR nodes")
+    """Repeated layers are compiled once, unless a log must count what each pass did to them."""
+    settings, lowered = Switches(profile, phase, target), _lowered(hir, profile.fusion.policy)
+    for margin in () if profile.passes.verbose else _MARGINS:
+        if cuts := find_cuts(hir, lowered, profile.switches, margin):
+            with suppress(IrregularError):
+                compilation = _compile(hir, shortened(cuts), cuts, settings, rules)
+                check_regular(compilation.folded)
+                return compilation
+    return _compile(hir, lowered, (), settings, rules)
+
+
+def _compile(
+    hir: Graph, lowered: Graph, cuts: tuple[Cut, ...], settings: Switches, rules: Sequence[Rule]
+) -> Compilation:
+    profile, target = settings.profile, settings.target
+    mir = _open_refused_composites(lowered, settings, tuple(rules))
+    stages = [("lower", mir)]
     weights = profile.storage.weights
     passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
         ("constant_folding", profile.passes.constant_folding, fold_constants),
@@ -55,28 +77,19 @@ def compile_graph(
     ]
     for name, enabled, run in passes:
         if enabled:
-            before, mir = mir, run(mir)
-            log.append(f"{name}: {_census(before)} to {_census(mir)}")
+            stages.append((name, mir := run(mir)))
 
     fusion = fuse(mir, settings, rules)
-    groups, decisions, _, options = fusion
-    statuses = Counter(decision.status for decision in decisions)
-    log.append(f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}")
-    program = replace(
-        assemble(fusion, options), target=replace(target, schedules=profile.schedules)
-    )
-    log.append(
-        f"assemble: {len(program.launches)} launches; "
-        f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"
-    )
-    kept = tuple(log) if profile.passes.verbose else ()
-    return Compilation(profile, hir, mir, groups.flow.graph, decisions, program, kept)
+    assembly = assemble(fusion, fusion.options, replace(target, schedules=profile.schedules))
+    folded = FoldedForm(hir, cuts, mir, fusion.groups.flow.graph, fusion.decisions, assembly)
+    log = tuple(_log(stages, folded)) if profile.passes.verbose else ()
+    return Compilation(profile, hir, folded, log)
 
 
 def assert_clean(compilation: Compilation) -> None:
     """Raise `CheckError` if the profile forbids declined sites and there are some."""
-    declined = [x for x in compilation.decisions if x.status is Status.DECLINED]
-    if declined and compilation.profile.fusion.assert_clean:
+    decisions = compilation.decisions if compilation.profile.fusion.assert_clean else ()
+    if declined := [x for x in decisions if x.status is Status.DECLINED]:
         first = declined[0]
         raise CheckError(
             f"fusion.assert_clean: {len(declined)} site(s) declined, "
@@ -85,11 +98,11 @@ def assert_clean(compilation: Compilation) -> None:
 
 
 @lru_cache(GRAPH_CACHE_SIZE)
-def _lowered(hir: Graph, whole: bool) -> Graph:
+def _lowered(hir: Graph, policy: str) -> Graph:
     verify(hir)
     mir = canonicalise(lower(hir, lambda _: True))
     verify(mir)
-    return mir if whole else lower(mir)
+    return mir if policy == "direct" else lower(mir)
 
 
 def _open_refused_composites(mir: Graph, settings: Switches, rules: tuple[Rule, ...]) -> Graph:
@@ -106,7 +119,18 @@ def _open_refused_composites(mir: Graph, settings: Switches, rules: tuple[Rule, 
     return mir
 
 
-@lru_cache(GRAPH_CACHE_SIZE)
+def _log(stages: Sequence[tuple[str, Graph]], whole: FoldedForm) -> Iterator[str]:
+    yield f"lower: {len(whole.hir.nodes)} HIR nodes to {len(stages[0][1].nodes)} MIR nodes"
+    for (_, before), (name, after) in pairwise(stages):
+        yield f"{name}: {_census(before)} to {_census(after)}"
+    statuses, program = Counter(x.status for x in whole.decisions), whole.program
+    yield f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}"
+    yield (
+        f"assemble: {len(program.launches)} launches; "
+        f"{program.nbytes(BufferKind.TEMPORARY)} bytes of temporaries in {sum(program.slots)}"
+    )
+
+
 def _census(graph: Graph) -> str:
     ops = sum(bool(node.inputs) for node in graph.nodes)
     return f"{ops} ops and {len(graph.nodes) - ops} leaves"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from rlx_studio.ir.regions import Region, find_regions
 from rlx_studio.ir.types import Dims, DType, Type
 
 
@@ -92,6 +93,15 @@ class Graph:
             for operand in set(node.inputs):
                 readers[operand].append(node.id)
         return tuple(map(tuple, readers))
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        return find_regions(node.scope for node in self.nodes)
+
+    @cached_property
+    def layers(self) -> tuple[int | None, ...]:
+        """For each node, the number of the layer that it is in."""
+        return tuple(region.layer for region in self.regions for _ in region.span)
 
 
 def join_scope(*parts: str) -> str:

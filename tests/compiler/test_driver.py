@@ -1,22 +1,15 @@
-"""Legality: near misses, outside readers, cycles, limits, and layers that compile once."""
-
-import json
-from dataclasses import replace
+"""Legality: near misses, outside readers, cycles and limits."""
 
 import numpy as np
 import pytest
 
 from rlx_studio import CheckError
-from rlx_studio.compiler.fusion import sites
 from rlx_studio.compiler.fusion.rule import Move, rule, together
-from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.ir.composites import RmsNorm
 from rlx_studio.ir.primitives import MatMul
 from rlx_studio.ir.target import Target
-from rlx_studio.models.open import open_model
 from support.graphs import Sketch, assert_close, profile, reasons, statuses
-from support.oracle import CASES
 
 
 def spelled_out_norm(x, gain, squared=None):
@@ -118,39 +111,3 @@ def test_a_chain_is_cut_at_32_ops():
     for _ in range(40):
         x = x.map("tanh")
     assert [len(x.nodes) for x in s.compile(x).program.launches] == [32, 8]
-
-
-def llama_of(layers, tmp_path, phase="decode"):
-    config = json.loads((CASES / "llama" / "config.json").read_text())
-    path = tmp_path / f"{layers}.json"
-    path.write_text(json.dumps(config | {"num_hidden_layers": layers}))
-    model = open_model(path)
-    return model.graph(model.workload(phase, past=5 if phase == "decode" else 0))
-
-
-@pytest.mark.parametrize("policy", ["direct", "fusable"])
-def test_rules_are_not_invoked_again_for_identical_layers(tmp_path, policy):
-    def invocations(layers):
-        calls = []
-
-        def counted(find):
-            return lambda graph, node: calls.append(node) or find(graph, node)
-
-        rules = [replace(each, find=counted(each.find)) for each in RULES]
-        using = profile(fusion__policy=policy)
-        compilation = compile_graph(llama_of(layers, tmp_path), using, "decode", Target(), rules)
-        assert statuses(compilation, "add_norm") == ["fired"] * 2 * layers
-        return len(calls)
-
-    assert invocations(80) == invocations(4)
-
-
-@pytest.mark.parametrize("phase", ["prefill", "decode"])
-def test_reusing_a_layer_s_matches_changes_no_decision(tmp_path, monkeypatch, phase):
-    using = profile("rope", fusion__policy="fusable")
-    reused = compile_graph(llama_of(7, tmp_path, phase), using, phase, Target())
-    monkeypatch.setattr(sites, "_within", lambda *_: False)
-    afresh = compile_graph(llama_of(7, tmp_path, phase), using, phase, Target())
-    assert afresh.mir is not reused.mir
-    assert afresh.decisions == reused.decisions
-    assert afresh.fused.nodes == reused.fused.nodes

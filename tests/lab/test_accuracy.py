@@ -132,7 +132,8 @@ def test_temporaries_that_wrongly_share_memory_fail(small):
     buffers = list(program.buffers)
     buffers[index] = buffers[index]._replace(slot=slot)
     slots = (max(program.slots),) * len(program.slots)
-    broken = replace(compilation, program=replace(program, buffers=tuple(buffers), slots=slots))
+    broken = replace(compilation)
+    vars(broken)["program"] = replace(program, buffers=tuple(buffers), slots=slots)
     assert not ErrorChecker(session._context(session.workload), broken).accuracy(broken).correct
 
 

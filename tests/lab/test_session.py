@@ -50,7 +50,8 @@ def test_figures_arrive_provisional_then_settled_then_checked(session):
 def test_the_error_shows_a_wrong_program(session):
     compilation = session.compile()
     launches = tuple(x for x in compilation.program.launches if x.name != "down_proj")
-    broken = replace(compilation, program=replace(compilation.program, launches=launches))
+    broken = replace(compilation)
+    vars(broken)["program"] = replace(compilation.program, launches=launches)
     assert not list(session.measurements(broken))[-1].accuracy.passed
 
 

@@ -86,4 +86,4 @@ def quantise_activations(graph: Graph) -> Graph:
             decoded[x.id] = codes.apply(Dequantise(ACTIVATION_BLOCK, x.shape[-1]))
         return decoded[x.id].matmul(weight)
 
-    return respell(graph, into)
+    return respell(graph, into, likeness=dict(enumerate(graph.nodes)))

@@ -1,8 +1,9 @@
-"""From groups of nodes to a Program."""
+"""From groups of nodes to launches and buffers, and from those to a Program."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, pairwise, starmap
+from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
@@ -12,9 +13,29 @@ from rlx_studio.compiler.program.launches import BufferContents, Place, launch_p
 from rlx_studio.compiler.program.memory_plan import plan_memory
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
+from rlx_studio.ir.target import Target
 
 
-def assemble(fusion: Fusion, options: StepOption) -> Program:
+class Assembly(NamedTuple):
+    """A program before its memory is planned, which takes the launches of every layer."""
+
+    target: Target
+    buffers: tuple[Buffer, ...]
+    contents: tuple[BufferContents, ...]
+    """What each buffer holds, which tells it from every other."""
+    launches: tuple[Launch, ...]
+    outputs: tuple[Output, ...]
+    options: StepOption
+
+    def program(self) -> Program:
+        target, unplanned, _, launches, outputs, options = self
+        buffers, slots = plan_memory(unplanned, launches)
+        batches = _batches(buffers, len(launches), together=StepOption.ONE_SUBMIT in options)
+        feedback = _feedback(buffers, outputs) if StepOption.FEEDBACK in options else ()
+        return Program(target, buffers, launches, outputs, slots, batches, feedback)
+
+
+def assemble(fusion: Fusion, options: StepOption, target: Target) -> Assembly:
     groups, flow, graph = fusion.groups, fusion.groups.flow, fusion.groups.flow.graph
     assembler = _Assembler(flow, fusion.marks)
     launches = tuple(x for group in groups.in_order() for x in assembler.launches(group))
@@ -24,10 +45,7 @@ def assemble(fusion: Fusion, options: StepOption) -> Program:
             graph.output_names, graph.outputs, flow.results, strict=True
         )
     )
-    buffers, slots = plan_memory(assembler.buffers, launches)
-    batches = _batches(buffers, len(launches), together=StepOption.ONE_SUBMIT in options)
-    feedback = _feedback(buffers, outputs) if StepOption.FEEDBACK in options else ()
-    return Program(flow.storage.target, buffers, launches, outputs, slots, batches, feedback)
+    return Assembly(target, assembler.buffers, assembler.contents, launches, outputs, options)
 
 
 def _batches(buffers: Sequence[Buffer], launches: int, together: bool) -> tuple[range, ...]:
@@ -53,23 +71,25 @@ class _Assembler:
     """Numbers the buffers in the order that launches first bind them."""
 
     def __init__(self, flow: Dataflow, marks: Mapping[Place, tuple[str, ...]]) -> None:
-        self._drafts = launch_planner(flow)
+        self._planner = launch_planner(flow)
         self._marks = marks
         self._indices: defaultdict[BufferContents, int] = defaultdict(count().__next__)
 
     @property
-    def buffers(self) -> list[Buffer]:
-        return list(map(self._drafts.buffer, self._indices))
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(map(self._planner.buffer, self._indices))
+
+    @property
+    def contents(self) -> tuple[BufferContents, ...]:
+        return tuple(self._indices)
 
     def launches(self, group: Group) -> Iterator[Launch]:
-        draft = self._drafts.launch(group.members, group.chained)
-        marked = [x for place in draft.places if place in self._marks for x in self._marks[place]]
-        classes = tuple(dict.fromkeys((*draft.rewrites, *marked, *draft.inlined, *group.classes)))
-        for kernel, sources in draft.pieces:
+        plan = self._planner.launch(group.members, group.chained)
+        marked = [x for place in plan.places if place in self._marks for x in self._marks[place]]
+        classes = tuple(dict.fromkeys((*plan.rewrites, *marked, *plan.inlined, *group.classes)))
+        for kernel, sources in plan.pieces:
             buffers = tuple(map(self._indices.__getitem__, sources))
-            yield Launch(
-                draft.name, draft.scope, kernel, buffers, classes, draft.nodes, draft.origin
-            )
+            yield Launch(plan.name, plan.scope, kernel, buffers, classes, plan.nodes, plan.origin)
 
     def buffer(self, node: int) -> int:
-        return self._indices[self._drafts.table(node)]
+        return self._indices[self._planner.table(node)]

@@ -26,12 +26,12 @@ Place = tuple[str, str]
 """A scope, and a role in it."""
 
 
-class _Rows(NamedTuple):
+class RowsOf(NamedTuple):
     whole: int | Packed
     span: range
 
 
-BufferContents = int | Packed | _Rows
+BufferContents = int | Packed | RowsOf
 """What a buffer holds: a node's value, several weights, or some rows of one."""
 
 
@@ -82,7 +82,7 @@ class LaunchPlanner:
             raise StudioError(f"cannot run {join_scope(scope, name)}: {error}") from None
         whole = [self.table(x) if isinstance(x, int) else x for x in bound]
         pieces: list[tuple[Kernel, list[BufferContents]]] = [
-            (part, [_Rows(x, rows[slot]) if slot in rows else x for slot, x in enumerate(whole)])
+            (part, [RowsOf(x, rows[slot]) if slot in rows else x for slot, x in enumerate(whole)])
             for piece, rows in pieces_within(kernel, flow.storage.target.binding_bytes)
             for part in within_bindings(piece, flow.storage.target)
         ]
@@ -93,7 +93,7 @@ class LaunchPlanner:
         return LaunchPlan(name, scope, pieces, nodes, origin, places, rewrites, inlined)
 
     def _buffer(self, source: BufferContents) -> Buffer:
-        if isinstance(source, _Rows):
+        if isinstance(source, RowsOf):
             whole = self.buffer(source.whole)
             assert whole.weight
             cut = RowsOfEach.of if len(whole.type.shape) > 2 else type(whole.weight).rows

@@ -1,0 +1,54 @@
+"""Expansion: each stage of the folded form with its dropped layers copied back in."""
+
+from dataclasses import replace
+from operator import attrgetter
+
+from rlx_studio.compiler.fusion.decision import Decision
+from rlx_studio.compiler.layers.cuts import Cut
+from rlx_studio.compiler.layers.folded import FoldedForm
+from rlx_studio.compiler.layers.shift import GraphShift, Layout, Shift
+from rlx_studio.compiler.program.launches import BufferContents
+from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.program import Buffer, Launch, Program
+
+
+def expand_graph(graph: Graph, cuts: tuple[Cut, ...]) -> Graph:
+    if not cuts:
+        return graph
+    layout, nodes = Layout(graph.regions, cuts), list[Node]()
+    for span, shift in layout.copies():
+        nodes += map(GraphShift(shift, layout).node, graph.nodes[span.start : span.stop])
+    outputs = tuple(layout.places[output] for output in graph.outputs)
+    return replace(graph, nodes=tuple(nodes), outputs=outputs)
+
+
+def expand_decisions(form: FoldedForm) -> tuple[Decision, ...]:
+    decisions = (
+        Shift(cut, period).decision(decision) if cut else decision
+        for decision, (cut, periods) in form.repeated_decisions
+        for period in periods
+    )
+    return tuple(sorted(decisions, key=attrgetter("origin")))
+
+
+def expand_program(form: FoldedForm) -> Program:
+    """Buffers are numbered anew as launches bind them, and memory is planned over the whole."""
+    if not form.cuts:
+        return form.program
+    short, launches, buffers = form.assembly, list[Launch](), list[Buffer]()
+    indices: dict[BufferContents, int] = {}
+
+    def bind(buffer: int, shift: GraphShift) -> int:
+        index = indices.setdefault(shift.contents(short.contents[buffer]), len(buffers))
+        if index == len(buffers):
+            buffers.append(shift.buffer(short.buffers[buffer], short.contents[buffer]))
+        return index
+
+    for span, periods_on in form.launch_layout.copies():
+        shift = GraphShift(periods_on, form.fused_layout)
+        for launch in short.launches[span.start : span.stop]:
+            launches.append(shift.launch(launch, tuple([bind(x, shift) for x in launch.buffers])))
+    outputs = tuple(output._replace(buffer=bind(output.buffer, shift)) for output in short.outputs)
+    return short._replace(
+        buffers=tuple(buffers), contents=tuple(indices), launches=tuple(launches), outputs=outputs
+    ).program()

@@ -1,0 +1,102 @@
+"""The folded form: every stage of the short graph, and what each of its parts stands for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from rlx_studio.compiler.fusion.decision import Decision
+from rlx_studio.compiler.layers.cuts import Cut
+from rlx_studio.compiler.layers.shift import Copies, Layout
+from rlx_studio.compiler.program.assemble import Assembly
+from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.program import Launch, Program
+from rlx_studio.ir.regions import find_regions, layer_of
+
+
+class RepeatedDecision(NamedTuple):
+    decision: Decision
+    copies: Copies = Copies()
+
+    @property
+    def repeats(self) -> int:
+        return len(self.copies.periods)
+
+    @property
+    def sites(self) -> list[str]:
+        return self.copies.scopes(self.decision.site)
+
+    @property
+    def origin(self) -> frozenset[int]:
+        return self.copies.origin(self.decision.origin)
+
+
+class RepeatedLaunch(NamedTuple):
+    launch: Launch
+    copies: Copies
+    indices: range
+    """Where its copies are in the whole program."""
+
+    @property
+    def origin(self) -> frozenset[int]:
+        return self.copies.origin(self.launch.origin)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedForm:
+    """With no cuts, each stage is the whole of it."""
+
+    hir: Graph
+    cuts: tuple[Cut, ...]
+    mir: Graph
+    fused: Graph
+    decisions: tuple[Decision, ...]
+    assembly: Assembly
+
+    def copies(self, layer: int | None) -> Copies:
+        """What anything in this layer stands for."""
+        for cut in self.cuts if layer is not None else ():
+            if layer in cut.stand_ins:
+                return Copies(cut, range(cut.dropped + 1))
+            if layer in cut.witnesses:
+                return Copies(cut, range(cut.dropped, cut.dropped + 1))
+        return Copies()
+
+    def home(self, decision: Decision) -> int | None:
+        """A site that spans layers is copied with the last of them, as a launch is."""
+        return self.hir.layers[decision.origin[-1]] if decision.origin else None
+
+    @cached_property
+    def repeated_decisions(self) -> tuple[RepeatedDecision, ...]:
+        return tuple(RepeatedDecision(x, self.copies(self.home(x))) for x in self.decisions)
+
+    @cached_property
+    def repeated_launches(self) -> tuple[RepeatedLaunch, ...]:
+        def repeated(launch: Launch, first: int) -> RepeatedLaunch:
+            cut, periods = copies = self.copies(layer_of(launch.scope))
+            step = len(self.launch_layout.extents[cut].stand_ins) if cut else 1
+            return RepeatedLaunch(launch, copies, range(first, first + len(periods) * step, step))
+
+        return tuple(map(repeated, self.assembly.launches, self.launch_layout.places))
+
+    @cached_property
+    def launch_layout(self) -> Layout:
+        return Layout(find_regions(launch.scope for launch in self.assembly.launches), self.cuts)
+
+    @cached_property
+    def fused_layout(self) -> Layout:
+        return Layout(self.fused.regions, self.cuts)
+
+    @property
+    def launch_count(self) -> int:
+        return self.launch_layout.whole_length
+
+    @cached_property
+    def program(self) -> Program:
+        """Has every distinct kernel. If there are cuts it cannot run: weights are missing."""
+        return self.assembly.program()
+
+    def launches_among(self, indices: Iterable[int]) -> list[RepeatedLaunch]:
+        """Those that stand for any of these launches of the whole program."""
+        wanted = set(indices)
+        return [x for x in self.repeated_launches if not wanted.isdisjoint(x.indices)]
