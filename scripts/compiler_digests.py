@@ -8,7 +8,6 @@ with each class that has a site flipped. It needs no adapter.
 
 import argparse
 import hashlib
-import re
 from collections.abc import Iterator
 
 from rlx_studio.compiler.compilation import Compilation
@@ -29,14 +28,6 @@ SETTINGS = (
 TARGET = Target(f16=True)
 
 
-def _text(stage: object) -> str:
-    """A buffer's type is spelled as a value's."""
-    text = repr(stage).replace("BufferType(", "Type(").replace("format=<Format.", "dtype=<DType.")
-    return re.sub(
-        r", workgroup_bytes=\d+, uses_position=\w+", "", text.replace("<Format.", "<DType.")
-    )
-
-
 def digests(compilation: Compilation) -> str:
     program = compilation.program
     launches = [(x.name, x.scope, *x[3:]) for x in program.launches]
@@ -47,7 +38,7 @@ def digests(compilation: Compilation) -> str:
         "wgsl": find_backend("wgpu").render(program),
     }
     return " ".join(
-        f"{name}={hashlib.sha256(_text(stage).encode()).hexdigest()[:8]}"
+        f"{name}={hashlib.sha256(repr(stage).encode()).hexdigest()[:8]}"
         for name, stage in stages.items()
     )
 

@@ -1,4 +1,4 @@
-"""Runs a Program launch by launch, in float32, rounding to each buffer's format as it stores."""
+"""The NumPy backend: it runs each launch in float32, rounding to a buffer's format as it stores."""
 
 import time
 from collections.abc import Container, Generator, Mapping

@@ -1,4 +1,4 @@
-"""The entry point. Rendering needs no device, so wgpu itself is imported only to run."""
+"""The wgpu backend. Rendering needs no device, so wgpu itself is imported only to run."""
 
 from rlx_studio.ir.backend import Adapter, Device, Source
 from rlx_studio.ir.program import Launch, Program

@@ -1,4 +1,4 @@
-"""From a kernel to a whole shader: a template for each branch, under one entry point."""
+"""Rendering a kernel as a WGSL shader: an emitter for each branch, under one entry point."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -26,10 +26,7 @@ def render(program: Program) -> tuple[Source, ...]:
 
 @lru_cache(1024)
 def render_kernel(kernel: Kernel, target: Target) -> Source:
-    bindings = Bindings(kernel, target.binding_bytes)
-    source = _print(kernel, target, bindings)
-    # Only a first printing shows which buffers are ever accessed one element at a time.
-    source = _print(kernel, target, bindings) if bindings.scalar else source
+    source = _print(kernel, target)
     if target.schedules:
         _check_workgroup_memory(kernel, target, source)
     return source
@@ -60,9 +57,10 @@ def _check_workgroup_memory(kernel: Kernel, target: Target, source: Source) -> N
         )
 
 
-def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:
+def _print(kernel: Kernel, target: Target) -> Source:
     templates = branch_schedules(kernel, target)
     threads = min(max(template.threads for template in templates), target.workgroup_threads)
+    bindings = Bindings(kernel, target.binding_bytes)
     shader = Shader(target, threads, bindings)
     total, branches = 0, []
     for number, template in enumerate(templates):
@@ -75,14 +73,15 @@ def _print(kernel: Kernel, target: Target, bindings: Bindings) -> Source:
     columns = ceil_div(total, rows)
     flat = "id.x" if rows == 1 else f"id.y * {columns}u + id.x"
     if len(branches) == 1 and rows * columns == total:
-        main = f"let group = {flat};\n{branches[0][2]}"
+        main = f"let workgroup = {flat};\n{branches[0][2]}"
     else:
-        main = f"let workgroup = {flat};\n" + " else ".join(
-            f"if (workgroup < {end}u) {{\nlet group = workgroup - {start}u;\n{body}\n}}"
+        main = f"let flat_id = {flat};\n" + " else ".join(
+            f"if (flat_id < {end}u) {{\nlet workgroup = flat_id - {start}u;\n{body}\n}}"
             for start, end, body in branches
         )
     builtins = ["@builtin(workgroup_id) id: vec3u", "@builtin(local_invocation_index) thread: u32"]
-    builtins += ["@builtin(subgroup_size) subgroup: u32"] * shader.uses_subgroups
+    if shader.uses_subgroups:
+        builtins.append("@builtin(subgroup_size) subgroup: u32")
     entry = f"@compute @workgroup_size({threads})\nfn main({', '.join(builtins)}) {{\n{main}\n}}"
     names = "+".join(dict.fromkeys(template.name for template in templates))
     text = indent("\n\n".join([*shader.declarations(), entry]))

@@ -1,4 +1,4 @@
-"""What a backend must offer, and how backends are found."""
+"""The backend protocols, and how backends are found."""
 
 from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A kernel before it is printed: stages, each an anchor with load and store expressions."""
+"""The kernel IR: stages, each an anchor with the expressions of its prologue and epilogue."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Reduction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RowStage:
-    """Reductions in turn over one row, which a team of threads owns."""
+    """Reductions in turn over one row, which a thread group owns."""
 
     row: Variable
     column: Variable
@@ -115,7 +115,7 @@ class MatMulStage:
 
 @dataclass(frozen=True, eq=False)
 class AttentionStage:
-    """`softmax(score(q · k)) · v`; a team of threads owns one query of one head."""
+    """`softmax(score(q · k)) · v`; a thread group owns one query of one head."""
 
     batch: Variable
     head: Variable
@@ -127,18 +127,18 @@ class AttentionStage:
     k: Expression
     v: Expression
     score: Expression
-    reach: tuple[Expression, Expression] | None
+    key_range: tuple[Expression, Expression] | None
     """If causal, the first and last key that a query can see. The others may be skipped."""
     stores: tuple[Store, ...]
     split: Variable
-    """Which of several equal spans of the keys the team covers."""
-    weight_stores: tuple[Store, ...]
-    """Of the log of that span's sum of exponentials, for a later merge."""
+    """Which of several equal spans of the keys the thread group covers."""
+    lse_stores: tuple[Store, ...]
+    """Of that span's log-sum-exp, for a later merge."""
 
 
 @dataclass(frozen=True, eq=False)
 class TopKStage:
-    """A team owns a row, and stores the column that holds each `rank`."""
+    """A thread group owns a row, and stores the column that holds each `rank`."""
 
     row: Variable
     column: Variable
@@ -149,7 +149,7 @@ class TopKStage:
 
 @dataclass(frozen=True, eq=False)
 class ScanStage:
-    """The gated delta rule; a team owns one column of one head's memory."""
+    """The gated delta rule; a thread group owns one column of one head's memory."""
 
     batch: Variable
     token: Variable
@@ -185,7 +185,7 @@ Stage = MapStage | RowStage | MatMulStage | AttentionStage | TopKStage | ScanSta
 @dataclass(frozen=True, eq=False)
 class Chain:
     """Stages in turn. A workgroup owns one `unit` of the work, such as a head or a token, and runs
-    every stage on it, handing results on through the kernel's workgroup memory."""
+    every stage on it, passing results on as shared-memory intermediates."""
 
     unit: Variable
     stages: tuple[Stage, ...]
@@ -204,7 +204,7 @@ class Kernel:
     bindings: tuple[Binding, ...]
     branches: tuple[Stage | Chain, ...]
     """Independent work, side by side in one launch."""
-    handovers: tuple[Binding, ...] = ()
-    """Arrays in workgroup memory. Loads and stores number them after the bindings."""
-    reaches: tuple[range, ...] = ()
+    intermediates: tuple[Binding, ...] = ()
+    """Its chains' shared-memory intermediates. Loads and stores number them after the bindings."""
+    byte_ranges: tuple[range, ...] = ()
     """If it does only a part of the body's work: the bytes of each binding that it touches."""

@@ -1,4 +1,4 @@
-"""What a device can do, as a value: rules and templates read this, never a device."""
+"""The target: what a device can do, as a value. Rules and schedules read this, never a device."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,6 @@ class Target:
     """Those that a profile sets in place of the templates' own, by the backend's keys."""
 
     @property
-    def handover_bytes(self) -> int:
+    def intermediate_bytes(self) -> int:
         """The half of workgroup memory that a chain's stages may pass results through."""
         return self.workgroup_bytes // 2

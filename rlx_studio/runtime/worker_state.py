@@ -1,4 +1,4 @@
-"""What jobs work on. A job is a generator over a `WorkerState`, run by the device's host."""
+"""The worker's state, and loading programs. A job is a generator over a `WorkerState`."""
 
 import math
 import time

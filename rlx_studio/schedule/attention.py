@@ -10,7 +10,7 @@ from rlx_studio.schedule.sizes import LANES, ceil_div, power_of_two
 
 MAX_VECTORS = 4
 """Of one row, that a lane holds on a software adapter, which is slow to compile many more."""
-TEAMS_TO_FILL_A_GPU = 512
+THREAD_GROUPS_TO_FILL_A_GPU = 512
 THREADS_TO_FILL_A_GPU = 1 << 15
 
 
@@ -20,16 +20,17 @@ class AttentionSchedule:
     threads: int
     lanes: int
     unroll: int
-    """Keys that a walker takes at a time."""
+    """Keys that a key partition takes at a time."""
     across: int
-    """The lanes of a walker."""
+    """The lanes of a key partition."""
     rows: int = 1
-    """The queries that a team owns. They share each load of a key and a value."""
+    """The queries that a thread group owns. They share each load of a key and a value."""
     name = "attention"
 
     @classmethod
     def default(cls, stage: AttentionStage, target: Target) -> Self:
-        """Queries share a team only while there are teams enough, and walkers make up the rest."""
+        """Queries share a thread group only if enough groups remain to fill the device. More key
+        partitions make up any shortfall."""
         vectors = ceil_div(max(stage.depth.extent, stage.width.extent), LANES)
         whole = min(power_of_two(vectors), target.workgroup_threads)
         if target.software:
@@ -39,18 +40,22 @@ class AttentionSchedule:
         unroll = 4 if vectors <= 2 * across and stage.split.extent == 1 else 2
         unroll = unroll if target.subgroups else 1
         spans = stage.batch.extent * stage.head.extent * stage.split.extent
-        teams = {rows: spans * ceil_div(stage.query.extent, rows) for rows in (1, 2, 4)}
-        rows = max(x for x in teams if x == 1 or (x <= unroll and teams[x] >= TEAMS_TO_FILL_A_GPU))
+        groups = {rows: spans * ceil_div(stage.query.extent, rows) for rows in (1, 2, 4)}
+        rows = max(
+            x
+            for x in groups
+            if x == 1 or (x <= unroll and groups[x] >= THREAD_GROUPS_TO_FILL_A_GPU)
+        )
         keys = stage.key.extent // stage.split.extent
         streaming = stage.split.extent > 1  # Twice the threads hide the wait for a long cache.
-        filling = ceil_div(THREADS_TO_FILL_A_GPU * (1 + streaming), teams[rows] * across)
-        walkers = min(max(filling, min(8, keys // 32)), ceil_div(keys, unroll))
-        lanes = min(across * power_of_two(walkers), target.workgroup_threads)
+        filling = ceil_div(THREADS_TO_FILL_A_GPU * (1 + streaming), groups[rows] * across)
+        key_partitions = min(max(filling, min(8, keys // 32)), ceil_div(keys, unroll))
+        lanes = min(across * power_of_two(key_partitions), target.workgroup_threads)
         own = lanes * power_of_two(ceil_div(stage.query.extent, rows))
         return cls(stage, max(lanes, min(own, 128), 32), lanes, unroll, across, rows)
 
     @property
-    def walkers(self) -> int:
+    def key_partitions(self) -> int:
         return self.lanes // self.across
 
     def parts(self, axis: Variable) -> range:

@@ -47,7 +47,7 @@ def branch_schedules(kernel: Kernel, target: Target) -> list[StageSchedule | Cha
     def of(stage: Stage, target: Target) -> StageSchedule:
         return rescheduled(_default(stage, kernel, target), target)
 
-    spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.handover_bytes)
+    spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.intermediate_bytes)
     return [
         ChainSchedule(branch.unit, tuple(of(stage, spare) for stage in branch.stages))
         if isinstance(branch, Chain)
@@ -66,7 +66,7 @@ def stage_schedules(kernel: Kernel, target: Target) -> list[StageSchedule]:
 
 
 def _reads_blocks(stage: MatMulStage, kernel: Kernel) -> bool:
-    bindings = kernel.bindings + kernel.handovers
+    bindings = kernel.bindings + kernel.intermediates
     return any(bindings[x.binding].type.format.block.values > 1 for x in loads(*stage.rights))
 
 

@@ -88,7 +88,7 @@ def _shrunk(tile: GemmSchedule, fixed: Container[str], target: Target) -> GemmSc
 
 
 def neighbours(template: StageSchedule, target: Target) -> Iterator[Schedule]:
-    """The schedules that differ in one field. A larger team brings the threads that it needs."""
+    """The schedules that differ in one field. More lanes bring the threads that they need."""
     own = dict(values_of(template))
     for stride in _STRIDES:
         for name, value in own.items():

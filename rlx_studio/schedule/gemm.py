@@ -51,7 +51,7 @@ class GemmSchedule:
     def fits(self, target: Target) -> bool:
         (height, width), stage = self.shape, self.stage
         staged = (height + len(stage.rights) * width) * (self.depth + 1)
-        folded = (len(stage.rights) + stage.squares) * self.threads * (self.slices > 1)
+        folded = (len(stage.rights) + stage.squares) * self.threads if self.slices > 1 else 0
         room = target.workgroup_bytes * 7 // 8  # Other branches of the kernel need a little.
         return (
             self.threads <= target.workgroup_threads and max(staged, folded) * VECTOR_BYTES <= room

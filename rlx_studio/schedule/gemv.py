@@ -8,9 +8,9 @@ from rlx_studio.ir.target import Target
 from rlx_studio.schedule.sizes import LANES, ROLLED, ceil_div, power_of_two
 
 FEW_OUTPUTS = 1 << 11
-"""Below this, a GPU needs a team for every output."""
+"""Below this, a GPU needs a thread group for every output."""
 MANY_OUTPUTS = 1 << 14
-"""From this on, other teams hide the wait for memory, and a team should be small."""
+"""From this on, other thread groups hide the wait for memory, and each should be small."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class GemvSchedule:
     lanes: int
     unroll: int
     columns: int = 1
-    """The outputs that a team owns. They share each load of the activation."""
+    """The outputs that a thread group owns. They share each load of the activation."""
     run: int = 1
     """Adjacent vectors that a lane takes at a time. In a block format they share a scale."""
     name = "gemv"

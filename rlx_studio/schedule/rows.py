@@ -1,4 +1,4 @@
-"""The schedules in which a team owns one row or column: reductions, top-k and the scan."""
+"""The schedules in which a thread group owns a row or a column: reductions, top-k and the scan."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,6 +1,8 @@
 """Metal's rules, adapters with no timestamps, and the lavapipe that cuts loops short."""
 
+import tomllib
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,3 +131,10 @@ def test_a_lavapipe_that_cuts_loops_short_is_refused(monkeypatch):
     monkeypatch.setattr(adapters, "find_adapters", lambda: [sound, old])
     with pytest.raises(StudioError, match="is refused"):
         adapters.choose_adapter("1")
+
+
+def test_the_workaround_for_leaked_commands_goes_with_the_release_that_needs_it():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    assert any(x.startswith("wgpu>=0.33,") for x in project["project"]["dependencies"]), (
+        "run scripts/soak.py on the new wgpu: if memory stays level, delete runtime/commands.py"
+    )

@@ -13,6 +13,7 @@ from rlx_studio import ModelFlow, Session, Shape
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.backend import Source, find_backend, render_program
+from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import BufferType, Format
 from rlx_studio.ir.weight_layout import WeightLayout
@@ -20,6 +21,7 @@ from rlx_studio.lab import connection
 from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from rlx_studio.runtime import worker_state
 from rlx_studio_numpy import NumpyBackend
+from rlx_studio_numpy.backend import NumpyDevice
 from rlx_studio_wgpu import WgpuBackend
 from support.graphs import Sketch, assert_close, device, profile, target
 from support.oracle import CASES
@@ -126,3 +128,38 @@ def test_a_packed_weight_s_bytes_need_no_adapter(tmp_path):
     quants, scales = held[:192].view(np.int8).reshape(6, 32), held[192:204].view(np.float16)
     decoded = quants * scales.astype(np.float32)[:, None]
     assert np.array_equal(decoded.reshape(3, 64), gguf.dequantize(blocks, kind))
+
+
+def test_a_buffer_that_is_read_by_vectors_and_then_by_elements_is_declared_once():
+    s = Sketch()
+    x, xs = s.random(8, 8)
+    compilation = s.compile(x + x.transpose(1, 0))
+    (source,) = WGPU.render(compilation.program)
+    assert "x0: array<f32>" in source.text and "y0: array<vec4<f32>>" in source.text
+    assert_close(s.run(compilation)[0], xs + xs.T, 1e-6)
+
+
+def test_a_backend_of_the_first_release_is_given_what_it_expects(monkeypatch):
+    """Its sources have three fields, and its device takes a `Program` whose buffers say `dtype`."""
+    formats = set()
+
+    class OldDevice(NumpyDevice):
+        def load(self, program, state):
+            assert isinstance(program, Program)
+            formats.update(x.type.dtype.numpy for x in program.buffers if x.weight)
+            return super().load(program, state)
+
+    class Old(NumpyBackend):
+        def render(self, program):
+            return tuple(Source(f"call {x.name}", (1, 1, 1), "call") for x in program.launches)
+
+        def open(self, adapter=None):
+            return OldDevice()
+
+    for module in (connection, worker_state):
+        monkeypatch.setattr(module, "find_backend", lambda _: Old())
+    halved = profile(precision__compute="f16")
+    with Session(CASES / "llama", profile=halved, isolate=False) as session:
+        assert session.sources(session.compile())[0].text.startswith("call ")
+        assert session.verify().result().passed
+    assert formats == {np.dtype("f2"), np.dtype("f4")}

@@ -1,6 +1,6 @@
 """Emitters: for each template, the WGSL that carries out its schedule.
 
-An emitter returns how many workgroups it needs, and their code in terms of `group` and `thread`.
+An emitter returns its number of workgroups, and their code in terms of `workgroup` and `thread`.
 """
 
 from collections.abc import Callable
@@ -38,11 +38,11 @@ def emit(schedule: StageSchedule | ChainSchedule, shader: Shader) -> tuple[int, 
 
 def _emit_chain(chain: ChainSchedule, shader: Shader) -> tuple[int, str]:
     """One workgroup stands in for each of a stage's workgroups, one after another."""
-    lines, branch, shader.chained = ["unit = group;"], shader.suffix, True
+    lines, branch, shader.chained = ["unit = workgroup;"], shader.suffix, True
     for number, link in enumerate(chain.links):
         shader.suffix = f"{branch}_{link.name}{number}"
         count, body = emit(link, shader)
-        rounds = f"for (var group = 0u; group < {count}u + id.z; group++) {{"
-        opening = rounds if count > 1 else "{\nlet group = 0u;"
+        rounds = f"for (var workgroup = 0u; workgroup < {count}u + id.z; workgroup++) {{"
+        opening = rounds if count > 1 else "{\nlet workgroup = 0u;"
         lines += [opening, body, _WAIT, "}"]
     return chain.unit.extent, "\n".join(lines)

@@ -1,4 +1,4 @@
-"""No anchor: a thread owns four elements."""
+"""The emitter of map stages, which are purely elementwise. A thread owns four elements."""
 
 from rlx_studio.schedule.flat import MapSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
@@ -11,6 +11,6 @@ def emit(schedule: MapSchedule, shader: Shader) -> tuple[int, str]:
     store = shader.stores("store", stage.stores, [stage.element], vector=True, needed=stage.needed)
     vectors = ceil_div(stage.element.extent, LANES)
     ragged = vectors % shader.threads > 0
-    code = f"""let element = group * {shader.threads}u + thread;
+    code = f"""let element = workgroup * {shader.threads}u + thread;
         {when(f"element < {vectors}u", ragged, f"{store}(element);")}"""
     return ceil_div(vectors, shader.threads), code

@@ -1,4 +1,4 @@
-"""A matmul of many rows: a workgroup owns a tile, and each thread keeps its share in registers.
+"""The gemm emitter: a workgroup owns a tile, and each thread keeps its share in registers.
 
 Both operands lie along k in workgroup memory, so no weight is ever repacked. A thread's rows and
 columns are interleaved with its neighbours', which keeps stores adjacent and, with an odd pitch,
@@ -14,11 +14,11 @@ from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import Expression
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.sizes import LANES, ROLLED, ceil_div
-from rlx_studio_wgpu.emitters.fold import SCRATCH, fold
-from rlx_studio_wgpu.emitters.matmul import define_store, scatter
-from rlx_studio_wgpu.emitters.team import unravel
+from rlx_studio_wgpu.emitters.matmul import define_epilogue, scatter
+from rlx_studio_wgpu.emitters.shared_sum import SCRATCH, shared_sum
+from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import sweep, when
+from rlx_studio_wgpu.wgsl.text import strided_loop, when, when_all
 
 _MULTIPLY_ADD = """fn multiply_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
@@ -38,8 +38,8 @@ def emit(tile: GemmSchedule, shader: Shader) -> tuple[int, str]:
     tile = tile.with_threads(shader.threads)
     stage, (height, width) = tile.stage, tile.shape
     shader.functions["multiply_add"] = _MULTIPLY_ADD
-    operands = [("left", stage.left, stage.m, height)]
-    operands += [(f"right{r}", x, stage.n, width) for r, x in enumerate(stage.rights)]
+    operands = [("left_prologue", stage.left, stage.m, height)]
+    operands += [(f"right{r}_prologue", x, stage.n, width) for r, x in enumerate(stage.rights)]
     panels = [
         _Panel(shader.vector(name, value, [stage.batch, axis, stage.k]), value, axis, lines)
         for name, value, axis, lines in operands
@@ -48,7 +48,7 @@ def emit(tile: GemmSchedule, shader: Shader) -> tuple[int, str]:
     tile_n = Variable("tile_n", ceil_div(stage.n.extent, width))
     places = map(Variable, ("slice", "row", "column"), (tile.slices, tile.down, tile.across))
     lines = [
-        unravel("group", stage.batch, tile_n, tile_m),
+        unravel("workgroup", stage.batch, tile_n, tile_m),
         unravel("thread", *places),
         f"let m = tile_m * {height}u + row;",
         f"let n = tile_n * {width}u + column;",
@@ -68,7 +68,7 @@ def _update(
 ) -> str:
     """One vector along k, into every sum that the thread holds."""
     lines = [f"let a{i} = {left(i * tile.down)};" for i in range(tile.rows)]
-    for i in range(tile.rows * tile.stage.squares):
+    for i in range(tile.rows if tile.stage.squares else 0):
         lines.append(f"squares{i} = multiply_add(a{i}, a{i}, squares{i});")
     for r, j in product(range(len(tile.stage.rights)), range(tile.columns)):
         lines.append(f"let b{r}_{j} = {right(r, j * tile.across)};")
@@ -89,7 +89,7 @@ def _direct(tile: GemmSchedule, panels: list[_Panel]) -> str:
             lambda r, offset: load(panels[1 + r], offset, k),
         )
 
-    return sweep(ceil_div(tile.stage.k.extent, LANES), 1, ROLLED, update)
+    return strided_loop(ceil_div(tile.stage.k.extent, LANES), 1, ROLLED, update)
 
 
 def _staged(tile: GemmSchedule, shader: Shader, panels: list[_Panel]) -> str:
@@ -123,7 +123,7 @@ def _staged(tile: GemmSchedule, shader: Shader, panels: list[_Panel]) -> str:
         *writes,
         "workgroupBarrier();",
         when(f"k < {vectors}u", True, "\n".join(fetches)),
-        sweep(depth // tile.slices, 1, tile.unroll, update),
+        strided_loop(depth // tile.slices, 1, tile.unroll, update),
         "workgroupBarrier();",
         "}",
     ]
@@ -138,7 +138,8 @@ def _fetches(tile: GemmSchedule, panel: _Panel) -> Iterator[tuple[str, str, str]
     for first in range(0, lines * depth, tile.threads):
         if along_k:
             line, along = f"thread / {depth}u + {first // depth}u", f"thread % {depth}u"
-            along += f" + {first % depth}u" * (depth > tile.threads)
+            if depth > tile.threads:
+                along += f" + {first % depth}u"
         else:
             line = f"thread % {lines}u + {first % lines}u"
             along = f"thread / {lines}u + {first // lines}u"
@@ -152,18 +153,20 @@ def _fetches(tile: GemmSchedule, panel: _Panel) -> Iterator[tuple[str, str, str]
 
 def _stores(tile: GemmSchedule, shader: Shader) -> str:
     stage, rights = tile.stage, range(len(tile.stage.rights))
-    function = define_store(shader, stage)
+    function = define_epilogue(shader, stage)
     cells = [
-        [f"sum{r}_{i}_{j}" for r in rights] + [f"squares{i}"] * stage.squares
+        [f"sum{r}_{i}_{j}" for r in rights] + ([f"squares{i}"] if stage.squares else [])
         for i, j in product(range(tile.rows), range(tile.columns))
     ]
 
     def store(row: str, column: str, sums: list[str]) -> str:
         m, n = f"m + {row} * {tile.down}u", f"n + {column} * {tile.across}u"
-        guards = [f"{m} < {stage.m.extent}u"] * (stage.m.extent % tile.shape[0] > 0)
-        guards += [f"{n} < {stage.n.extent}u"] * (stage.n.extent % tile.shape[1] > 0)
+        guards = {
+            f"{m} < {stage.m.extent}u": stage.m.extent % tile.shape[0] > 0,
+            f"{n} < {stage.n.extent}u": stage.n.extent % tile.shape[1] > 0,
+        }
         call = f"{function}(batch, {m}, {n}, {', '.join(sums)});"
-        return when(" && ".join(guards), bool(guards), call)
+        return when_all(guards, call)
 
     if tile.slices == 1:
         places = (divmod(cell, tile.columns) for cell in range(len(cells)))
@@ -181,4 +184,4 @@ def _stores(tile: GemmSchedule, shader: Shader) -> str:
         [f"vec4f({', '.join((sums * LANES)[:LANES])})" for sums in zip(*four, strict=True)]
         for four in (cells[first : first + LANES] for first in range(0, len(cells), LANES))
     ]
-    return fold(shader, tile.slices, tile.down * tile.across, entries, store_four)
+    return shared_sum(shader, tile.slices, tile.down * tile.across, entries, store_four)

@@ -1,4 +1,4 @@
-"""A matmul of very few rows, bound by memory: a team streams the weights of a few outputs."""
+"""The gemv emitter, for very few rows: a thread group streams the weights of a few outputs."""
 
 import math
 from itertools import product
@@ -6,31 +6,37 @@ from itertools import product
 from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.gemv import GemvSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
-from rlx_studio_wgpu.emitters.matmul import define_store
-from rlx_studio_wgpu.emitters.team import Teams
+from rlx_studio_wgpu.emitters.matmul import define_epilogue
+from rlx_studio_wgpu.emitters.thread_groups import ThreadGroups
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import sweep, when
+from rlx_studio_wgpu.wgsl.text import strided_loop, when
 
 
 def emit(schedule: GemvSchedule, shader: Shader) -> tuple[int, str]:
-    stage, store = schedule.stage, define_store(shader, schedule.stage)
+    stage, store = schedule.stage, define_epilogue(shader, schedule.stage)
     block = Variable("block", ceil_div(stage.n.extent, schedule.columns))
-    teams = Teams(shader, schedule.lanes, stage.batch.extent * block.extent * stage.m.extent)
+    groups = ThreadGroups(
+        shader, schedule.lanes, stage.batch.extent * block.extent * stage.m.extent
+    )
     columns, rights = range(schedule.columns), range(len(stage.rights))
-    sums = [f"{r}_{j}" for j, r in product(columns, rights)] + ["_squares"] * stage.squares
+    sums = [f"{r}_{j}" for j, r in product(columns, rights)]
+    if stage.squares:
+        sums.append("_squares")
     lines = [
-        teams.enter(stage.batch, block, stage.m),
+        groups.enter(stage.batch, block, stage.m),
         *(f"let n{j} = {_column(schedule, j)};" for j in columns),
         *(f"var sum{x} = 0f;" for x in sums),
         _stream(schedule, shader),
-        *(f"let total{x} = {teams.reduce('sum', f'sum{x}')};" for x in sums),
+        *(f"let total{x} = {groups.reduce('sum', f'sum{x}')};" for x in sums),
     ]
     stores = []
     for j in columns:
-        totals = [f"total{r}_{j}" for r in rights] + ["total_squares"] * stage.squares
+        totals = [f"total{r}_{j}" for r in rights]
+        if stage.squares:
+            totals.append("total_squares")
         call = f"{store}(batch, m, n{j}, {', '.join(totals)});"
         stores.append(when(f"block < {block.extent - 1}u", _overhangs(schedule, j), call))
-    return teams.workgroups, "\n".join([*lines, teams.store("\n".join(stores), first_lanes=1)])
+    return groups.workgroups, "\n".join([*lines, groups.store("\n".join(stores), first_lanes=1)])
 
 
 def _overhangs(schedule: GemvSchedule, column: int) -> bool:
@@ -49,7 +55,7 @@ def _stream(schedule: GemvSchedule, shader: Shader) -> str:
     stage, k = schedule.stage, schedule.stage.k
     run = math.gcd(schedule.run * LANES, k.extent) // LANES or 1
     runs = ceil_div(k.extent, run * LANES)
-    left = shader.run("left", stage.left, [stage.batch, stage.m, k], run)
+    left = shader.run("left_prologue", stage.left, [stage.batch, stage.m, k], run)
     dots = shader.dots("dots", stage.rights, [stage.batch, stage.n, k], run)
 
     def take(turn: str, overshoots: bool = False) -> str:
@@ -67,5 +73,5 @@ def _stream(schedule: GemvSchedule, shader: Shader) -> str:
         return "\n".join(["{", *lines, "}"])
 
     whole = runs - runs % schedule.lanes
-    tail = [take(f"lane + {whole}u", overshoots=True)] * (whole < runs)
-    return "\n".join([sweep(whole, schedule.lanes, schedule.unroll, take), *tail])
+    tail = [take(f"lane + {whole}u", overshoots=True)] if whole < runs else []
+    return "\n".join([strided_loop(whole, schedule.lanes, schedule.unroll, take), *tail])

@@ -1,4 +1,4 @@
-"""What both matmul templates need to know of a stage."""
+"""The matmul epilogue, and the measure of an operand's locality, for the gemm and gemv emitters."""
 
 from rlx_studio.ir.index import Index, Variable
 from rlx_studio.ir.kernel import Expression, MatMulStage, loads
@@ -10,10 +10,10 @@ _SECTOR = 8
 """The elements that a GPU fetches from memory at once."""
 
 
-def define_store(shader: Shader, stage: MatMulStage) -> str:
+def define_epilogue(shader: Shader, stage: MatMulStage) -> str:
     products = [Code(f"product{i}") for i in range(len(stage.rights) + stage.squares)]
     place = [stage.batch, stage.m, stage.n]
-    return shader.stores("store", stage.stores, place, products, vector=False)
+    return shader.stores("epilogue", stage.stores, place, products, vector=False)
 
 
 def scatter(value: Expression, axis: Variable) -> float:

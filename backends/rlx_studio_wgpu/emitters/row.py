@@ -1,13 +1,13 @@
-"""A team owns a row: it makes each reduction in turn, then stores."""
+"""The emitter of row reductions: a thread group makes each in turn, then runs the epilogue."""
 
 from rlx_studio.ir.kernel import Call
 from rlx_studio.ir.types import DType
 from rlx_studio.schedule.rows import RowSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
-from rlx_studio_wgpu.emitters.team import COMBINE, Combine, Teams
+from rlx_studio_wgpu.emitters.thread_groups import COMBINE, Combine, ThreadGroups
 from rlx_studio_wgpu.wgsl.functions import call
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import LARGEST, LOWEST_INTEGER, Code, sweep, type_name
+from rlx_studio_wgpu.wgsl.text import LARGEST, LOWEST_INTEGER, Code, strided_loop, type_name
 
 _IDENTITIES = {
     DType.F32: {"sum": "0f", "max": f"-{LARGEST}"},
@@ -17,23 +17,25 @@ _IDENTITIES = {
 
 def emit(schedule: RowSchedule, shader: Shader) -> tuple[int, str]:
     stage = schedule.stage
-    teams = Teams(shader, schedule.lanes, stage.row.extent)
+    groups = ThreadGroups(shader, schedule.lanes, stage.row.extent)
     results: list[Code] = []
-    lines = [teams.enter(stage.row)]
+    lines = [groups.enter(stage.row)]
     for number, reduction in enumerate(stage.reductions):
-        lines.append(_reduction(schedule, teams, number, results))
+        lines.append(_reduction(schedule, groups, number, results))
         results.append(Code(f"result{number}", reduction.term.dtype))
     if stage.stores:
         variables = [stage.row, stage.column]
-        store = shader.stores("store", stage.stores, variables, results, vector=True)
-        lines.append(teams.store(_sweep(schedule, f"{store}(row, {{}}{_passed(results)});")))
+        store = shader.stores("epilogue", stage.stores, variables, results, vector=True)
+        lines.append(groups.store(_over_row(schedule, f"{store}(row, {{}}{_passed(results)});")))
     if stage.row_stores:
-        store = shader.stores("store_row", stage.row_stores, [stage.row], results, vector=False)
-        lines.append(teams.store(f"{store}(row{_passed(results)});", first_lanes=1))
-    return teams.workgroups, "\n".join(lines)
+        store = shader.stores("row_epilogue", stage.row_stores, [stage.row], results, vector=False)
+        lines.append(groups.store(f"{store}(row{_passed(results)});", first_lanes=1))
+    return groups.workgroups, "\n".join(lines)
 
 
-def _reduction(schedule: RowSchedule, teams: Teams, number: int, earlier: list[Code]) -> str:
+def _reduction(
+    schedule: RowSchedule, groups: ThreadGroups, number: int, earlier: list[Code]
+) -> str:
     stage, (kind, expression) = schedule.stage, schedule.stage.reductions[number]
     combine: Combine = "max" if kind == "max" else "sum"
     dtype, join = expression.dtype, COMBINE[combine].format
@@ -42,22 +44,22 @@ def _reduction(schedule: RowSchedule, teams: Teams, number: int, earlier: list[C
     variables = [stage.row, stage.column]
     if is_ranked:  # WGSL's own maximum may drop a NaN.
         expression = Call(DType.F32, "rank", (expression,))
-    term = teams.shader.vector(f"term{number}", expression, variables, earlier, identity)
+    term = groups.shader.vector(f"term{number}", expression, variables, earlier, identity)
     part = f"part{number}"
     own = join(join(f"{part}.x", f"{part}.y"), join(f"{part}.z", f"{part}.w"))
-    total = teams.reduce(combine, own, dtype)
+    total = groups.reduce(combine, own, dtype)
     if is_ranked:
-        total = call("with_rank", [Code(total)], teams.shader.functions)
+        total = call("with_rank", [Code(total)], groups.shader.functions)
     if kind == "mean":
         total = f"({total}) / {stage.column.extent}f"
     return f"""var {part} = {type_name(dtype, True)}({identity});
-        {_sweep(schedule, f"{part} = {join(part, f'{term}(row, {{}}{_passed(earlier)})')};")}
+        {_over_row(schedule, f"{part} = {join(part, f'{term}(row, {{}}{_passed(earlier)})')};")}
         let result{number} = {total};"""
 
 
-def _sweep(schedule: RowSchedule, statement: str) -> str:
+def _over_row(schedule: RowSchedule, statement: str) -> str:
     vectors = ceil_div(schedule.stage.column.extent, LANES)
-    return sweep(vectors, schedule.lanes, schedule.unroll, statement.format)
+    return strided_loop(vectors, schedule.lanes, schedule.unroll, statement.format)
 
 
 def _passed(results: list[Code]) -> str:

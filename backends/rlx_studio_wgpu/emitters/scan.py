@@ -1,8 +1,8 @@
-"""The gated delta rule. The memory's columns never mix, so a team keeps one in its registers."""
+"""The emitter of the gated delta rule: a thread group keeps a column of the state in registers."""
 
 from rlx_studio.schedule.rows import ScanSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
-from rlx_studio_wgpu.emitters.team import Teams
+from rlx_studio_wgpu.emitters.thread_groups import ThreadGroups
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import Code
 
@@ -16,15 +16,15 @@ def emit(schedule: ScanSchedule, shader: Shader) -> tuple[int, str]:
         stage.depth,
         stage.column,
     )
-    teams = Teams(shader, schedule.lanes, batch.extent * head.extent * column.extent)
-    q = shader.vector("q", stage.q, [batch, token, head, depth])
-    k = shader.vector("k", stage.k, [batch, token, head, depth])
-    v = shader.scalar("v", stage.v, [batch, token, head, column])
+    groups = ThreadGroups(shader, schedule.lanes, batch.extent * head.extent * column.extent)
+    q = shader.vector("q_prologue", stage.q, [batch, token, head, depth])
+    k = shader.vector("k_prologue", stage.k, [batch, token, head, depth])
+    v = shader.scalar("v_prologue", stage.v, [batch, token, head, column])
     decay = shader.scalar("decay", stage.decay, [batch, token, head])
     beta = shader.scalar("beta", stage.beta, [batch, token, head])
-    start = shader.vector("start", stage.memory, [batch, head, column, depth])
+    start = shader.vector("initial_state", stage.memory, [batch, head, column, depth])
     variables = [batch, stage.row, head, column]
-    store = shader.stores("store", stage.stores, variables, [Code("result")], vector=False)
+    store = shader.stores("epilogue", stage.stores, variables, [Code("result")], vector=False)
 
     vectors = ceil_div(depth.extent, LANES)
     parts = range(ceil_div(vectors, schedule.lanes))
@@ -37,7 +37,7 @@ def emit(schedule: ScanSchedule, shader: Shader) -> tuple[int, str]:
         return f"select(vec4f(), {call}, depth# < {vectors}u)" if vectors % schedule.lanes else call
 
     def total(vector: str) -> str:
-        return teams.reduce(
+        return groups.reduce(
             "sum", " + ".join(f"dot({vector}, m#)".replace("#", str(x)) for x in parts)
         )
 
@@ -46,18 +46,18 @@ def emit(schedule: ScanSchedule, shader: Shader) -> tuple[int, str]:
                 {store}(batch, {token.extent}u + depth# * {LANES}u + i, head, column, m#[i]);
             }}
         }}"""
-    code = f"""{teams.enter(batch, head, column)}
+    code = f"""{groups.enter(batch, head, column)}
         {each(f"let depth# = thread % {schedule.lanes}u + #u * {schedule.lanes}u;")}
         {each(f"var m# = {held(f'{start}(batch, head, column, depth#)')};")}
         for (var token = 0u; token < {token.extent}u; token++) {{
             {each(f"let key# = {held(f'{k}(batch, token, head, depth#)')};")}
             {each(f"m# *= exp({decay}(batch, token, head));")}
-            let recalled = {total("key#")};
-            let surprise = {v}(batch, token, head, column) - recalled;
-            let delta = {beta}(batch, token, head) * surprise;
+            let v_old = {total("key#")};
+            let v_error = {v}(batch, token, head, column) - v_old;
+            let delta = {beta}(batch, token, head) * v_error;
             {each("m# += key# * delta;")}
             let result = {total(held(f"{q}(batch, token, head, depth#)"))};
-            {teams.store(f"{store}(batch, token, head, column, result);", first_lanes=1)}
+            {groups.store(f"{store}(batch, token, head, column, result);", first_lanes=1)}
         }}
-        {teams.store(each(keep))}"""
-    return teams.workgroups, code
+        {groups.store(each(keep))}"""
+    return groups.workgroups, code

@@ -1,4 +1,4 @@
-"""A counting sort in one workgroup. A thread owns an expert, so the order needs no atomics."""
+"""The emitter of the experts' counting sort. A thread owns an expert, so it needs no atomics."""
 
 from rlx_studio.ir.types import DType
 from rlx_studio.schedule.flat import SortSchedule

@@ -1,1 +1,1 @@
-"""Running: adapters, resident weights, one pass a step, and the timers."""
+"""The wgpu runtime: adapters, resident weights, one pass a step, and the timers."""

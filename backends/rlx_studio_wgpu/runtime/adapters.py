@@ -44,7 +44,7 @@ def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
     found = find_adapters()
     if all(adapter.defect for adapter, _ in found):
         linux = sys.platform.startswith("linux")
-        remedy = "run `rlx-studio doctor` to fetch a software one, or " * linux
+        remedy = "run `rlx-studio doctor` to fetch a software one, or " if linux else ""
         cause = _refusal(found[0][0]) if found else "no Vulkan, Metal or DX12 adapter"
         raise NoAdapterError(f"{cause}: {remedy}install your GPU's driver")
     adapter, handle = found[0] if wanted is None else _matching(found, wanted)

@@ -1,4 +1,4 @@
-"""Whether a model fits. wgpu reports no memory size, so a card is simply asked for the bytes."""
+"""The device's capacity. wgpu reports no memory size, so a card is simply asked for the bytes."""
 
 from typing import Any
 

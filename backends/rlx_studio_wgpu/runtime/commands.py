@@ -1,7 +1,12 @@
-"""Commands that are freed even if never submitted, as those for the step after the last are not.
+"""A workaround for wgpu-native 29.0.1.1, which leaks command buffers that are never submitted.
 
-One release of wgpu-native frees only a command buffer whose flag a submit has set. Any other lives
-for ever, and so does every buffer that it binds. No call sets the flag, so it is written directly.
+Studio encodes each step ahead of time, so the last one's commands never are. That release frees
+only a command buffer whose flag a submit has set. Any other lives for ever, and so does every
+buffer that it binds. No call sets the flag, so it is written directly, on that release alone.
+The same fault in command encoders was mended by https://github.com/gfx-rs/wgpu-native/pull/542.
+
+wgpu 0.33 bundles that release. When Studio requires a later wgpu, a test in
+`tests/backends/test_platforms.py` fails until this module is deleted or shown to be still needed.
 """
 
 from typing import Any

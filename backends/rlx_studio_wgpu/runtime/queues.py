@@ -1,4 +1,4 @@
-"""Submitting work, waiting for it and reading its results, as each API needs it done."""
+"""Queues: submitting work, waiting for it and reading its results, as each API needs it done."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What stays on the device from one program to the next: weights and pipelines."""
+"""Resident weights and cached pipelines, which stay on the device from one program to the next."""
 
 import os
 import threading

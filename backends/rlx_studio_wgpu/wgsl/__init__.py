@@ -1,1 +1,1 @@
-"""Printing: expressions become WGSL functions, which the templates then call."""
+"""The WGSL printer: prologues and epilogues become functions, which the emitters' code calls."""

@@ -1,4 +1,6 @@
-"""Declaring, reading and writing a kernel's buffers, whatever format they hold."""
+"""Bindings in WGSL: declaring, reading and writing a kernel's buffers, in any storage format."""
+
+from typing import NamedTuple
 
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.types import Format
@@ -11,11 +13,19 @@ from rlx_studio_wgpu.wgsl.text import Code
 _ELEMENTS = {Format.F32: "f32", Format.I32: "i32", Format.BOOL: "u32", Format.F16: "f16"}
 
 
+class VectorAccess(NamedTuple):
+    """An access to four adjacent elements, spelled for each way that its buffer may be declared."""
+
+    slot: int
+    on_vectors: str
+    on_scalars: str
+
+
 class Bindings:
     """A buffer is an array of vectors unless something accesses a single element of it."""
 
     def __init__(self, kernel: Kernel, limit: int) -> None:
-        self._bindings = kernel.bindings + kernel.handovers
+        self._bindings = kernel.bindings + kernel.intermediates
         self._buffers = len(kernel.bindings)
         self._windows = windows(kernel, limit)
         self.scalar: set[int] = set()
@@ -36,6 +46,12 @@ class Bindings:
         """Whether the buffer is decoded as it is read, four values at a time."""
         _, held, written = self._bindings[slot]
         return held.format in FORMATS and not written
+
+    def spelled(self, code: str | VectorAccess) -> str:
+        """Ask only when every access is known, since any of them can make a buffer scalar."""
+        if isinstance(code, str):
+            return code
+        return code.on_scalars if code.slot in self.scalar else code.on_vectors
 
     def read(self, slot: int, index: str) -> str:
         name = self._bindings[slot].name
@@ -75,18 +91,21 @@ class Bindings:
                 lines.append(f"var<workgroup> {name}: array<{element}, {count}>;")
                 continue
             access, count = "read_write" if written else "read", len(self._windows[slot])
+            names = (
+                [f"{name}_{part}" for part in range(count)] if self._is_windowed(slot) else [name]
+            )
             first = sum(map(len, self._windows[:slot]))
             lines += [
                 f"@group(0) @binding({first + part}) var<storage, {access}>"
-                f" {name}{f'_{part}' * self._is_windowed(slot)}: array<{element}>;  // {held}"
-                for part in range(count)
+                f" {bound}: array<{element}>;  // {held}"
+                for part, bound in enumerate(names)
             ]
             if self._is_windowed(slot):
                 lines.append(self._across_windows(slot, element))
         if self.uses_position:
             lines.append(f"@group(0) @binding({len(self)}) var<uniform> position: i32;")
         writes_f16 = any(x.written and x.type.format is Format.F16 for x in self._bindings)
-        return ["enable f16;"] * writes_f16 + lines
+        return ["enable f16;", *lines] if writes_f16 else lines
 
     def _is_windowed(self, slot: int) -> bool:
         return slot < self._buffers and self._windows[slot][-1].start > 0

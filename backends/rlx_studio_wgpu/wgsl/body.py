@@ -1,4 +1,4 @@
-"""Prints expressions as the statements of one WGSL function.
+"""The body of one WGSL function, printed from a stage's expressions.
 
 An address is worked out for each of the four lanes. Four that are adjacent and aligned become one
 vector access, four that are equal become one scalar, and anything else is gathered.
@@ -7,7 +7,7 @@ vector access, four that are equal become one scalar, and anything else is gathe
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from rlx_studio.ir.index import Atom, Index, Lookup, Quotient, Remainder, Variable
 from rlx_studio.ir.kernel import (
@@ -23,14 +23,23 @@ from rlx_studio.ir.kernel import (
 from rlx_studio.ir.types import DType
 from rlx_studio.ir.weight_layout import plane_offsets
 from rlx_studio.schedule.sizes import LANES, ceil_div
-from rlx_studio_wgpu.wgsl import formats
-from rlx_studio_wgpu.wgsl.bindings import Bindings
-from rlx_studio_wgpu.wgsl.formats import Decoded, Planes
+from rlx_studio_wgpu.wgsl.bindings import Bindings, VectorAccess
+from rlx_studio_wgpu.wgsl.formats import FORMATS, Decoded, Planes
 from rlx_studio_wgpu.wgsl.functions import call, literal
 from rlx_studio_wgpu.wgsl.text import Code, type_name, when
 
 Lanes = tuple[int, ...]
 _ALL: Lanes = tuple(range(LANES))
+
+
+class Statement(NamedTuple):
+    code: str | VectorAccess
+    lead: str = ""
+    """What takes the code's value, such as `return`, if the code is an expression."""
+
+    def text(self, bindings: Bindings) -> str:
+        code = bindings.spelled(self.code)
+        return f"{self.lead} {code};" if self.lead else code
 
 
 class Body:
@@ -43,14 +52,14 @@ class Body:
         run: int = 1,
     ) -> None:
         """The function's parameter for `vectorised` counts runs of whole vectors."""
-        self.lines: list[str] = []
+        self.lines: list[Statement] = []
         self._bindings = bindings
         self._helpers = helpers
         self._vectorised = vectorised
         self._results = results
         self._lanes = _ALL if vectorised else (0,)
         self._spans = [tuple(vector * LANES + lane for lane in _ALL) for vector in range(run)]
-        self._names: dict[str, str] = {}
+        self._names: dict[str | VectorAccess, str] = {}
         self._values: dict[tuple[Expression, Lanes], Code] = {}
 
     def value(self, expression: Expression, lanes: Lanes | None = None) -> Code:
@@ -83,21 +92,24 @@ class Body:
             sums.append(self._let(f"dot({mixed}, vec4f({scale or 1})){taken}"))
         return " + ".join(sums)
 
-    def returning(self, value: Code) -> list[str]:
-        declared = f"let {value.text} = "
-        if self.lines and self.lines[-1].startswith(declared):
-            return [*self.lines[:-1], "return " + self.lines[-1].removeprefix(declared)]
-        return [*self.lines, f"return {value.text};"]
+    def returning(self, value: str) -> list[Statement]:
+        if self.lines and self.lines[-1].lead == f"let {value} =":
+            return [*self.lines[:-1], Statement(self.lines[-1].code, "return")]
+        return [*self.lines, Statement(value, "return")]
 
     def leave_unless(self, condition: Expression) -> None:
-        self.lines.append(when(f"!any({self.value(condition).widened().text})", True, "return;"))
+        unneeded = f"!any({self.value(condition).widened().text})"
+        self.lines.append(Statement(when(unneeded, True, "return;")))
 
     def store(self, store: Store) -> None:
         slot, value, axis = store.binding, self.value(store.value), self._vectorised
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]
         in_last = axis.extent % LANES if axis else 0
-        if not in_last and (whole := self._as_vector(slot, addresses)):
-            self.lines.append(self._bindings.write(slot, self._index(whole), value.widened()))
+        if not in_last and (whole := self._as_vector(addresses)):
+            put = partial(self._bindings.write, slot)
+            each = (put(self._index(x), value.lane(lane)) for lane, x in enumerate(addresses))
+            at_once = put(self._index(whole), value.widened())
+            self.lines.append(Statement(VectorAccess(slot, at_once, "\n".join(each))))
             return
         self._bindings.scalar.add(slot)
         for lane, address in enumerate(addresses):
@@ -105,7 +117,7 @@ class Body:
             if axis:
                 exists = f"{axis.name} < {axis.extent // LANES}u"
                 write = when(exists, 0 < in_last <= lane, write)
-            self.lines.append(write)
+            self.lines.append(Statement(write))
 
     def _print(self, expression: Expression, lanes: Lanes) -> Code:
         dtype = expression.dtype
@@ -136,46 +148,42 @@ class Body:
         return call(function, arguments, self._helpers)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
-        if whole := self._as_vector(slot, addresses):
-            vector = self._vector(slot, whole)
-            return Code(self._let(self._bindings.decode(slot, vector, True)), dtype, True)
-        return self._gather([self._element(slot, address) for address in addresses], dtype)
+        bindings, whole = self._bindings, self._as_vector(addresses)
+        if not whole:
+            return self._gather([self._element(slot, address) for address in addresses], dtype)
+        if bindings.is_packed(slot):
+            return Code(self._let(self._decoded(slot, whole).text), dtype, True)
+
+        def read(index: Index, vector: bool) -> str:
+            return bindings.decode(slot, bindings.read(slot, self._index(index)), vector)
+
+        gathered = f"{type_name(dtype, True)}({', '.join(read(x, False) for x in addresses)})"
+        return Code(self._let(VectorAccess(slot, read(whole, True), gathered)), dtype, True)
 
     def _element(self, slot: int, address: Index) -> str:
         bindings = self._bindings
         if bindings.is_packed(slot):
             vector, lane = address.divmod(LANES)
-            return f"{self._let(self._vector(slot, vector))}[{self._index(lane)}]"
+            return f"{self._let(self._decoded(slot, vector).text)}[{self._index(lane)}]"
         bindings.scalar.add(slot)
         return bindings.decode(slot, self._let(bindings.read(slot, self._index(address))), False)
 
-    def _vector(self, slot: int, index: Index) -> str:
-        if self._bindings.is_packed(slot):
-            return self._decoded(slot, index).text
-        return self._bindings.read(slot, self._index(index))
-
     def _decoded(self, slot: int, index: Index) -> Decoded:
         held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
-        stored = formats.FORMATS[held.format]
-        decoded = stored.decode(Planes(read, plane_offsets(held), self._let, self._index), index)
-        for helper, definition in formats.HELPERS.items():
-            if any(f"{helper}(" in line for line in (decoded.levels, *self.lines)):
-                self._helpers[helper] = f"fn {helper}{definition}"
-        return decoded
+        planes = Planes(read, plane_offsets(held), self._let, self._index, self._helpers)
+        return FORMATS[held.format].decode(planes, index)
 
     def _factors(self, value: Expression, lanes: Lanes) -> Decoded:
         if isinstance(value, Load) and self._bindings.is_packed(value.binding):
             addresses = [self._resolve(value.address, lane) for lane in lanes]
-            if whole := self._as_vector(value.binding, addresses):
+            if whole := self._as_vector(addresses):
                 return self._decoded(value.binding, whole)
         return Decoded(self.vector(value, lanes).text)
 
-    def _as_vector(self, slot: int, addresses: list[Index]) -> Index | None:
+    def _as_vector(self, addresses: list[Index]) -> Index | None:
         whole, misaligned = addresses[0].split(LANES)
         adjacent = addresses == [addresses[0] + lane for lane in _ALL]
-        if not adjacent or misaligned != Index() or slot in self._bindings.scalar:
-            return None
-        return whole
+        return whole if adjacent and misaligned == Index() else None
 
     def _gather(self, elements: list[str], dtype: DType) -> Code:
         if len(set(elements)) == 1:
@@ -199,7 +207,9 @@ class Body:
         terms = [
             self._atom(x) + (f" * {factor}u" if factor > 1 else "") for x, factor in index.terms
         ]
-        return " + ".join(terms + [f"{index.offset}u"] * (index.offset > 0 or not terms))
+        if index.offset > 0 or not terms:
+            terms.append(f"{index.offset}u")
+        return " + ".join(terms)
 
     def _atom(self, atom: Atom) -> str:
         match atom:
@@ -209,11 +219,11 @@ class Body:
                 return self._let(f"{self._let(self._index(dividend))} % {divisor}u")
         return cast(Variable, atom).name
 
-    def _let(self, text: str) -> str:
+    def _let(self, text: str | VectorAccess) -> str:
         """A name for this text, the same one each time."""
-        if text.isidentifier():
+        if isinstance(text, str) and text.isidentifier():
             return text
         if text not in self._names:
             self._names[text] = f"v{len(self._names)}"
-            self.lines.append(f"let {self._names[text]} = {text};")
+            self.lines.append(Statement(text, f"let {self._names[text]} ="))
         return self._names[text]

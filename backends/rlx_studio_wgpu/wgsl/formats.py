@@ -53,6 +53,11 @@ class Planes(NamedTuple):
     offsets: dict[str, int]
     let: Callable[[str], str]
     number: Callable[[Index], str]
+    functions: dict[str, str]
+
+    def call(self, helper: str, *arguments: str) -> str:
+        self.functions[helper] = f"fn {helper}{HELPERS[helper]}"
+        return f"{helper}({', '.join(arguments)})"
 
     def element(self, index: Index) -> str:
         return self.let(self.read(self.number(index)))
@@ -92,11 +97,12 @@ def _bf16(planes: Planes, at: Index) -> Decoded:
 
 
 def _q8_0(planes: Planes, at: Index) -> Decoded:
-    return Decoded(f"signed_bytes({planes.word('quants', at)})", planes.half("scale", at // 8))
+    levels = planes.call("signed_bytes", planes.word("quants", at))
+    return Decoded(levels, planes.half("scale", at // 8))
 
 
 def _unsigned(planes: Planes, word: str, bits: int, scale: str, minimum: str) -> Decoded:
-    levels = f"low_bits({word}, {(1 << bits) - 1}u)"
+    levels = planes.call("low_bits", word, f"{(1 << bits) - 1}u")
     return Decoded(levels, planes.let(f"{scale} * {_UNSHIFT}"), planes.let(minimum))
 
 
@@ -112,7 +118,7 @@ def _k_nibbles(planes: Planes, at: Index) -> str:
 
 def _k_steps(planes: Planes, at: Index) -> tuple[str, str]:
     head, group = planes.quad("head", at // 64), planes.number(at // 8 % 8)
-    steps = planes.let(f"scale_and_minimum({head}, {group})")
+    steps = planes.let(planes.call("scale_and_minimum", head, group))
     return f"{steps}.x", f"{steps}.y"
 
 

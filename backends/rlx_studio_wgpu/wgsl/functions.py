@@ -1,4 +1,4 @@
-"""How each pointwise function and each constant is spelled."""
+"""Pointwise functions and constants, as WGSL spells them."""
 
 import re
 from collections.abc import MutableMapping, Sequence

@@ -7,7 +7,7 @@ from rlx_studio.ir.kernel import Expression, Store
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.weight_layout import padded
 from rlx_studio_wgpu.wgsl.bindings import Bindings
-from rlx_studio_wgpu.wgsl.body import Body
+from rlx_studio_wgpu.wgsl.body import Body, Statement
 from rlx_studio_wgpu.wgsl.text import Code
 
 _SHARED_BYTES = {"f32": 4, "i32": 4, "u32": 4, "vec2u": 8, "vec4f": 16}
@@ -23,6 +23,9 @@ class Shader:
         self.chained = False
         """Whether a chain has been written, whose functions all read the private `unit`."""
         self.functions: dict[str, str] = {}
+        """Helpers, by name. Each is added by whatever first calls it."""
+        self._defined: dict[str, list[Statement]] = {}
+        """The functions that were printed from the kernel's expressions."""
         self._bindings = bindings
         self._shared: dict[str, tuple[str, int]] = {}
 
@@ -101,10 +104,12 @@ class Shader:
 
     def declarations(self) -> list[str]:
         header = self._bindings.declarations()
-        header += ["var<private> unit: u32;"] * self.chained
+        if self.chained:
+            header.append("var<private> unit: u32;")
         for name, (element, count) in self._shared.items():
             header.append(f"var<workgroup> {name}: array<{element}, {count}>;")
-        return ["\n".join(header), *self.functions.values()]
+        defined = ([x.text(self._bindings) for x in lines] for lines in self._defined.values())
+        return ["\n".join(header), *self.functions.values(), *map("\n".join, defined)]
 
     def _define(
         self,
@@ -114,20 +119,22 @@ class Shader:
         body: Body,
         returned: Code | None,
     ) -> str:
-        lines = body.returning(returned) if returned else body.lines
+        lines = body.returning(returned.text) if returned else body.lines
         arrow = f" -> {returned.type}" if returned else ""
         return self._function(name, _parameters(variables, results), arrow, lines)
 
     def _array(
         self, name: str, parameters: list[str], body: Body, kind: str, items: list[str]
     ) -> str:
-        lines = [*body.lines, f"return array({', '.join(items)});"]
+        lines = body.returning(f"array({', '.join(items)})")
         return self._function(name, parameters, f" -> array<{kind}, {len(items)}>", lines)
 
-    def _function(self, name: str, parameters: list[str], arrow: str, lines: list[str]) -> str:
+    def _function(
+        self, name: str, parameters: list[str], arrow: str, lines: list[Statement]
+    ) -> str:
         name += self.suffix
         head = f"fn {name}({', '.join(parameters)}){arrow} {{"
-        self.functions[name] = "\n".join([head, *lines, "}"])
+        self._defined[name] = [Statement(head), *lines, Statement("}")]
         return name
 
 

@@ -40,15 +40,22 @@ def when(condition: str, needed: bool, body: str) -> str:
     return f"if ({condition}) {{\n{body}\n}}" if needed else body
 
 
-def sweep(count: int, lanes: int, unroll: int, body: Callable[[str], str]) -> str:
-    """`body(i)` for each `i` below `count`, dealt out over a team whose threads know their `lane`.
+def when_all(conditions: dict[str, bool], body: str) -> str:
+    """`body`, under those of the conditions that are marked as needed."""
+    guard = " && ".join(condition for condition, needed in conditions.items() if needed)
+    return when(guard, bool(guard), body)
+
+
+def strided_loop(count: int, lanes: int, unroll: int, body: Callable[[str], str]) -> str:
+    """`body(i)` for each `i` below `count`, divided among a thread group by its `lane`.
 
     wgpu bounds every loop at a cost, so up to `unroll` rounds are written out in full. A
     `ROLLED` loop adds `id.z`, which is always 0, to its length.
     """
 
     def index(*offsets: str) -> str:
-        return " + ".join(["lane"] * (lanes > 1) + [x for x in offsets if x != "0u"]) or "0u"
+        terms = [x for x in offsets if x != "0u"]
+        return " + ".join(["lane", *terms] if lanes > 1 else terms) or "0u"
 
     stride = lanes * max(unroll, 1)
     looped = count // stride * stride if count > stride else 0

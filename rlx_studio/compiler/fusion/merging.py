@@ -101,8 +101,12 @@ class Merger:
             kernel, target = flow.form(merged.members, merged.chained).kernel, flow.storage.target
             if (needed := most_bindings(kernel, target)) > target.storage_buffers:
                 raise LimitError(f"its large tensors would take it to {needed} bindings")
-            handovers = len(kernel.handovers)
-            if merged.chained and not site.rule.chains and handovers != self._handovers(site):
+            intermediates = len(kernel.intermediates)
+            if (
+                merged.chained
+                and not site.rule.chains
+                and intermediates != self._intermediates(site)
+            ):
                 raise FormingError("it would need another stage")
         except FormingError as error:
             if not isinstance(error, LimitError) and (rivals := self._rivals(site)):
@@ -110,7 +114,7 @@ class Merger:
             return Outcome(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
         return None
 
-    def _handovers(self, site: Site) -> int:
+    def _intermediates(self, site: Site) -> int:
         groups = {self._groups.of(node) for node in site.match.nodes}
         formed = (self._groups.flow.form(x.members, x.chained) for x in groups)
-        return max(len(each.kernel.handovers) for each in formed)
+        return max(len(each.kernel.intermediates) for each in formed)

@@ -1,7 +1,7 @@
 """Chains: several stages in one launch, with no waiting between workgroups.
 
 Each anchor is a stage that leaves its result in workgroup memory, and a map follows for each
-output. The work is then dealt into units, one to a workgroup. A number of units is legal if the
+output. The work is then divided into units, one to a workgroup. A number of units is legal if the
 addresses prove that every unit reads only the results that it made itself.
 """
 
@@ -11,7 +11,8 @@ from dataclasses import fields
 from functools import partial
 from typing import NamedTuple
 
-from rlx_studio.compiler.kernels.anchors import StageFormer
+from rlx_studio.compiler.kernels.anchors import form_stage
+from rlx_studio.compiler.kernels.anchors.builder import StageBuilder
 from rlx_studio.compiler.kernels.expressions import FormingError, Given, LimitError
 from rlx_studio.compiler.kernels.substage import Span, restricted
 from rlx_studio.ir.fused import SplitAttention
@@ -35,7 +36,7 @@ from rlx_studio.ir.types import DType, Type
 MAX_WORK = 1 << 21
 """Multiply-adds that one workgroup may be given. Past this, a chain only idles the device."""
 
-ENOUGH_WORK = 128
+MIN_WORK = 128
 """A unit smaller than this would leave most of a workgroup's threads with nothing to do."""
 
 _AXES: dict[type[Stage], tuple[str, str]] = {
@@ -49,7 +50,7 @@ _AXES: dict[type[Stage], tuple[str, str]] = {
 """The variables that index each stage's result, and those of them that units may divide."""
 
 
-class _Handover(NamedTuple):
+class _Intermediate(NamedTuple):
     stage: Stage
     dtype: DType
     in_buffer: bool
@@ -69,15 +70,16 @@ def form_chain(
     room: int,
 ) -> tuple[Chain, list[Binding]]:
     given, slots = dict(given), {node.id: slot for node, slot in outputs}
-    stages, handovers, one_unit = list[Stage](), dict[int, _Handover](), False
+    stages, intermediates, one_unit = list[Stage](), dict[int, _Intermediate](), False
     for node in sorted({*anchors, *(node for node, _ in outputs)}, key=lambda node: node.id):
         read = any(not _writes_into(graph[reader], node) for reader in graph.readers[node.id])
-        slot = slots.get(node.id, first_slot + sum(not x.in_buffer for x in handovers.values()))
-        stages.append(StageFormer(graph, given, [node] * (node in anchors), [(node, slot)]).stage())
+        slot = slots.get(node.id, first_slot + sum(not x.in_buffer for x in intermediates.values()))
+        own = [node] if node in anchors else []
+        stages.append(form_stage(StageBuilder(graph, given, own, [(node, slot)])))
         if type(stages[-1]) not in _AXES or isinstance(node.op, SplitAttention):
             raise FormingError(f"{node.op.label} cannot be part of a chain")
         if read and node in anchors:
-            handovers[slot] = _Handover(stages[-1], node.dtype, in_buffer=node.id in slots)
+            intermediates[slot] = _Intermediate(stages[-1], node.dtype, in_buffer=node.id in slots)
         if read and (node in anchors or isinstance(node.op, RowWrite)):
             given[node.id] = partial(Load, node.dtype, slot)
             one_unit |= node not in anchors
@@ -85,15 +87,19 @@ def form_chain(
     common = 1 if one_unit else math.gcd(*(_size(stage, _AXES[type(stage)][1]) for stage in stages))
     work = sum(map(_work, stages))
     counts = [count for count in range(common, 0, -1) if common % count == 0]
-    for count in sorted(counts, key=lambda count: count > 1 and work < ENOUGH_WORK * count):
+    for count in sorted(counts, key=lambda count: count > 1 and work < MIN_WORK * count):
         try:
-            dealer = _Dealer(Variable("unit", count), handovers)
-            chain = Chain(dealer.unit, tuple(map(dealer.place, stages)))
+            partitioner = _Partitioner(Variable("unit", count), intermediates)
+            chain = Chain(partitioner.unit, tuple(map(partitioner.place, stages)))
         except _UnfitError:
             continue
         arrays = [
-            Binding(f"handed{slot}", Type((_size(x.stage) // count,), x.dtype).stored, written=True)
-            for slot, x in handovers.items()
+            Binding(
+                f"intermediate{slot}",
+                Type((_size(x.stage) // count,), x.dtype).stored,
+                written=True,
+            )
+            for slot, x in intermediates.items()
             if not x.in_buffer
         ]
         needed = sum(array.type.nbytes + 12 for array in arrays)
@@ -124,12 +130,12 @@ def _work(stage: Stage) -> int:
     return math.prod(x.extent for x in values if isinstance(x, Variable) and x.name not in repeated)
 
 
-class _Dealer:
-    """Rewrites stages to cover one unit each, and their handovers to be addressed within it."""
+class _Partitioner:
+    """Rewrites stages to cover one unit each, and their intermediates to be addressed within it."""
 
-    def __init__(self, unit: Variable, handovers: Mapping[int, _Handover]) -> None:
+    def __init__(self, unit: Variable, intermediates: Mapping[int, _Intermediate]) -> None:
         self.unit = unit
-        self._handovers = handovers
+        self._intermediates = intermediates
 
     def place(self, stage: Stage) -> Stage:
         spans, rest = {}, Index.of(self.unit)
@@ -149,9 +155,9 @@ class _Dealer:
         return shares
 
     def _within(self, slot: int, index: Index) -> Index:
-        if slot not in self._handovers or self.unit.extent == 1:
+        if slot not in self._intermediates or self.unit.extent == 1:
             return index
-        maker, whole = self._handovers[slot].stage, index
+        maker, whole = self._intermediates[slot].stage, index
         shares, owner, address = self._shares(maker), Index(), Index()
         units_within = elements_within = 1
         for variable in reversed(_variables(maker, _AXES[type(maker)][0])):
@@ -164,4 +170,4 @@ class _Dealer:
             units_within *= parts
         if owner != Index.of(self.unit):
             raise _UnfitError
-        return whole if self._handovers[slot].in_buffer else address
+        return whole if self._intermediates[slot].in_buffer else address

@@ -1,14 +1,16 @@
-"""The fused graph as launches see it: which nodes need one, and what passes between them."""
+"""Dataflow between launches: which nodes need one, and what a kernel of them loads and stores."""
 
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
-from rlx_studio.compiler.kernels.body import Formed, cut_kernel
+from rlx_studio.compiler.kernels.body import Outline, build_kernel
+from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
 from rlx_studio.ir.fused import ExpertSum, SplitAttention
-from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise
+from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import Constant, Empty, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import (
     ExpertMatMul,
@@ -22,9 +24,21 @@ from rlx_studio.ir.primitives import (
 )
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType, Format
+from rlx_studio.ir.weights import Packed
 
 _ADDRESSES = Leaf | View | Dequantise
 _HAS_A_BUFFER = Input | State | Param | Empty | Narrow
+
+
+class Formed(NamedTuple):
+    kernel: Kernel
+    bound: tuple[int | Packed, ...]
+    """For each binding, the node whose buffer it is, or the weights packed into it."""
+    nodes: tuple[int, ...]
+    """The members, and the free nodes that they read."""
+
+
+_PREFIXES: dict[type[Op], str] = {Param: "w", State: "state", RowWrite: "state"}
 
 
 class Storage(NamedTuple):
@@ -60,7 +74,7 @@ class Dataflow:
         if (members, chained) not in self._formed:
             inside = set(members)
             stored = [member for member in members if self._is_stored(member, inside)]
-            self._formed[members, chained] = cut_kernel(self, members, stored, chained)
+            self._formed[members, chained] = _cut_kernel(self, members, stored, chained)
         return self._formed[members, chained]
 
     def format(self, node: int) -> Format:
@@ -113,6 +127,81 @@ class Dataflow:
 @lru_cache(GRAPH_CACHE_SIZE)
 def dataflow(graph: Graph, inlined: frozenset[tuple[int, str]], storage: Storage) -> Dataflow:
     return Dataflow(graph, dict(inlined), storage)
+
+
+def _cut_kernel(
+    flow: Dataflow, members: tuple[int, ...], stored: list[int], chained: bool
+) -> Formed:
+    graph, nodes, format = flow.graph, flow.graph.nodes, flow.format
+    inside, outside = _closure(flow, members)
+    tables = {x: _table(graph, x, inside) for x in stored if isinstance(nodes[x].op, RowWrite)}
+    packed = _to_pack(flow, outside, len(outside) + len(stored) - len(tables))
+    loaded = [x for x in outside if x not in packed]
+    weights = [op.weight for x in packed if isinstance(op := nodes[x].op, Param)]
+    pack = Packed.of(tuple(weights)) if packed else None
+
+    number = {node: place for place, node in enumerate(loaded + packed + inside)}.__getitem__
+    written = {write: number(table) for write, table in tables.items()}
+    evaluated = [nodes[x] for x in inside]
+    outline = Outline(
+        tuple([(_PREFIXES.get(type(nodes[x].op), "x"), nodes[x].shape, format(x)) for x in loaded]),
+        tuple(zip(pack.offsets, [nodes[x].type for x in packed], strict=True)) if pack else (),
+        pack.shape if pack else (),
+        tuple([(x.op, tuple(map(number, x.inputs)), x.type) for x in evaluated]),
+        tuple([(number(x), format(x), flow.is_halved(x), written.get(x)) for x in stored]),
+    )
+    kernel = build_kernel(outline, flow.storage.target.intermediate_bytes if chained else 0)
+    if isinstance(kernel, FormingError):
+        raise type(kernel)(*kernel.args)
+    bound = (*loaded, *([pack] if pack else ()), *[x for x in stored if x not in tables])
+    return Formed(kernel, bound, tuple([x.id for x in evaluated if x.inputs]))
+
+
+def _closure(flow: Dataflow, members: tuple[int, ...]) -> tuple[list[int], list[int]]:
+    """The nodes that the kernel evaluates, and those that it loads, in the order first read."""
+    nodes, inside = flow.graph.nodes, set(members)
+    outside: dict[int, None] = {}
+
+    def visit(node: int) -> None:
+        for operand in nodes[node].inputs:
+            if operand in flow.free and operand not in inside:
+                inside.add(operand)
+                visit(operand)
+            elif operand not in inside:
+                outside[operand] = None
+
+    for member in members:
+        visit(member)
+    return sorted(inside), list(outside)
+
+
+def _table(graph: Graph, write: int, inside: list[int]) -> int:
+    """The version of its table that a write starts from, outside the kernel."""
+    table = graph[write].inputs[0]
+    if sum(table in graph[node].inputs for node in inside) > 1:
+        raise FormingError("it would overwrite a table that it also reads")
+    if table not in inside:
+        return table
+    earlier = _table(graph, table, inside) if isinstance(graph[table].op, RowWrite) else table
+    # Only an empty table's spans are known not to overlap.
+    if not isinstance(graph[earlier].op, Empty):
+        raise FormingError("it would overwrite a table that it also makes")
+    return earlier
+
+
+def _to_pack(flow: Dataflow, outside: list[int], bindings: int) -> list[int]:
+    """The smallest weights that must share a buffer for the kernel to fit the target."""
+    limit = flow.storage.target.storage_buffers
+    if bindings <= limit:
+        return []
+    graph, needed = flow.graph, bindings - limit + 1
+    params = (x for x in outside if isinstance(graph[x].op, Param))
+    weights = [x for x in params if flow.format(x) is Format.F32 or len(graph[x].shape) == 1]
+    chosen = sorted(weights, key=lambda weight: graph[weight].type.size)[:needed]
+    nbytes = sum(graph[weight].type.nbytes for weight in chosen)
+    if len(chosen) < needed or nbytes > flow.storage.target.binding_bytes:
+        raise LimitError(f"it would bind {bindings} buffers, and a kernel may bind {limit}")
+    return chosen
 
 
 def _is_addressing(node: Node) -> bool:

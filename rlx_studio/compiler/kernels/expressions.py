@@ -1,4 +1,4 @@
-"""Reads one element of a node as a scalar expression. Views become index arithmetic here."""
+"""Scalar expressions for prologues and epilogues. Views become index arithmetic here."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -88,7 +88,7 @@ class ExpressionReader:
             case Concat(axis):
                 return self._concat(node, axis, index)
             case DepthwiseConv1d():
-                return self._taps(node, index)
+                return self._depthwise_conv(node, index)
             case Pad():
                 return self._padded(node, node.op, index)
         if not isinstance(node.op, View | Gather | Take):
@@ -119,7 +119,7 @@ class ExpressionReader:
                 return Index.of(row) * steps[0] + column
         raise NotImplementedError(node.op)
 
-    def _taps(self, node: Node, index: Index) -> Expression:
+    def _depthwise_conv(self, node: Node, index: Index) -> Expression:
         (x, filters), channels = node.inputs, node.shape[2]
         first, count = (
             index.restride(node.shape, strides(self.graph[x].shape)),
@@ -142,8 +142,10 @@ class ExpressionReader:
             index, along = index.divmod(before + length + after)
             address += (along + -before % length) % length * step
             own = Coordinate(DType.I32, along)
-            limits += [(Number(DType.I32, before), own)] * (before > 0)
-            limits += [(own, Number(DType.I32, before + length - 1))] * (after > 0)
+            if before > 0:
+                limits.append((Number(DType.I32, before), own))
+            if after > 0:
+                limits.append((own, Number(DType.I32, before + length - 1)))
         value, fill = self.at(node.inputs[0], address), Number(node.dtype, pad.value)
         for limit in limits:
             value = Call(node.dtype, "where", (Call(DType.BOOL, "le", limit), value, fill))

@@ -1,5 +1,5 @@
-"""A kernel whose windows would take too many bindings runs as several, each over part of its work
-and bound to only the bytes that this part touches."""
+"""Splitting a kernel's grid. If its windows would take too many bindings, it runs as several
+launches, each bound to only the bytes that its part of the work touches."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from rlx_studio.ir.kernel import (
 )
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import BufferType
-from rlx_studio.ir.windows import ALIGNMENT, reaches, windows
+from rlx_studio.ir.windows import ALIGNMENT, byte_ranges, windows
 
 _VECTOR = 4
 
@@ -44,7 +44,9 @@ def most_bindings(kernel: Kernel, target: Target) -> int:
 
 def _parts(kernel: Kernel, target: Target) -> list[Kernel]:
     def excess(*parts: Kernel) -> int:
-        return max(sum(max(0, len(x) - target.binding_bytes) for x in reaches(y)) for y in parts)
+        return max(
+            sum(max(0, len(x) - target.binding_bytes) for x in byte_ranges(y)) for y in parts
+        )
 
     if _bindings(kernel, target) <= target.storage_buffers:
         return [kernel]
@@ -94,11 +96,11 @@ def _narrowed(kernel: Kernel, branches: tuple[Stage | Chain, ...]) -> Kernel:
 
     for branch in branches:
         restricted(branch, {}, note)
-    spans = (_reach(x.type, addresses[slot]) for slot, x in enumerate(kernel.bindings))
-    return replace(kernel, branches=branches, reaches=tuple(spans))
+    spans = (_byte_range(x.type, addresses[slot]) for slot, x in enumerate(kernel.bindings))
+    return replace(kernel, branches=branches, byte_ranges=tuple(spans))
 
 
-def _reach(held: BufferType, addresses: list[Index]) -> range:
+def _byte_range(held: BufferType, addresses: list[Index]) -> range:
     """A block's bytes are spread over its whole buffer."""
     values, nbytes = held.format.block
     if values > 1 and addresses:

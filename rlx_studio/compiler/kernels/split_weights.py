@@ -1,5 +1,5 @@
-"""A kernel whose matmul weights pass the binding limit runs as several, each over some of their
-rows. It stays fused: every piece has the whole kernel's loads and stores."""
+"""Splitting a matmul by its weights' rows, where they pass the binding limit. The kernel stays
+fused: every piece has the whole prologue and epilogue."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,7 +44,8 @@ def pieces_within(kernel: Kernel, limit: int) -> list[WeightSplit]:
         bindings, rows = list(kernel.bindings), dict[int, range]()
         for parts in cuts.values():
             stage, spans = parts[min(turn, len(parts) - 1)]
-            branches += [stage] * (turn < len(parts))
+            if turn < len(parts):
+                branches.append(stage)
             rows |= spans
         for slot, span in rows.items():
             held = bindings[slot].type

@@ -1,9 +1,10 @@
-"""From a kernel's body to its branches: one for each part that shares no result with another."""
+"""A kernel's branches: one for each part of its body that shares no result with another."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from rlx_studio.compiler.kernels.anchors import FORMERS, StageFormer
+from rlx_studio.compiler.kernels.anchors import FORMERS, form_stage
+from rlx_studio.compiler.kernels.anchors.builder import StageBuilder
 from rlx_studio.compiler.kernels.chains import form_chain
 from rlx_studio.compiler.kernels.expressions import FormingError, Given
 from rlx_studio.ir.composites import Rope
@@ -14,7 +15,7 @@ from rlx_studio.ir.primitives import MatMul
 from rlx_studio.ir.rewrite import lower
 
 
-def form_kernel(body: Graph, bindings: tuple[Binding, ...], handover_bytes: int) -> Kernel:
+def form_kernel(body: Graph, bindings: tuple[Binding, ...], intermediate_bytes: int) -> Kernel:
     """A part that is no single stage becomes a chain, if there is workgroup memory to spend."""
     graph = lower(body, whole=lambda op: type(op) in FORMERS)
     slots = {binding.name: slot for slot, binding in enumerate(bindings)}
@@ -25,34 +26,38 @@ def form_kernel(body: Graph, bindings: tuple[Binding, ...], handover_bytes: int)
     }
     stored = list(zip(graph.outputs, graph.output_names, strict=True))
     parts = list(_connected_parts(graph))
-    apart = 0 if handover_bytes else _rotated_apart(body)
-    branches, handovers = list[Stage | Chain](), list[Binding]()
+    pair_stride = 0 if intermediate_bytes else _rotation_stride(body)
+    branches, intermediates = list[Stage | Chain](), list[Binding]()
     for part in parts:
         anchors = [node for node in part if type(node.op) in FORMERS]
         outputs = [(graph[x], slots[name]) for x, name in stored if graph[x] in part]
         try:
-            branches.append(StageFormer(graph, given, anchors, outputs).stage())
+            branches.append(form_stage(StageBuilder(graph, given, anchors, outputs)))
         except FormingError:
-            if apart and _can_pair(anchors, apart):
-                branches.append(StageFormer(graph, given, anchors, outputs, apart).stage())
+            if pair_stride and _can_pair(anchors, pair_stride):
+                branches.append(
+                    form_stage(StageBuilder(graph, given, anchors, outputs, pair_stride))
+                )
                 continue
-            if not handover_bytes:
+            if not intermediate_bytes:
                 raise
-            first_slot, room = len(bindings) + len(handovers), handover_bytes // len(parts)
+            first_slot, room = len(bindings) + len(intermediates), intermediate_bytes // len(parts)
             chain, arrays = form_chain(graph, given, anchors, outputs, first_slot, room)
             branches.append(chain)
-            handovers += arrays
-    return Kernel(body, bindings, tuple(branches), tuple(handovers))
+            intermediates += arrays
+    return Kernel(body, bindings, tuple(branches), tuple(intermediates))
 
 
-def _rotated_apart(body: Graph) -> int:
+def _rotation_stride(body: Graph) -> int:
     """How far apart the two elements lie that a rotation in the body mixes, if it has one."""
     rotations = ((x.op, x.shape[-1]) for x in body.nodes if isinstance(x.op, Rope))
     return next((1 if op.interleaved else width // 2 for op, width in rotations), 0)
 
 
-def _can_pair(anchors: list[Node], apart: int) -> bool:
-    whole_pairs = (isinstance(x.op, MatMul) and x.shape[-1] % (2 * apart) == 0 for x in anchors)
+def _can_pair(anchors: list[Node], pair_stride: int) -> bool:
+    whole_pairs = (
+        isinstance(x.op, MatMul) and x.shape[-1] % (2 * pair_stride) == 0 for x in anchors
+    )
     return bool(anchors) and all(whole_pairs)
 
 

@@ -8,7 +8,7 @@ from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import Input
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, Narrow, RowRead, RowWrite, View
 from rlx_studio.ir.program import Launch
-from rlx_studio.ir.windows import reaches
+from rlx_studio.ir.windows import byte_ranges
 
 
 def bytes_moved(launch: Launch, past: int) -> int:
@@ -23,8 +23,8 @@ def _bytes_moved(kernel: Kernel, past: int) -> int:
     shares = (
         _share(body, loaded[x.name], past) if x.name in loaded else 1 for x in kernel.bindings
     )
-    parts = zip(kernel.bindings, shares, reaches(kernel), strict=True)
-    return round(sum(min(x.type.nbytes * share, len(reach)) for x, share, reach in parts))
+    parts = zip(kernel.bindings, shares, byte_ranges(kernel), strict=True)
+    return round(sum(min(x.type.nbytes * share, len(touched)) for x, share, touched in parts))
 
 
 def _share(body: Graph, node: Node, past: int) -> float:

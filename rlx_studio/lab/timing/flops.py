@@ -37,7 +37,7 @@ def _of_anchor(stage: Stage | Chain, past: int) -> int:
             return 2 * len(stage.rights) * _volume(stage.batch, stage.m, stage.n, stage.k)
         case AttentionStage():
             keys = stage.key.extent
-            seen = min(keys, past + (stage.query.extent + 1) // 2) if stage.reach else keys
+            seen = min(keys, past + (stage.query.extent + 1) // 2) if stage.key_range else keys
             widths = stage.depth.extent + stage.width.extent
             return 2 * _volume(stage.batch, stage.head, stage.query) * seen * widths
         case RowStage():

@@ -1,4 +1,4 @@
-"""A team is a power of two of adjacent threads that work on one item together."""
+"""Thread groups: a power of two of adjacent threads that work on one item, and their reductions."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from rlx_studio.ir.index import Variable
 from rlx_studio.ir.types import DType
 from rlx_studio.schedule.sizes import ceil_div
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import when
+from rlx_studio_wgpu.wgsl.text import when_all
 
 Combine = Literal["sum", "max"]
 
@@ -20,8 +20,8 @@ _SUFFIX = {DType.F32: "", DType.I32: "_i32"}
 
 
 @dataclass(frozen=True)
-class Teams:
-    """Deals out `items` to teams of `lanes` threads."""
+class ThreadGroups:
+    """Deals out `items` to thread groups of `lanes` threads."""
 
     shader: Shader
     lanes: int
@@ -35,27 +35,27 @@ class Teams:
     def workgroups(self) -> int:
         return ceil_div(self.items, self.per_workgroup)
 
-    def enter(self, *coordinates: Variable, group: str = "group") -> str:
-        """Declares `lane` and the item's coordinates. A team past the end repeats the last item,
+    def enter(self, *coordinates: Variable, workgroup: str = "workgroup") -> str:
+        """Declares `lane` and the item's coordinates. A group past the end repeats the last item,
         since every thread must reach the barriers."""
         own = "thread" if self.lanes == 1 else f"thread / {self.lanes}u"
-        team = "" if self.per_workgroup == 1 else f" * {self.per_workgroup}u + {own}"
+        within = "" if self.per_workgroup == 1 else f" * {self.per_workgroup}u + {own}"
         item = f"min(item, {self.items - 1}u)" if self._overshoots else "item"
-        lines = [f"let lane = thread % {self.lanes}u;"] * (self.lanes > 1)
-        return "\n".join([*lines, f"let item = {group}{team};", unravel(item, *coordinates)])
+        lines = [f"let lane = thread % {self.lanes}u;"] if self.lanes > 1 else []
+        return "\n".join([*lines, f"let item = {workgroup}{within};", unravel(item, *coordinates)])
 
     def store(self, code: str, first_lanes: int | None = None) -> str:
-        """`code`, for real items only, and if asked only in each team's first lanes."""
-        guards = [f"item < {self.items}u"] * self._overshoots
-        if first_lanes is not None and first_lanes < self.lanes:
-            guards.append(f"lane < {first_lanes}u")
-        return when(" && ".join(guards), bool(guards), code)
+        """`code`, for real items only, and if asked only in each thread group's first lanes."""
+        guards = {f"item < {self.items}u": self._overshoots}
+        if first_lanes is not None:
+            guards[f"lane < {first_lanes}u"] = first_lanes < self.lanes
+        return when_all(guards, code)
 
     def reduce(self, combine: Combine, value: str, dtype: DType = DType.F32) -> str:
-        """An expression that gives every lane its team's total. All threads must evaluate it."""
+        """An expression that gives every lane its group's total. All threads must evaluate it."""
         if self.lanes == 1:
             return value
-        shader, name = self.shader, f"team_{combine}_{self.lanes}" + _SUFFIX[dtype]
+        shader, name = self.shader, f"thread_group_{combine}_{self.lanes}" + _SUFFIX[dtype]
         shader.shared("partials" + _SUFFIX[dtype], dtype, shader.threads)
         if not shader.target.subgroups:
             shader.functions[name] = self._through_memory(name, combine, dtype)

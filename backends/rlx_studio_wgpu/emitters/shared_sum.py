@@ -1,4 +1,4 @@
-"""Adding up what several threads have each summed a share of, through workgroup memory."""
+"""A sum across threads, through workgroup memory, of several vectors at once."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +10,7 @@ SCRATCH = "scratch"
 """The one array of vectors in workgroup memory. Whoever uses it leaves it free after a barrier."""
 
 
-def fold(
+def shared_sum(
     shader: Shader,
     count: int,
     stride: int,
@@ -18,7 +18,7 @@ def fold(
     finish: Callable[[str, list[str]], str],
 ) -> str:
     """`count` threads, `stride` apart, hold shares of the same entries, each a few vectors. They
-    deal the entries out, and one runs `finish` on each: on its place and its vectors' totals."""
+    divide the entries, and one runs `finish` on each: on its place and its vectors' totals."""
     threads, size = shader.threads, len(entries[0])
     if count == 1:
         return "\n".join(
@@ -32,19 +32,20 @@ def fold(
         starts = (vector * threads + share * stride for share in range(count))
         return f"let total{vector} = {' + '.join(f'{SCRATCH}[at + {x}u]' for x in starts)};"
 
-    lines = [f"let sharer = thread / {stride}u % {count}u;"]
+    lines = [f"let member = thread / {stride}u % {count}u;"]
     for first in range(0, len(entries), at_once):
         batch = entries[first : first + at_once]
         vectors = enumerate(vector for entry in batch for vector in entry)
-        lines += ["workgroupBarrier();"] * (first > 0)
+        if first > 0:
+            lines.append("workgroupBarrier();")
         lines += [f"{SCRATCH}[thread + {i * threads}u] = {vector};" for i, vector in vectors]
         lines.append("workgroupBarrier();")
         for turn in range(0, len(batch), count):
             own = [
-                f"let at = (sharer + {turn}u) * {size * threads}u + thread - sharer * {stride}u;",
+                f"let at = (member + {turn}u) * {size * threads}u + thread - member * {stride}u;",
                 *map(total, range(size)),
-                finish(f"(sharer + {first + turn}u)", [f"total{i}" for i in range(size)]),
+                finish(f"(member + {first + turn}u)", [f"total{i}" for i in range(size)]),
             ]
             left = len(batch) - turn
-            lines.append(when(f"sharer < {left}u", left < count, "\n".join(["{", *own, "}"])))
+            lines.append(when(f"member < {left}u", left < count, "\n".join(["{", *own, "}"])))
     return "\n".join(lines)
