@@ -104,7 +104,7 @@ def _wrong(loop: "CompileLoop", expected: CompileProfile) -> str:
         return loop.failure
     if not (loop.compiled and loop.compiled.compilation.profile == expected):
         return "the screen shows another profile"
-    if loop.compiled.sources != loop.session.sources(loop.session.compile(expected)):
+    if loop.sources != loop.session.sources(loop.session.compile(expected)):
         return "the screen shows other kernels"
     return "" if accuracy and accuracy.passed else f"the outputs are wrong: {accuracy}"
 

@@ -116,23 +116,28 @@ class Workbench(Screen[None]):
         self.switches.show(self.session.profile, compiled and compiled.compilation)
         self.switches.show_gains(studies.ablation, stale=studies.ablated != self.session.profile)
         self.panes[0].set_class(studies.ablation is not None, "with-gains")
-        self.fields.show(self.session.history.current)
+        self.panes[0].fill(self.fields, partial(self.fields.show, history.current))
         self._dumps_fade.show(loop.compiled_is_stale)
         self.refresh_bindings()
         if compiled is None:
             return
-        self.kernels.show(compiled, loop.fresh_measurement, loop.analysis)
+        self.kernels.show(compiled, loop.sources, loop.fresh_measurement, loop.analysis)
         self.graph.show(compiled.compilation, loop.fresh_measurement)
         if compiled is not self._shown:
             self._shown = compiled
             self.dumps.show(compiled.compilation)
+        self._show_source()
 
     @on(RowList.Moved, "#kernels RowList")
     def _show_source(self) -> None:
-        if self._shown and (index := self.kernels.list.highlighted) is not None:
+        self.dumps.fill(self.dumps.source, self._fill_source)
+
+    def _fill_source(self) -> None:
+        sources, index = self.controller.loop.sources, self.kernels.list.highlighted
+        if self._shown and sources and index is not None:
             first = self.kernels.kernels[index].launches[0]
             launch = self._shown.compilation.program.launches[first]
-            self.dumps.source.show(launch.name, self._shown.sources[first])
+            self.dumps.source.show(launch.name, sources[first])
 
     @on(Selected)
     def _link(self, event: Selected) -> None:

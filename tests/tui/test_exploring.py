@@ -74,9 +74,7 @@ async def test_kernels_are_sorted_and_grouped(studio):
             user.compilation.program.launches
         )
         await user.press("g")
-        templates = Counter(
-            source.template for source in user.workbench.controller.loop.compiled.sources
-        )
+        templates = Counter(source.template for source in user.workbench.controller.loop.sources)
         assert {row.name: len(row.launches) for row in tab.kernels} == templates
 
 

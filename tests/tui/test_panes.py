@@ -24,6 +24,13 @@ def linked_boxes(workbench):
     return {box.name for box in view.drawing.picture.boxes if box.id in view.linked}
 
 
+def source_title(workbench):
+    """The tab is filled only when it is opened."""
+    workbench.dumps.switch_to(1)
+    workbench.dumps.switch_to(0)
+    return workbench.dumps.source.lines[0]
+
+
 async def test_one_selection_links_the_panes(studio):
     async with studio() as user:
         workbench = user.workbench
@@ -31,7 +38,7 @@ async def test_one_selection_links_the_panes(studio):
         assert linked_boxes(workbench) == {"mlp"}
         assert linked_kernels(workbench) == {GLU}
         assert workbench.dumps.fusion.list.row.key[0] == "merged_gate_up"
-        assert workbench.dumps.source.lines[0] == "// gate_proj|up_proj+act+glu"
+        assert source_title(workbench) == "// gate_proj|up_proj+act+glu"
 
         await user.press("2", "up")
         assert workbench.graph.view.cursor.name == "post_norm"
@@ -49,7 +56,7 @@ async def test_one_selection_links_the_panes(studio):
 
         await user.press("3", "end")
         assert linked_boxes(workbench) == {"lm_head", "logits"}
-        assert workbench.dumps.source.lines[0] == "// lm_head"
+        assert source_title(workbench) == "// lm_head"
 
         await user.press("4", "4", "4")
         assert workbench.dumps.memory.list.row.key[0] == "final_norm"

@@ -92,7 +92,7 @@ class FormDialog(Dialog[_T]):
         ]
         rows = map(HorizontalGroup, map(Label, map(line, entries)), self._inputs)
         explanation = Static(Text.assemble(note))
-        keys = "→ complete · " * bool(suggestions) + "enter accept · esc cancel"
+        keys = ("→ complete · " if suggestions else "") + "enter accept · esc cancel"
         super().__init__(title, keys, *rows, self.failure, explanation)
         self._read = read
 

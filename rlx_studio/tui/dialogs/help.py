@@ -1,13 +1,16 @@
 """The keys, and what the marks mean."""
 
+import textwrap
+from collections.abc import Iterator
 from typing import ClassVar
 
-from rich.table import Column, Table
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from rlx_studio.tui.dialogs.base import Details
 from rlx_studio.tui.keys import COMMANDS
+
+_KEYS_WIDTH, _MEANING_WIDTH = 15, 58
 
 _SECTIONS = {
     "Anywhere": {
@@ -57,9 +60,14 @@ class Help(Details):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
 
     def __init__(self) -> None:
-        table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
-        for section, entries in _SECTIONS.items():
-            table.add_row(Text(section, "blue"))
-            for keys, meaning in entries.items():
-                table.add_row(Text(f" {keys}"), meaning)
-        super().__init__("Help", table)
+        super().__init__("Help", Text("\n").join(_lines()))
+
+
+def _lines() -> Iterator[Text]:
+    """Wrapped here to fit 80 columns, since Rich takes longer over a table than a key may."""
+    for section, entries in _SECTIONS.items():
+        yield Text(section, "bold blue")
+        for keys, meaning in entries.items():
+            first, *rest = textwrap.wrap(meaning, _MEANING_WIDTH)
+            yield Text.assemble((f" {keys}".ljust(_KEYS_WIDTH), "bold"), first)
+            yield from (Text(" " * _KEYS_WIDTH + more) for more in rest)

@@ -10,7 +10,6 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
@@ -24,6 +23,7 @@ from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Cells, Column, Row, RowList
 from rlx_studio.tui.widgets.search_bar import SearchBar
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.studies.ablation import gain_of
 from rlx_studio.views.tables.classes import describe_class, exceptions, gain_in_brief
 from rlx_studio.views.tables.decisions import CURIOUS_FIRST, Sites, caveats, fold_decisions
@@ -40,7 +40,7 @@ _LEGEND = """\
 *   switched by site or phase"""
 
 
-class ClassesTab(Vertical):
+class ClassesTab(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "switch", "toggle"),
         APPLY,
@@ -92,7 +92,7 @@ class ClassesTab(Vertical):
             return
         self._ablation, self._gains_are_stale = ablation, stale
         self._gains = {row.class_id: row for row in ablation.classes} if ablation else {}
-        self.list.set_columns(_COLUMNS + (Column(7),) * bool(ablation))
+        self.list.set_columns((*_COLUMNS, Column(7)) if ablation else _COLUMNS)
         self._fill()
 
     def go_to(self, entry: FusionClass) -> None:
@@ -207,7 +207,7 @@ class ClassesTab(Vertical):
         return name, marks, tally, gain
 
     def _gain(self, entry: FusionClass) -> Text | None:
-        whose = ", with another profile" * self._gains_are_stale
+        whose = ", with another profile" if self._gains_are_stale else ""
         row = self._gains.get(entry.id)
         return Text.assemble(gain_of(row), (whose, "dim")) if row else None
 

@@ -27,5 +27,5 @@ class DumpsPane(Pane):
         super().__init__(number, tabs, id="dumps")
 
     def show(self, compilation: Compilation) -> None:
-        self.fusion.show(compilation.decisions, compilation.log)
-        self.memory.show(compilation.program)
+        self.fill(self.fusion, lambda: self.fusion.show(compilation.decisions, compilation.log))
+        self.fill(self.memory, lambda: self.memory.show(compilation.program))

@@ -9,7 +9,6 @@ from typing import ClassVar
 from rich.text import Text
 from textual import on, work
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
@@ -25,6 +24,7 @@ from rlx_studio.tui.widgets.frames import hold_the_frame
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.search_bar import SearchBar
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.graph.annotation import annotate
 from rlx_studio.views.graph.boxes import Box, Picture
 from rlx_studio.views.graph.browsing import Atlas
@@ -49,7 +49,7 @@ class GraphPane(Pane):
         self.view = GraphView()
         self.search = SearchBar("name, op, class or shape", self.view)
         self.note = Note()
-        body = Vertical(self.view, self.search, self.note)
+        body = Stack(self.view, self.search, self.note)
         super().__init__(number, dict.fromkeys(("HIR", "MIR", "Fused"), body), id="graph")
         self._session = session
         self._compilation: Compilation | None = None

@@ -188,7 +188,7 @@ class GraphView(Lines[_Look]):
 
     def paint(self, look: _Look, width: int) -> Strip:
         strip = Strip(Segment(piece.text, self._style(piece)) for piece in look.pieces)
-        ground = self.get_component_rich_style("graph--blank")
+        ground = self.style_of("graph--blank")
         return strip.crop_extend(look.scrolled_by, look.scrolled_by + width, ground)
 
     @property
@@ -248,7 +248,7 @@ class GraphView(Lines[_Look]):
         return _Piece(text, part, note.share / self._hottest if note.share and tinted else 0)
 
     def _style(self, piece: _Piece) -> Style:
-        style = self.get_component_rich_style(f"graph--{piece.part}")
+        style = self.style_of(f"graph--{piece.part}")
         if piece.heat:
             heat = self.get_component_styles("graph--hot").color
             tint = self.background_colors[1].blend(heat, _HOTTEST_TINT * piece.heat)

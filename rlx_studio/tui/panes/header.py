@@ -44,8 +44,10 @@ class Header(Widget):
             figure.stylize("dim strike")
         if loop.activity:
             figures.append(line(f"{loop.activity}…", "italic"))
-        self._parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, history)])]
-        self.refresh()
+        parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, history)])]
+        if repr(parts) != repr(self._parts):
+            self._parts = parts
+            self.refresh()
 
 
 def _spread(left: Text, right: Text, width: int) -> Text:

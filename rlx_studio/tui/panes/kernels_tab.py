@@ -1,6 +1,7 @@
 """The launches by name, class, scope or template, with their measured times."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -8,14 +9,15 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 
+from rlx_studio.ir.backend import Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Cells, Column, Row, RowList, aligned
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.tables.kernels import (
@@ -35,7 +37,7 @@ _ROOMY = 56
 _GROUPINGS = ("kernel", "class", "scope", "template")
 
 
-class KernelsTab(Vertical):
+class KernelsTab(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "order", "sort"),
         Binding("g", "group", "group"),
@@ -50,6 +52,7 @@ class KernelsTab(Vertical):
         self._grouping = _GROUPINGS[0]
         self._slowest_first = False
         self._compiled: Compiled | None = None
+        self._sources: Sequence[Source] = ()
         self._measurement: Measurement | None = None
         self._analysis: Analysis | None = None
 
@@ -61,11 +64,17 @@ class KernelsTab(Vertical):
         return self._measurement is None
 
     def show(
-        self, compiled: Compiled, measurement: Measurement | None, analysis: Analysis | None
+        self,
+        compiled: Compiled,
+        sources: Sequence[Source],
+        measurement: Measurement | None,
+        analysis: Analysis | None,
     ) -> None:
-        self._analysis = analysis
-        if compiled is not self._compiled or measurement is not self._measurement:
-            self._compiled, self._measurement = compiled, measurement
+        changed = compiled is not self._compiled or measurement is not self._measurement
+        changed |= self._grouping == "template" and sources is not self._sources
+        self._compiled, self._sources = compiled, sources
+        self._measurement, self._analysis = measurement, analysis
+        if changed:
             self._gather()
         self._explain()
 
@@ -73,7 +82,7 @@ class KernelsTab(Vertical):
         columns = STRETCH, Column(6), Column(8), Column(self._bar_width + 6), Column(7)
         self.list.set_columns(columns if self.size.width >= _ROOMY else columns[:-1])
         titles = [self._grouping, *HEADINGS[1:]]
-        titles[3] = "▾" * self._slowest_first + titles[3]
+        titles[3] = f"▾{titles[3]}" if self._slowest_first else titles[3]
         self.heading.show(aligned(self.list.columns, list(map(line, titles)), self.size.width - 1))
 
     @property
@@ -125,7 +134,8 @@ class KernelsTab(Vertical):
             case "scope":
                 labels = [[in_any_layer(x.scope) or "top level"] for x in program.launches]
             case "template":
-                labels = [[source.template] for source in compiled.sources]
+                unknown = [["not rendered yet"]] * len(program.launches)
+                labels = [[source.template] for source in self._sources] or unknown
             case _:
                 return kernel_rows(program, self._measurement, compiled.past)
         return grouped_rows(program, self._measurement, compiled.past, labels)

@@ -5,12 +5,12 @@ from functools import partial
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
-from textual.containers import Vertical
 
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Cells, Column, Row, RowList
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.tables.buffers import BufferRow, buffer_rows, describe_buffer, life_bar
 from rlx_studio.views.tables.lifetimes import lifetimes
 from rlx_studio.views.text import counted, line, size, times
@@ -24,7 +24,7 @@ _KINDS = (
 )
 
 
-class MemoryTab(Vertical):
+class MemoryTab(Stack):
     def __init__(self) -> None:
         super().__init__()
         self.peak = Note(classes="peak")
@@ -42,7 +42,7 @@ class MemoryTab(Vertical):
         self.on_resize()
 
     def on_resize(self) -> None:
-        """Nothing is worked out while the tab is hidden."""
+        """A tab that has only just been opened has no width yet."""
         if not (self._program and self.size.width):
             return
         self.list.set_columns((STRETCH, Column(5), Column(10), Column(self._bar_width + 1)))

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from textual import events, on
-from textual.containers import Horizontal, Vertical
 
 from rlx_studio.tui.widgets.pane import Pane
+from rlx_studio.tui.widgets.stack import Stack
 
 
-class PaneGrid(Horizontal):
+class PaneGrid(Stack):
     """On a narrow screen the panes after the first take turns. Zoomed, all of them do."""
 
     def __init__(self, panes: Sequence[Pane]) -> None:
         self.panes = panes
-        self._results = Vertical(*panes[2:], id="results")
+        self._results = Stack(*panes[2:], id="results")
         super().__init__(*panes[:2], self._results)
         self.current, self._beside_the_first = panes[0], panes[1]
 

@@ -7,7 +7,6 @@ from rich.text import Text
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 
 from rlx_studio.lab.profile_history import Configuration
 from rlx_studio.profile.compile_profile import PRESETS, CompileProfile
@@ -16,6 +15,7 @@ from rlx_studio.tui.dialogs.base import Choose, Dialog, FormDialog
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Column, Row, RowList
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.text import line
 
 _PRESET = "preset"
@@ -23,7 +23,7 @@ _FRACTION_STEP = 0.05
 _CONTROL = Column(13)
 
 
-class ProfileTab(Vertical):
+class ProfileTab(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "step(1)", "change"),
         Binding("right,l", "step(1)", show=False, priority=True),
@@ -84,7 +84,7 @@ class ProfileTab(Vertical):
         value = self._configuration.profile.get(field.key)
         changed = value != field.default
         control = f"[{'x' if value else ' '}]" if isinstance(value, bool) else f"◂ {value} ▸"
-        name = f" {field.key.rpartition('.')[2]}{'*' * changed}"
+        name = f" {field.key.rpartition('.')[2]}{'*' if changed else ''}"
         return Row(field, (line(name), line(control, "bold yellow" if changed else "")))
 
     @on(RowList.Moved)

@@ -10,7 +10,7 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical, VerticalScroll
+from textual.containers import VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
 
@@ -20,6 +20,7 @@ from rlx_studio.tui.messages import Flipped, Remedied
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.row_list import STRETCH, Cells, Column, Row, RowList
+from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.tables.decisions import (
     CURIOUS_FIRST,
     Sites,
@@ -46,7 +47,7 @@ def proposal(sites: Sites) -> Text:
     return text
 
 
-class SiteList(Vertical):
+class SiteList(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
         APPLY,
         Binding("space", "switch", "toggle here"),
@@ -147,8 +148,13 @@ class SitesDialog(Dialog[Flipped | Remedied]):
     def __init__(self, title: str, facts: RenderableType, decisions: Sequence[Decision]) -> None:
         self.sites, self._decisions = SiteList(), decisions
         self._facts = VerticalScroll(Static(facts), classes="facts", can_focus=not decisions)
-        keys = "space toggle here · f filter · " * bool(decisions) + "pgup pgdn · esc close"
-        super().__init__(title, keys, self._facts, *[self.sites] * bool(decisions))
+        keys = "pgup pgdn · esc close"
+        if decisions:
+            super().__init__(
+                title, f"space toggle here · f filter · {keys}", self._facts, self.sites
+            )
+        else:
+            super().__init__(title, keys, self._facts)
 
     def action_page_the_facts(self, by: int) -> None:
         self._facts.scroll_relative(y=by * (self._facts.size.height - 1), animate=False)

@@ -19,7 +19,7 @@ from rlx_studio.tui.state.executor import SerialExecutor
 _T = TypeVar("_T")
 
 _QUIET_S = 0.05
-"""A result is this old before it takes the device, so that it is painted first, and in case
+"""A result is this old before it is rendered and run, so that it is painted first, and in case
 another request follows at once."""
 _COMPILE_CACHE_SIZE = 8
 """So that neither an undo nor a baseline compiles again."""
@@ -27,7 +27,6 @@ _COMPILE_CACHE_SIZE = 8
 
 class Compiled(NamedTuple):
     compilation: Compilation
-    sources: tuple[Source, ...]
     failed_check: str
     past: int
     """The tokens in the caches."""
@@ -49,6 +48,8 @@ class CompileLoop:
         self.session = session
         self.adapter: Adapter | None = None
         self.compiled: Compiled | None = None
+        self.sources: tuple[Source, ...] = ()
+        """Of `compiled`. It is rendered after it has been shown, and until then this is empty."""
         self.measurement: Measurement | None = None
         self.analysis: Analysis | None = None
         """Of the fresh measurement."""
@@ -81,17 +82,20 @@ class CompileLoop:
                 self.adapter = await self._compiling.run(self._open)
             self._begin("compiling")
             with collecting_afterwards():
-                self.compiled = await self._compiling.run(partial(self._compile, profile))
-                await self._draw(self.compiled.compilation)
+                compiled = await self._compiling.run(partial(self._compile, profile))
+                self.compiled, self.sources, compilation = compiled, (), compiled.compilation
+                await self._draw(compilation)
                 self.compiled_is_stale = False
                 self._begin("waiting for the device" if self._device.locked() else "measuring")
                 await asyncio.sleep(_QUIET_S)
+            self.sources = await self._compiling.run(partial(self.session.sources, compilation))
+            self._report()
             before = await self._compiling.run(partial(self._compile_baseline, baseline))
             async with self._device:
-                await self._measure(self.compiled.compilation, before)
+                await self._measure(compilation, before)
             if measurement := self.fresh_measurement:
                 self._begin("analysing")
-                study = self.session.analyse(self.compiled.compilation, measurement)
+                study = self.session.analyse(compilation, measurement)
                 needs_device = await self._compiling.run(partial(next, iter(study), None))
                 finish = self.undisturbed if needs_device else self._compiling.run
                 self.analysis = await finish(study.result)
@@ -145,9 +149,8 @@ class CompileLoop:
             compilation, failed_check = self.session.compile(profile), ""
         except CheckError as error:
             compilation, failed_check = self.session.compile(profile, strict=False), str(error)
-        sources = self.session.sources(compilation)
         past, misfits = self.session.workload.past, self.session.misfits(profile)
-        return Compiled(compilation, sources, failed_check, past, misfits)
+        return Compiled(compilation, failed_check, past, misfits)
 
     def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
         """A profile that does not compile has already said so, and is no baseline."""

@@ -1,9 +1,10 @@
-"""A scrolling widget that paints no more than it must."""
+"""The line view: a scrolling widget that paints only the lines that have changed."""
 
 from abc import abstractmethod
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from rich.style import Style
 from textual.cache import LRUCache
 from textual.geometry import Region
 from textual.scroll_view import ScrollView
@@ -25,7 +26,10 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
         """As last painted, beside the scroll bar."""
         self._setting: Hashable = None
         self._on_screen: dict[int, Look] = {}
+        """The lines that are not due to be painted anyway."""
+        self._may_have_changed = False
         self._strips = LRUCache[tuple[Look, Hashable], Strip](_STRIP_CACHE_SIZE)
+        self._part_styles = LRUCache[tuple[str, Hashable], Style](_STRIP_CACHE_SIZE)
 
     @abstractmethod
     def look(self, y: int) -> Look:
@@ -34,9 +38,24 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
     @abstractmethod
     def paint(self, look: Look, width: int) -> Strip: ...
 
+    def style_of(self, part: str) -> Style:
+        """A component's style. Textual would work it out again after every refresh."""
+        if (style := self._part_styles.get((part, self._setting))) is None:
+            style = self._part_styles[part, self._setting] = self.get_component_rich_style(part)
+        return style
+
     def repaint_changes(self) -> None:
-        top, width = self.scroll_offset.y, self.size.width
+        """The lines are compared once, after all the changes that a message makes."""
+        self._may_have_changed = True
+        self.check_idle()
+
+    def on_idle(self) -> None:
+        if not self._may_have_changed:
+            return
+        self._may_have_changed, top, width = False, self.scroll_offset.y, self.size.width
         changed = [y for y, look in self._on_screen.items() if look != self.look(top + y)]
+        for y in changed:
+            del self._on_screen[y]
         if changed:
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 

@@ -1,6 +1,6 @@
 """A framed part of the screen, whose title lists its tabs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -27,6 +27,7 @@ class Pane(Vertical):
         self.tabs = tabs
         self.tab = 0
         self._state, self._signposts = "", ""
+        self._unfilled: dict[Widget, Callable[[], None]] = {}
 
     def on_mount(self) -> None:
         self.switch_to(self.tab)
@@ -35,10 +36,19 @@ class Pane(Vertical):
     def shown(self) -> Widget:
         return list(self.tabs.values())[self.tab]
 
+    def fill(self, child: Widget, fill: Callable[[], None]) -> None:
+        """At once if the child's tab is the current one, and otherwise when it next is."""
+        if child is self.shown:
+            fill()
+        else:
+            self._unfilled[child] = fill
+
     def switch_to(self, tab: int) -> None:
         self.tab = tab % len(self.tabs)
         for child in self.tabs.values():
             child.display = child is self.shown
+        if fill := self._unfilled.pop(self.shown, None):
+            fill()
         titles = (
             f"[@click=screen.open_tab({self.number}, {index})]"
             f"[{'b reverse' if index == self.tab else 'not b'}] {title} [/][/]"

@@ -126,7 +126,6 @@ class RowList(Lines[_Look]):
         self._tops = [0]
         """Each row's first line, and then the number of lines."""
         self._contents: dict[int, _Content] = {}
-        self._rows_of_node: dict[int, list[int]] = {}
         self._selection: Subject | None = None
 
     @property
@@ -145,10 +144,6 @@ class RowList(Lines[_Look]):
         self.rows, self.highlighted, self._contents = rows, None, {}
         self._tops = list(accumulate((2 if row.below else 1 for row in rows), initial=0))
         self.virtual_size = Size(0, self._tops[-1])
-        self._rows_of_node.clear()
-        for index, row in enumerate(rows):
-            for node in row.subject.origin if row.subject else ():
-                self._rows_of_node.setdefault(node, []).append(index)
         self.linked = self._linked_now()
         same = (index for index, row in enumerate(rows) if row.key == was_on)
         self._go_to_first_of(chain(same, self._followed(), range(len(rows))))
@@ -259,8 +254,12 @@ class RowList(Lines[_Look]):
     def _linked_now(self) -> set[int]:
         if (selection := self._selection) is None:
             return set()
-        near = {index for node in selection.origin for index in self._rows_of_node.get(node, ())}
-        return {index for index in near if selection.touches(self.rows[index].subject)}
+        apart = selection.origin.isdisjoint
+        return {
+            index
+            for index, (_, _, subject, _) in enumerate(self.rows)
+            if subject and not apart(subject.origin) and selection.touches(subject)
+        }
 
     def _followed(self) -> list[int]:
         """The linked row that is closest to the selection, if any."""

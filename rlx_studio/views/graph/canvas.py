@@ -1,8 +1,10 @@
 """A grid of terminal cells, each of which knows what it is a part of."""
 
 from collections import defaultdict
-from enum import Enum, auto
+from enum import IntEnum, auto
+from functools import lru_cache
 from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -12,7 +14,7 @@ _JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
 """The glyph for each set of directions."""
 
 
-class Ink(Enum):
+class Ink(IntEnum):
     BLANK = auto()
     FRAME = auto()
     HEADING = auto()
@@ -32,6 +34,12 @@ class Stroke(NamedTuple):
     """The box that it belongs to, or whose result it carries."""
 
 
+@lru_cache(4096)
+def _cells(char: str, ink: Ink, box: int | None) -> tuple[Stroke, ...]:
+    """A wide character is followed by an empty cell, and a combining one takes none."""
+    return (Stroke(char, ink, box), Stroke("", ink, box))[: cell_len(char)]
+
+
 class Canvas:
     def __init__(self) -> None:
         self._rows: dict[int, dict[int, Stroke]] = defaultdict(dict)
@@ -40,11 +48,9 @@ class Canvas:
     def write(self, x: int, y: int, text: str, ink: Ink, box: int | None = None) -> None:
         row = self._rows[y]
         for char in text:
-            width = cell_len(char)
-            if width:
-                row[x] = Stroke(char, ink, box)
-                row |= dict.fromkeys(range(x + 1, x + width), Stroke("", ink, box))
-            x += width
+            for cell in _cells(char, ink, box):
+                row[x] = cell
+                x += 1
 
     def wire(self, box: int, *corners: tuple[int, int]) -> None:
         """A line through the corners. Wires of one box join; those of two cross unjoined."""
@@ -68,8 +74,8 @@ class Canvas:
 
     def _row(self, y: int) -> list[Stroke]:
         row, blank = self._rows[y], Stroke(" ", Ink.BLANK)
-        cells = (row.get(x, blank) for x in range(max(row, default=-1) + 1))
+        cells = [row.get(x, blank) for x in range(max(row, default=-1) + 1)]
         return [
-            Stroke("".join(cell.text for cell in run), ink, box)
-            for (ink, box), run in groupby(cells, lambda cell: (cell.ink, cell.box))
+            Stroke("".join([cell.text for cell in run]), ink, box)
+            for (ink, box), run in groupby(cells, attrgetter("ink", "box"))
         ]
