@@ -1,4 +1,4 @@
-"""What MODEL can name, and the profile that each model starts from."""
+"""The model catalogue: what MODEL can name, and the profile that each model starts from."""
 
 from pathlib import Path
 

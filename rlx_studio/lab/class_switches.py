@@ -1,4 +1,4 @@
-"""Switching a class wholly, and reading what classes did."""
+"""Class switches for studies: turning a class wholly on or off, and reading what classes did."""
 
 from collections import Counter
 from dataclasses import replace

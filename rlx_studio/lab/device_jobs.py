@@ -1,4 +1,4 @@
-"""What studies ask of the device. Each job is short, so a study can stop between two."""
+"""The device jobs of studies. Each is short, so that a study can stop between two."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,56 +26,56 @@ Probe = tuple[RenderedProgram, Mapping[str, Array]]
 
 
 def outputs(
-    bench: WorkerState, trial: Trial, program: RenderedProgram
+    worker: WorkerState, trial: Trial, program: RenderedProgram
 ) -> Iterator[dict[str, Array]]:
-    yield trial.step(bench.device, program).outputs()
+    yield trial.step(worker.device, program).outputs()
 
 
 def compare(
-    bench: WorkerState,
+    worker: WorkerState,
     trial: Trial,
     program: RenderedProgram,
     baseline: RenderedProgram,
     confidence: float,
 ) -> Iterator[tuple[float, Change] | None]:
-    loaders = yield from _ready(bench, trial, program, baseline)
-    software = bench.device.adapter.target.software
+    loaders = yield from _ready(worker, trial, program, baseline)
+    software = worker.device.adapter.target.software
     result = yield from method.compare(*loaders, confidence, software=software)
-    bench.note_busy()
+    worker.note_busy()
     yield result
 
 
 def race(
-    bench: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
+    worker: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
 ) -> Iterator[tuple[list[Round], float] | None]:
     """The rounds, and how many seconds one took."""
-    loaders = yield from _ready(bench, trial, program, baseline)
+    loaders = yield from _ready(worker, trial, program, baseline)
     start = time.perf_counter()
     rounds = yield from method.race(*loaders)
-    bench.note_busy()
+    worker.note_busy()
     yield rounds, (time.perf_counter() - start) / len(rounds)
 
 
 def quick_time(
-    bench: WorkerState, trial: Trial, program: RenderedProgram
+    worker: WorkerState, trial: Trial, program: RenderedProgram
 ) -> Iterator[Measurement | None]:
     """A step's times from a few runs, with the clocks raised."""
-    step = trial.step(bench.device, program)
+    step = trial.step(worker.device, program)
     finite(step.outputs())
-    yield from raise_clocks(bench, step.seconds)
+    yield from raise_clocks(worker, step.seconds)
     step_ms = yield from method.median_ms(step.seconds, _BRIEF)
-    result = yield from with_timestamps(bench.device.adapter, step, step_ms, _BRIEF)
-    bench.note_busy()
+    result = yield from with_timestamps(worker.device.adapter, step, step_ms, _BRIEF)
+    worker.note_busy()
     yield result
 
 
-def start_cold(bench: WorkerState) -> Iterator[bool]:
+def start_cold(worker: WorkerState) -> Iterator[bool]:
     """The next measurement raises the clocks in full, whatever has run before it."""
-    bench.forget_load()
+    worker.forget_load()
     yield True
 
 
-def probe(bench: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] | None]:
+def probe(worker: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] | None]:
     """The least milliseconds that each takes on the device, its transfers left out.
 
     The first must be heavy enough to raise a GPU's clocks. The others alone would let them fall to
@@ -83,10 +83,10 @@ def probe(bench: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] |
     """
     loaded = []
     for program, inputs in probes:
-        loaded.append(load(bench.device, program, bench.device.allocate_state({})))
+        loaded.append(load(worker.device, program, worker.device.allocate_state({})))
         loaded[-1].run(inputs)
         yield None
-    software = bench.device.adapter.target.software
+    software = worker.device.adapter.target.software
     if not software:
         yield from method.repeat(partial(_device_seconds, loaded[0]), RAISE_CLOCKS)
     turns = yield from method.repeat(
@@ -103,10 +103,10 @@ def _device_seconds(executable: Executable) -> float:
 
 
 def _ready(
-    bench: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
+    worker: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
 ) -> Pausing[tuple[Loader, Loader]]:
     """Shaders are built and weights uploaded first, since the clocks fall meanwhile."""
-    state = allocate_state(bench.device, [program, baseline], trial.state)
-    ours, theirs = (trial.loader(bench.device, each, state) for each in (program, baseline))
-    yield from raise_clocks(bench, ours())
+    state = allocate_state(worker.device, [program, baseline], trial.state)
+    ours, theirs = (trial.loader(worker.device, each, state) for each in (program, baseline))
+    yield from raise_clocks(worker, ours())
     return ours, theirs

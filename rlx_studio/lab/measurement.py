@@ -1,4 +1,4 @@
-"""What a measurement found. Times are in milliseconds."""
+"""Measurement, Change and Accuracy: the results of timing and checking. Times are in ms."""
 
 from dataclasses import dataclass
 

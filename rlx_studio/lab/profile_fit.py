@@ -1,4 +1,4 @@
-"""Whether a profile was made for the model that it is used on."""
+"""Profile misfits: the signs that a profile was made for another model."""
 
 import warnings
 from collections.abc import Callable, Iterator

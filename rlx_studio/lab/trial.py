@@ -1,4 +1,4 @@
-"""One step of a model with its inputs and caches, ready for a device or for the reference."""
+"""A trial: one step of a model with its inputs and caches, for a device or for the reference."""
 
 import pickle
 import time

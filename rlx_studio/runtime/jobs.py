@@ -12,23 +12,23 @@ from rlx_studio.ir.types import Array
 from rlx_studio.runtime.worker_state import WorkerState, allocate_state, finite, load
 
 
-def describe(bench: WorkerState) -> Iterator[Adapter]:
-    yield bench.adapter
+def describe(worker: WorkerState) -> Iterator[Adapter]:
+    yield worker.adapter
 
 
-def idle(bench: WorkerState) -> Iterator[None]:
+def idle(worker: WorkerState) -> Iterator[None]:
     """Does nothing, but as the newest request it ends the job before it."""
     yield None
 
 
 def run(
-    bench: WorkerState, program: RenderedProgram, inputs: Mapping[str, Array]
+    worker: WorkerState, program: RenderedProgram, inputs: Mapping[str, Array]
 ) -> Iterator[dict[str, Array]]:
-    yield load(bench.device, program, allocate_state(bench.device, [program])).run(inputs)
+    yield load(worker.device, program, allocate_state(worker.device, [program])).run(inputs)
 
 
 def generate(
-    bench: WorkerState,
+    worker: WorkerState,
     prefill: RenderedProgram,
     decode: RenderedProgram,
     prompt: Sequence[int],
@@ -40,11 +40,11 @@ def generate(
         raise StudioError(
             "prefill and decode must keep their caches in one form: switch both alike"
         )
-    state = allocate_state(bench.device, [prefill])
-    executable, fed, tokens = load(bench.device, prefill, state), list(prompt), list[int]()
+    state = allocate_state(worker.device, [prefill])
+    executable, fed, tokens = load(worker.device, prefill, state), list(prompt), list[int]()
     while len(tokens) < count and not stop.intersection(tokens[-1:]):
         if len(tokens) == 1:
-            executable = bench.device.load(decode, state)
+            executable = worker.device.load(decode, state)
         if len(tokens) > 1 and decode.feedback:
             outputs = executable.resume()
         else:

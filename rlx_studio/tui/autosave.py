@@ -1,4 +1,4 @@
-"""Keeping a workbench's unexported edits on disk, and offering back those that a crash left."""
+"""Autosave: a workbench's unexported edits are kept on disk, and offered back after a crash."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

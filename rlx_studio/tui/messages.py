@@ -1,4 +1,4 @@
-"""What the panes ask of the app."""
+"""The messages by which the panes ask for a selection, an edit or an exemplar."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Each palette serves both Textual's widgets and the named colours that `views` uses."""
+"""The themes. Each serves both Textual's widgets and the named colours that `views` uses."""
 
 from typing import NamedTuple
 

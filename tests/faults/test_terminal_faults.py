@@ -39,7 +39,7 @@ class Terminal:
         os.set_blocking(master, False)
         self.master = os.fdopen(master, "rb", buffering=0)
         self.modes, self.text = termios.tcgetattr(self.slave), b""
-        command = [sys.executable, "-c", EDITED, "controlling" * controlling]
+        command = [sys.executable, "-c", EDITED, "controlling" if controlling else ""]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
         self.program = subprocess.Popen(command, start_new_session=True, **streams)
 

@@ -9,26 +9,26 @@ import numpy as np
 import psutil
 
 
-def pid(bench):
+def pid(worker):
     yield os.getpid()
 
 
-def abort(bench):
+def abort(worker):
     print("thread 'main' panicked: out of luck", file=sys.stderr, flush=True)
     yield os.abort()
 
 
-def exhaust_memory(bench):
+def exhaust_memory(worker):
     yield np.zeros(1 << 60, np.uint8)
 
 
-def deadlock(bench):
+def deadlock(worker):
     """It holds the GIL, so that none of the worker's own threads can help."""
     yield os.getpid()
     ctypes.PyDLL(None).pause()
 
 
-def spin(bench, seconds):
+def spin(worker, seconds):
     yield os.getpid()
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -36,8 +36,8 @@ def spin(bench, seconds):
     yield "done"
 
 
-def lose_the_device(bench):
-    yield bench.device._device.destroy()
+def lose_the_device(worker):
+    yield worker.device._device.destroy()
 
 
 def until(holds):

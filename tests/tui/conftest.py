@@ -46,7 +46,9 @@ class User:
         await self.until(lambda: all(worker.is_finished for worker in self.app.workers))
 
     async def find_class(self, name):
-        await self.press(*["1"] * self.workbench.graph.has_focus_within, "slash")
+        if self.workbench.graph.has_focus_within:
+            await self.press("1")
+        await self.press("slash")
         self.app.focused.value = name
         await self.press("enter", "escape")
 

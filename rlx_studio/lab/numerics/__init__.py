@@ -1,1 +1,1 @@
-"""Whether a program computes what its profile asks, and what a lossy profile costs."""
+"""Numerics: whether a program computes what its profile asks, and what a lossy one costs."""

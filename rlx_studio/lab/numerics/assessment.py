@@ -1,4 +1,4 @@
-"""The job that answers both questions: are the kernels right, and what does the profile cost?"""
+"""The assessment of a program's accuracy: the kernels' error, and the profile's cost."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -37,18 +37,18 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    bench: WorkerState, trial: Trial, program: RenderedProgram, standard: Criteria
+    worker: WorkerState, trial: Trial, program: RenderedProgram, criteria: Criteria
 ) -> Iterator[Assessment | None]:
-    yield (yield from verdict(bench, trial, program, standard))
+    yield (yield from assessment(worker, trial, program, criteria))
 
 
 def first_wrong_launch(
-    bench: WorkerState, trial: Trial, program: RenderedProgram
+    worker: WorkerState, trial: Trial, program: RenderedProgram
 ) -> Iterator[list[int] | None]:
     """The index of the first whose code does not compute its body, if there is one."""
-    trial = (yield from bench.once(trial.key, expect(trial))).trial
-    outputs = trial.step(bench.device, program).outputs()
-    for launch, error in launch_errors(bench.device, trial, program, outputs):
+    trial = (yield from worker.once(trial.key, expect(trial))).trial
+    outputs = trial.step(worker.device, program).outputs()
+    for launch, error in launch_errors(worker.device, trial, program, outputs):
         if error > EXACT:
             yield [program.launches.index(launch)]
             return
@@ -56,22 +56,22 @@ def first_wrong_launch(
     yield []
 
 
-def verdict(
-    bench: WorkerState, trial: Trial, program: RenderedProgram, standard: Criteria
+def assessment(
+    worker: WorkerState, trial: Trial, program: RenderedProgram, criteria: Criteria
 ) -> Pausing[Assessment]:
     """Inner values come from the tapped program, which also stores them."""
-    expectation = yield from bench.once(trial.key, expect(trial))
+    expectation = yield from worker.once(trial.key, expect(trial))
     trial, (routing, ends, tapped), expected = expectation
-    got = trial.step(bench.device, program).outputs()
-    lossy = bool(standard.faithful or lossy_launches(program))
+    got = trial.step(worker.device, program).outputs()
+    lossy = bool(criteria.faithful or lossy_launches(program))
     names = [name for name in got if name != NEXT_TOKEN or not lossy]  # Other logits, other draw.
-    allowed = standard.max_error or EXACT
+    allowed = criteria.max_error or EXACT
     unrounded = max(_errors(got, expected, names).values())
 
     flips, layers = tuple[ExpertFlip, ...](), dict[str, float]()
-    if standard.tapped and (standard.by_layer or unrounded > allowed):
+    if criteria.tapped and (criteria.by_layer or unrounded > allowed):
         yield None
-        inner = trial.step(bench.device, standard.tapped).outputs()
+        inner = trial.step(worker.device, criteria.tapped).outputs()
         if routing.differ(inner, expected):
             following, flips = routing.following(tapped, inner, trial.reference)
             expected = following if near_ties(flips, allowed) else expected
@@ -79,12 +79,12 @@ def verdict(
     outputs = _errors(got, expected, names)
     distance = max(outputs.values())
 
-    has_cost = lossy or standard.max_error is not None or _model_rounds(program)
+    has_cost = lossy or criteria.max_error is not None or _model_rounds(program)
     error = distance
     if has_cost and (unrounded > EXACT or len(names) < len(got)):
-        error = yield from _stepwise(bench.device, expectation, program, standard, got)
+        error = yield from _stepwise(worker.device, expectation, program, criteria, got)
     flipped = sum(flip.tokens for flip in flips)
-    accuracy = Accuracy(error, EXACT, flipped, distance if has_cost else None, standard.max_error)
+    accuracy = Accuracy(error, EXACT, flipped, distance if has_cost else None, criteria.max_error)
     return Assessment(accuracy, outputs, layers, flips)
 
 
@@ -92,12 +92,12 @@ def _stepwise(
     device: Device,
     expectation: Expectation,
     program: RenderedProgram,
-    standard: Criteria,
+    criteria: Criteria,
     got: Arrays,
 ) -> Pausing[float]:
     """The worse of the compiler's error and that of any launch."""
     trial = expectation.trial
-    meant = yield from unrounded_outputs(trial, standard.faithful or program)
+    meant = yield from unrounded_outputs(trial, criteria.faithful or program)
     worst = relative_error(meant, {name: expectation.values[name] for name in meant})
     for _, error in launch_errors(device, trial, program, got):
         worst = max(worst, error)

@@ -88,7 +88,7 @@ def launch_errors(
         unfinished = {name: x for name, x in got.items() if last_writer[bound[name]] != number}
         errors = _errors(body, arrays | unfinished, trial.position, got)
         for name in unfinished:
-            if errors[name] > EXACT:  # These rows are written over later, so its readers judge it.
+            if errors[name] > EXACT:  # These rows are written over later, so its readers check it.
                 got[name] = reference().evaluate(body, arrays, trial.position)[name]
                 errors[name] = 0.0
         held |= {bound[name]: values for name, values in got.items()}

@@ -1,4 +1,4 @@
-"""How far one array is from another."""
+"""The error metric: how far one array is from another."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What the unrounded model gives in float64, on caches that it filled itself."""
+"""Expected values: what the unrounded model gives in float64, on caches that it filled itself."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

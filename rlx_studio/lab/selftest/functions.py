@@ -78,7 +78,7 @@ def function_checks() -> Iterator[SelfTestCase]:
                     draft = CaseBuilder()
                     first, *others = (draft.given(np.resize(x[kept], x.size)) for x in given)
                     yield SelfTestCase(
-                        f"{name} of {dtype}" + ", not finite" * (not finite),
+                        f"{name} of {dtype}" + ("" if finite else ", not finite"),
                         draft.trial(first.map(name, *others)),
                         tolerance=TOLERANCES.get(name, Tolerance()),
                         finite=finite,

@@ -115,7 +115,7 @@ def _hard_values() -> Iterator[SelfTestCase]:
     yield SelfTestCase("rows of integers", draft.trial(outputs), tolerance=exactly)
 
     for finite, ends in ((True, [largest, 7.038531e-26, 0.1]), (False, [np.inf, largest, np.nan])):
-        suffix, draft = ", not finite" * (not finite), CaseBuilder()
+        suffix, draft = "" if finite else ", not finite", CaseBuilder()
         values = [*ends, *(-x for x in ends)]
         y = draft.concat([draft.constant(x).reshape(1) for x in values], axis=0)
         yield SelfTestCase(f"constants{suffix}", draft.trial(y), tolerance=exactly, finite=finite)

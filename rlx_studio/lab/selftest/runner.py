@@ -105,9 +105,9 @@ def _rendered(check: SelfTestCase, target: Target, backend: str, graph: Graph) -
 
 
 def _incorrect(
-    check: SelfTestCase, program: RenderedProgram, standard: Criteria, host: Host
+    check: SelfTestCase, program: RenderedProgram, criteria: Criteria, host: Host
 ) -> str:
-    ((accuracy, outputs, *_),) = host.stream(assess, check.trial, program, standard)
+    ((accuracy, outputs, *_),) = host.stream(assess, check.trial, program, criteria)
     worst, error, bound = max(outputs, key=outputs.__getitem__), accuracy.error, accuracy.bound
     fault = f"{worst} has an error of {error:.2g}, over the bound of {bound:.2g}"
     return "" if accuracy.passed else fault

@@ -1,1 +1,1 @@
-"""The questions that take many runs to answer, one to a module."""
+"""Studies: the questions that take many runs to answer, one to a module."""

@@ -1,4 +1,4 @@
-"""What each class is worth: the step with it, against the same step without."""
+"""Ablation: each class's gain, from the step with it against the same step without."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

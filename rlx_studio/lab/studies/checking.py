@@ -1,4 +1,4 @@
-"""Whether what a profile promised still holds."""
+"""The `check` study: whether a profile's recorded fusions, error and time still hold."""
 
 import math
 from collections import Counter

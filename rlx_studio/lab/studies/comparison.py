@@ -1,4 +1,4 @@
-"""Two profiles side by side."""
+"""The `diff` study: two profiles side by side."""
 
 from collections import Counter
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Why a kernel takes as long as it does: its work, against what the adapter was seen to do."""
+"""Roofline analysis: a kernel's work, against the adapter's measured ceilings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Long work that reports as it goes, and can be told to finish early."""
+"""Study: long work that reports its progress, and can be told to finish early."""
 
 from collections.abc import Callable, Generator, Iterator
 from threading import Event

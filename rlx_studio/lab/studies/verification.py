@@ -1,4 +1,4 @@
-"""Whether the numbers are right, and if not, which choice and which kernel are to blame."""
+"""Verification: whether the numbers are right, and if not, which choice and kernel are to blame."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""How many bytes a launch must move, estimated from its shapes."""
+"""Memory traffic: the bytes that a launch must move, estimated from its shapes."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""How much arithmetic a launch must do, estimated from its shapes. A multiply-add is two."""
+"""FLOPs: the arithmetic that a launch must do, estimated from shapes. A multiply-add is two."""
 
 import math
 from functools import lru_cache

@@ -10,7 +10,7 @@ from rlx_studio.ir.backend import Adapter, Device
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.numerics.assessment import Criteria, verdict
+from rlx_studio.lab.numerics.assessment import Criteria, assessment
 from rlx_studio.lab.timing.method import Budget, Timed, compare, median_ms, repeat
 from rlx_studio.lab.trial import Step, Trial
 from rlx_studio.runtime.layer_programs import LayerProgram, device_bytes, distinct_pieces
@@ -24,15 +24,15 @@ TIMESTAMPED = Budget(0.25, 3)
 
 
 def measure(
-    bench: WorkerState,
+    worker: WorkerState,
     trial: Trial,
     program: RenderedProgram,
     baseline: RenderedProgram | None,
-    standard: Criteria | None,
+    criteria: Criteria | None,
 ) -> Iterator[Measurement | None]:
     """A provisional figure, then the settled one, then that with its accuracy if one is asked."""
     yield None
-    device = bench.device
+    device = worker.device
     if not device.can_hold(device_bytes(program)):
         yield (yield from _estimate(device, program, trial.position))
         return
@@ -45,7 +45,7 @@ def measure(
     if baseline:  # Its shaders are built now, while the clocks may fall.
         theirs = load(device, baseline, state).run(trial.inputs, trial.position)
         baseline = baseline if all(np.isfinite(x.max()) for x in theirs.values()) else None
-    yield from raise_clocks(bench, step.seconds)
+    yield from raise_clocks(worker, step.seconds)
     if baseline:
         loaders = [trial.loader(device, each, state) for each in (program, baseline)]
         software = device.adapter.target.software
@@ -53,19 +53,19 @@ def measure(
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
     settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)
-    bench.note_busy()
+    worker.note_busy()
     yield (settled := replace(settled, change=change))
 
-    if standard:
-        accuracy = (yield from verdict(bench, trial, program, standard)).accuracy
+    if criteria:
+        accuracy = (yield from assessment(worker, trial, program, criteria)).accuracy
         yield replace(settled, accuracy=accuracy, change=change if accuracy.passed else None)
 
 
-def raise_clocks(bench: WorkerState, step: Timed) -> Pausing[None]:
+def raise_clocks(worker: WorkerState, step: Timed) -> Pausing[None]:
     """Clocks follow the share of time under load, so many short pauses lower them as one long one
     does. Each pause is made up for by a load of its own length."""
-    if not bench.device.adapter.target.software:
-        yield from repeat(step, Budget(min(bench.idle_seconds, RAISE_CLOCKS.seconds), 1))
+    if not worker.device.adapter.target.software:
+        yield from repeat(step, Budget(min(worker.idle_seconds, RAISE_CLOCKS.seconds), 1))
 
 
 def _estimate(device: Device, program: RenderedProgram, position: int) -> Pausing[Measurement]:

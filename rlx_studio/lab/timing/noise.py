@@ -1,4 +1,4 @@
-"""Times that cannot all be true, which mark a run as too noisy."""
+"""Noise detection: times that cannot all be true mark a run as too noisy."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""The search for a faster profile."""
+"""Tuning: the search for a faster profile."""

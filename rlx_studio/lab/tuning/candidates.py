@@ -1,4 +1,4 @@
-"""The changes that a search may try. Each applies to whatever profile is best by then."""
+"""Candidates: the changes that a search may try. Each applies to the best profile by then."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Proposing schedules. Timestamps tell launches apart, so one run tries one for every key."""
+"""The schedule survey. Timestamps tell launches apart, so one run tries one for every key."""
 
 from collections import defaultdict
 from collections.abc import Iterator

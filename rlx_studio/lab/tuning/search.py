@@ -1,4 +1,4 @@
-"""A climb: a move is kept if it wins a race against the best so far, and is still right."""
+"""Hill climbing: a move is kept if it wins a race against the best so far, and is still right."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress

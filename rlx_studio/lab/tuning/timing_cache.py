@@ -1,4 +1,4 @@
-"""A search's measurements, kept on disk so that the next search need not repeat them."""
+"""The timing cache: a search's measurements, kept on disk so that the next need not repeat them."""
 
 import hashlib
 import json

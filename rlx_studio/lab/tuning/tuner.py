@@ -1,4 +1,4 @@
-"""A search within a budget, and the fresh measurement that its winner must then survive."""
+"""The tuner: a search within a budget, and the fresh measurement that its winner must survive."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Questions that the screen asks. Escape answers each with None."""
+"""The basic dialogs: confirm, details, choose, form and save. Escape answers each with None."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What to ask before tuning, before changing the step, and before opening another model."""
+"""The forms for tuning, for changing the workload, and for opening another model."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

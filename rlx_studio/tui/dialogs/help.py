@@ -1,4 +1,4 @@
-"""The keys, and what the marks mean."""
+"""The help dialog: the keys, and what the marks mean."""
 
 import textwrap
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The configurations that were tried, to go back to."""
+"""The history dialog: the profiles that were tried, to go back to."""
 
 from rich.table import Column, Table
 from rich.text import Text

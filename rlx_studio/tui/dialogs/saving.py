@@ -1,4 +1,4 @@
-"""The files that the screen writes."""
+"""The dialogs that save a profile, a graph or a report."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The lines under the header: trouble, a study's progress or finding, and edits since the pin."""
+"""The banner under the header: faults, a study's progress or finding, and edits since the pin."""
 
 from collections.abc import Iterator
 

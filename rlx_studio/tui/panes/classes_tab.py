@@ -1,4 +1,4 @@
-"""A switch for each fusion class, with how many of its sites fired."""
+"""The Classes tab: a switch for each fusion class, with how many of its sites fired."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""What a compile leaves behind: decisions, source and memory; and the model's plan."""
+"""The dumps pane, with tabs for the decisions, the WGSL, the memory and the model's plan."""
 
 from rich.text import Text
 from textual.containers import VerticalScroll

@@ -1,4 +1,4 @@
-"""What is being measured, and the step's figures."""
+"""The header: the model, the workload and the device, and the step's figures."""
 
 from rich.console import Group, RenderableType
 from rich.text import Text

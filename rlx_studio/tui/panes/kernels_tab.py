@@ -1,4 +1,4 @@
-"""The launches by name, class, scope or template, with their measured times."""
+"""The Kernels tab: the launches by name, class, scope or template, with their measured times."""
 
 from collections import Counter
 from collections.abc import Sequence

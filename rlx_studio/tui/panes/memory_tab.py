@@ -1,4 +1,4 @@
-"""Every buffer with its size and its life, under the peak of the temporaries."""
+"""The Memory tab: every buffer with its size and its life, under the peak of the temporaries."""
 
 from functools import partial
 

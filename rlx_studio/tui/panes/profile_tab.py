@@ -1,4 +1,4 @@
-"""A control for each of the profile's fields, and the presets."""
+"""The Profile tab: a control for each of the profile's fields, and the presets."""
 
 from itertools import groupby
 from typing import ClassVar

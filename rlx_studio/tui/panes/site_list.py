@@ -1,4 +1,4 @@
-"""Decisions of the fusion driver: all of them in a tab, or some in a dialog."""
+"""The site list: all the fusion decisions in the Fusion dump tab, or some in a dialog."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace

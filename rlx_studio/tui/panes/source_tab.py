@@ -1,4 +1,4 @@
-"""The source of the selected kernel."""
+"""The WGSL tab: the source of the selected kernel."""
 
 from functools import lru_cache
 

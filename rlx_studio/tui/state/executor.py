@@ -1,4 +1,4 @@
-"""Blocking work, kept off the screen's thread."""
+"""The executor that keeps blocking work off the screen's thread."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Noticing that a model's file was saved."""
+"""The file watch, which notices that a model's file was saved."""
 
 from collections.abc import Callable
 

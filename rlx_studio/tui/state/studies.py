@@ -1,4 +1,4 @@
-"""Ablating, tuning and verifying, a step at a time between the loop's measurements."""
+"""Studies in the TUI: ablate, tune and verify, a step at a time between measurements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -86,7 +86,9 @@ class Studies:
 
     async def tune(self, study: Study[Tuning]) -> Tuning | None:
         if result := await self._follow("tune", study):
-            self._found(Finding("tune", result.profile, _verdict(result), tuning_report(result)))
+            self._found(
+                Finding("tune", result.profile, _tuning_summary(result), tuning_report(result))
+            )
         return result
 
     async def _follow(
@@ -122,7 +124,7 @@ def _tally(ablation: Ablation) -> Text:
     return Text(f"{stopped}{weighed}, {paying} measurably faster, {len(gains) - paying} slower")
 
 
-def _verdict(tuning: Tuning) -> Text:
+def _tuning_summary(tuning: Tuning) -> Text:
     if not (tuning.improved and tuning.profile.evidence):
         return Text(why_unchanged(tuning))
     gains = (

@@ -1,4 +1,4 @@
-"""What flipping a switch, or following a reason's proposal, does to a profile."""
+"""Toggles: what flipping a switch, or following a reason's proposal, does to a profile."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Dimming what is out of date."""
+"""The fade, which dims a widget whose content is out of date."""
 
 from textual.timer import Timer
 from textual.widget import Widget

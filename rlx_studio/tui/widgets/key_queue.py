@@ -1,4 +1,4 @@
-"""Keys act in the order that they were typed, even when they arrive together, as over ssh."""
+"""The key queue: keys act in the order typed, even when they arrive together, as over ssh."""
 
 from collections import deque
 

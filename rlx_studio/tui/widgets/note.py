@@ -1,4 +1,4 @@
-"""Text in a space of fixed size."""
+"""A note: text in a space of fixed size."""
 
 from textual.visual import VisualType
 from textual.widgets import Static

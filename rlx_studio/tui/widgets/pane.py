@@ -1,4 +1,4 @@
-"""A framed part of the screen, whose title lists its tabs."""
+"""A pane: a framed part of the screen, whose title lists its tabs."""
 
 from collections.abc import Callable, Iterable
 from typing import ClassVar

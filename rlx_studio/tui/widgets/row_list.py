@@ -1,4 +1,4 @@
-"""A list whose rows take part in the selection."""
+"""The row list, whose rows take part in the selection."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Sequence

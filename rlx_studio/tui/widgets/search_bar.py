@@ -1,4 +1,4 @@
-"""A line to type in, above the widget that it searches."""
+"""The search bar: a line to type in, beside the widget that it searches."""
 
 from typing import ClassVar
 
