@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rlx_studio.compiler.fusion.decision import Decision
-from rlx_studio.compiler.layers.expansion import expand_decisions, expand_graph, expand_program
+from rlx_studio.compiler.layers.expansion import expand_assembly, expand_decisions, expand_graph
 from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
@@ -37,4 +37,10 @@ class Compilation:
 
     @cached_property
     def program(self) -> Program:
-        return expand_program(self.folded)
+        return expand_assembly(self.folded).program()
+
+    @cached_property
+    def unfolded(self) -> FoldedForm:
+        """For a view that shows every layer."""
+        assembly = expand_assembly(self.folded)
+        return FoldedForm(self.hir, (), self.mir, self.fused, self.decisions, assembly)

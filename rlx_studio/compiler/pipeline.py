@@ -123,7 +123,7 @@ def _log(stages: Sequence[tuple[str, Graph]], whole: FoldedForm) -> Iterator[str
     yield f"lower: {len(whole.hir.nodes)} HIR nodes to {len(stages[0][1].nodes)} MIR nodes"
     for (_, before), (name, after) in pairwise(stages):
         yield f"{name}: {_census(before)} to {_census(after)}"
-    statuses, program = Counter(x.status for x in whole.decisions), whole.program
+    statuses, program = Counter(x.status for x in whole.decisions), whole.assembly.program()
     yield f"fuse: {', '.join(f'{statuses[status]} {status}' for status in Status)}"
     yield (
         f"assemble: {len(program.launches)} launches; "

@@ -63,4 +63,5 @@ class Fit:
                     yield self._model.workload(phase, workload.batch)
 
     def _find_sites(self, step: Workload, profile: CompileProfile) -> set[tuple[str, str]]:
-        return {(x.class_id, x.site) for x in self._compile(step, profile).decisions}
+        decisions = self._compile(step, profile).folded.repeated_decisions
+        return {(x.decision.class_id, site) for x in decisions for site in x.sites}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.generation import Generation, generate
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.networks import stage_network
 from rlx_studio.lab.profile_fit import Fit
 from rlx_studio.lab.profile_history import Configuration, ProfileHistory
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
@@ -37,6 +38,10 @@ class WorkloadRequest(NamedTuple):
     batch: int
     seq: int | None
     past: int | None
+
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Session:
@@ -158,6 +163,10 @@ class Session:
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
         return self._context(self.workload).render(compilation).sources
+
+    def to_networkx(self, stage: str = "fusion") -> "nx.DiGraph[int]":
+        """The nodes of `hir` or `mir` by id, or the launches of `fusion` by index."""
+        return stage_network(self.compile(strict=False), stage)
 
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import numpy as np
 
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Program
+from rlx_studio.ir.regions import find_regions
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array, DType
 
@@ -34,14 +34,13 @@ def device_bytes(program: Program) -> int:
 def distinct_pieces(program: RenderedProgram) -> list[LayerProgram]:
     """Each run of launches under one top-level scope; runs of the same kernels count as one."""
     pieces: dict[Hashable, LayerProgram] = {}
-    start = 0
-    for _, run in groupby(program.launches, lambda launch: launch.scope.split("/")[0]):
-        launches = list(run)
+    for region in find_regions(launch.scope for launch in program.launches):
+        start = region.span.start
+        launches = program.launches[start : region.span.stop]
         key = tuple((launch.kernel.bindings, launch.kernel.body.nodes) for launch in launches)
         if key not in pieces:
             pieces[key] = LayerProgram(_alone(program, launches, start))
         pieces[key].starts.append(start)
-        start += len(launches)
     return list(pieces.values())
 
 

@@ -1,19 +1,14 @@
-"""A model's layers are its top-level scopes `layer0` to `layerN`."""
+"""Names that stand for the same thing in several layers."""
 
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-_LAYER = re.compile(r"layer(\d+)(?=/|$)")
+from rlx_studio.ir.regions import in_layer, layer_of
+
 _MENTION = re.compile(r"(layers?[._]?)(\d+)")
 _NAME_CACHE_SIZE = 1 << 14
-
-
-@lru_cache(_NAME_CACHE_SIZE)
-def layer_of(scope: str) -> int | None:
-    match = _LAYER.match(scope)
-    return int(match[1]) if match else None
 
 
 @lru_cache(_NAME_CACHE_SIZE)
@@ -27,11 +22,9 @@ def within_its_layer(name: str) -> str:
     return in_any_layer(name).removeprefix("layer*/")
 
 
-def spanning(scopes: Iterable[str]) -> str:
-    """One name for the same scope of several layers, such as `layer0-2,5/mlp`."""
-    scopes = list(scopes)
-    layers = sorted({layer for scope in scopes if (layer := layer_of(scope)) is not None})
-    return _LAYER.sub(f"layer{listed(layers)}", scopes[0], count=1)
+def spanning(scope: str, layers: Iterable[int]) -> str:
+    """One name for this scope in all these layers, such as `layer0-2,5/mlp`."""
+    return scope if layer_of(scope) is None else in_layer(scope, listed(sorted(set(layers))))
 
 
 def listed(layers: Sequence[int]) -> str:

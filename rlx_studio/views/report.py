@@ -30,7 +30,7 @@ def report_html(
     program = compilation.program
     heat = measurement if measurement and measurement.launch_ms else None
     svg = graph_svg(compilation, "fusion", measurement=heat)
-    sites = decisions.fold_decisions(compilation.decisions)
+    sites = decisions.fold_decisions(compilation.folded.repeated_decisions)
     gains = ablation.classes if ablation else ()
     spans = {row.class_id: shares_of_step(row.change) for row in gains if row.change}
 
@@ -43,7 +43,9 @@ def report_html(
         measurement=measurement,
         ablation=ablation,
         svg=svg[svg.index("<svg") :],
-        kernels=sorted(kernel_rows(program, heat, workload.past), key=lambda row: -row.share),
+        kernels=sorted(
+            kernel_rows(compilation.folded, heat, workload.past), key=lambda row: -row.share
+        ),
         by_status={x: [y for y in sites if y.status is x] for x in decisions.CURIOUS_FIRST},
         spans=spans,
         reach=max((abs(share) for span in spans.values() for share in span), default=0) or 1,

@@ -4,6 +4,7 @@ import pytest
 from rich.console import Console
 
 from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.builder import Builder
@@ -12,6 +13,7 @@ from rlx_studio.ir.types import Type
 from rlx_studio.lab.measurement import Accuracy, Change, Measurement
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.views.tables import dumps
+from rlx_studio.views.tables.decisions import decision_table
 from rlx_studio.views.tables.lifetimes import bytes_alive, lifetimes
 
 GPU = Adapter("wgpu", "Some GPU", "Vulkan", Target())
@@ -33,7 +35,7 @@ def test_decisions_fold_across_layers_but_not_across_outcomes(smollm):
         *(decision(layer, Status.FIRED) for layer in (0, 1, 2, 5)),
         *(decision(n, Status.DECLINED, f"layer{n}/[bold]sum has another reader") for n in (3, 4)),
     )
-    assert lines(dumps.fusion_dump(replace(smollm, decisions=decisions)))[:-1] == [
+    assert lines(decision_table(map(RepeatedDecision, decisions))) == [
         "✓ AddNorm layer0-2,5/norm ×4",
         "a, b",
         "✗ AddNorm layer3-4/norm ×2",

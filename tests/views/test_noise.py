@@ -70,7 +70,7 @@ def test_a_kernel_under_its_floor_is_given_no_bound(session, ms, noisy):
     program, ceilings = session.compile().program, Ceilings(0.002, 1, 1)
     measurement = Measurement(session.adapter, 10, 9, (ms,), 0, False)
     analysis = Analysis(ceilings, (bounded(LaunchCost(4_000_000, 1, ms), ceilings),))
-    (row,) = kernel_rows(program, measurement, 0)
+    (row,) = kernel_rows(session.compile().folded, measurement, 0)
     for view in shown(cost_table(program, analysis)), shown(why_slow(row, analysis)):
         assert ("too noisy" in view, "memory" in view, "200%" in view) == (noisy, not noisy, False)
     record = bench_record(program, measurement, analysis)

@@ -7,9 +7,10 @@ from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.compiler.layers.cuts import Cut
 from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.compiler.layers.shift import GraphShift, Layout, Shift
+from rlx_studio.compiler.program.assemble import Assembly
 from rlx_studio.compiler.program.launches import BufferContents
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.program import Buffer, Launch, Program
+from rlx_studio.ir.program import Buffer, Launch
 
 
 def expand_graph(graph: Graph, cuts: tuple[Cut, ...]) -> Graph:
@@ -24,17 +25,17 @@ def expand_graph(graph: Graph, cuts: tuple[Cut, ...]) -> Graph:
 
 def expand_decisions(form: FoldedForm) -> tuple[Decision, ...]:
     decisions = (
-        Shift(cut, period).decision(decision) if cut else decision
-        for decision, (cut, periods) in form.repeated_decisions
-        for period in periods
+        Shift(x.copies.cut, period).decision(x.decision) if x.copies.cut else x.decision
+        for x in form.repeated_decisions
+        for period in x.copies.periods
     )
     return tuple(sorted(decisions, key=attrgetter("origin")))
 
 
-def expand_program(form: FoldedForm) -> Program:
-    """Buffers are numbered anew as launches bind them, and memory is planned over the whole."""
+def expand_assembly(form: FoldedForm) -> Assembly:
+    """Buffers are numbered anew, in the order that the launches bind them."""
     if not form.cuts:
-        return form.program
+        return form.assembly
     short, launches, buffers = form.assembly, list[Launch](), list[Buffer]()
     indices: dict[BufferContents, int] = {}
 
@@ -51,4 +52,4 @@ def expand_program(form: FoldedForm) -> Program:
     outputs = tuple(output._replace(buffer=bind(output.buffer, shift)) for output in short.outputs)
     return short._replace(
         buffers=tuple(buffers), contents=tuple(indices), launches=tuple(launches), outputs=outputs
-    ).program()
+    )

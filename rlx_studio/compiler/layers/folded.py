@@ -3,43 +3,55 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from rlx_studio.compiler.fusion.decision import Decision
 from rlx_studio.compiler.layers.cuts import Cut
-from rlx_studio.compiler.layers.shift import Copies, Layout
+from rlx_studio.compiler.layers.shift import ONCE, Copies, Layout
 from rlx_studio.compiler.program.assemble import Assembly
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.program import Launch, Program
+from rlx_studio.ir.program import Launch
 from rlx_studio.ir.regions import find_regions, layer_of
 
 
-class RepeatedDecision(NamedTuple):
+@dataclass(frozen=True)
+class RepeatedDecision:
     decision: Decision
-    copies: Copies = Copies()
+    copies: Copies = ONCE
 
     @property
     def repeats(self) -> int:
         return len(self.copies.periods)
 
     @property
+    def layers(self) -> list[int]:
+        """Those that its sites are named after."""
+        layer = layer_of(self.decision.scope)
+        return [] if layer is None else self.copies.layers(layer)
+
+    @property
     def sites(self) -> list[str]:
         return self.copies.scopes(self.decision.site)
 
-    @property
+    @cached_property
     def origin(self) -> frozenset[int]:
         return self.copies.origin(self.decision.origin)
 
 
-class RepeatedLaunch(NamedTuple):
+@dataclass(frozen=True)
+class RepeatedLaunch:
     launch: Launch
     copies: Copies
     indices: range
     """Where its copies are in the whole program."""
 
-    @property
+    @cached_property
     def origin(self) -> frozenset[int]:
         return self.copies.origin(self.launch.origin)
+
+    def part(self, start: int, stop: int | None = None) -> "RepeatedLaunch":
+        """Some of its copies."""
+        copies = self.copies._replace(periods=self.copies.periods[start:stop])
+        return RepeatedLaunch(self.launch, copies, self.indices[start:stop])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +72,7 @@ class FoldedForm:
                 return Copies(cut, range(cut.dropped + 1))
             if layer in cut.witnesses:
                 return Copies(cut, range(cut.dropped, cut.dropped + 1))
-        return Copies()
+        return ONCE
 
     def home(self, decision: Decision) -> int | None:
         """A site that spans layers is copied with the last of them, as a launch is."""
@@ -90,11 +102,6 @@ class FoldedForm:
     @property
     def launch_count(self) -> int:
         return self.launch_layout.whole_length
-
-    @cached_property
-    def program(self) -> Program:
-        """Has every distinct kernel. If there are cuts it cannot run: weights are missing."""
-        return self.assembly.program()
 
     def launches_among(self, indices: Iterable[int]) -> list[RepeatedLaunch]:
         """Those that stand for any of these launches of the whole program."""

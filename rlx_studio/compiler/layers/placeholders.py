@@ -30,7 +30,7 @@ class Placeholder(Weight):
         return self.stored
 
     def load(self) -> Array:
-        raise TypeError("a folded program cannot run: use the compilation's own")
+        raise TypeError("a placeholder has no values: it stands for a weight of each layer")
 
 
 def placeholder(node: Node) -> Op:

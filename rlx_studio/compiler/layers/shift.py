@@ -146,3 +146,6 @@ class Copies(NamedTuple):
         first, stop = self.periods.start * step, self.periods.stop * step
         spread = (range(x + first, x + stop, step) if x in moving else (x,) for x in origin)
         return frozenset[int]().union(*spread)
+
+
+ONCE = Copies()

@@ -12,6 +12,7 @@ from rlx_studio.ir.backend import reference
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Position, State
 from rlx_studio.ir.primitives import RowWrite
+from rlx_studio.ir.regions import top_scope
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.lab.numerics.expert_flips import Routing
@@ -85,15 +86,12 @@ def _last_versions(graph: Graph) -> Iterator[tuple[str, Node]]:
     return ((name, graph[node]) for node, name in names.items())
 
 
-def _layer(node: Node) -> str:
-    return node.scope.partition("/")[0]
-
-
 def _layer_ends(graph: Graph) -> dict[str, int]:
     """For each top-level scope, the last of its floats that something outside it reads."""
     return {
-        _layer(node): node.id
-        for node in graph.nodes
-        if _layer(node) and node.inputs and node.dtype is DType.F32
-        if any(_layer(graph[reader]) != _layer(node) for reader in graph.readers[node.id])
+        scope: node.id
+        for scope, _, span in graph.regions
+        for node in graph.nodes[span.start : span.stop]
+        if scope and node.inputs and node.dtype is DType.F32
+        if any(top_scope(graph[reader].scope) != scope for reader in graph.readers[node.id])
     }

@@ -13,6 +13,7 @@ import numpy as np
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Input
 from rlx_studio.ir.primitives import TopK
+from rlx_studio.ir.regions import top_scope
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import Array
 
@@ -32,7 +33,7 @@ class Routing:
     def __init__(self, hir: Graph) -> None:
         self.graph = lower(hir, lambda _: True)
         choices = (x for x in self.graph.nodes if isinstance(x.op, TopK))
-        self.routers = [x for x in choices if x.scope.partition("/")[0] != "sampler"]
+        self.routers = [x for x in choices if top_scope(x.scope) != "sampler"]
 
     def tapped(self, nodes: Iterable[int] = ()) -> Graph:
         """The graph, with each router's choices and each of these nodes as further outputs."""

@@ -14,6 +14,7 @@ from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import CLASSES, FusionClass, letters
@@ -26,7 +27,13 @@ from rlx_studio.tui.widgets.search_bar import SearchBar
 from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.studies.ablation import gain_of
 from rlx_studio.views.tables.classes import describe_class, exceptions, gain_in_brief
-from rlx_studio.views.tables.decisions import CURIOUS_FIRST, Sites, caveats, fold_decisions
+from rlx_studio.views.tables.decisions import (
+    CURIOUS_FIRST,
+    Sites,
+    caveats,
+    count_statuses,
+    fold_decisions,
+)
 from rlx_studio.views.text import line
 
 _NO_SITE = "no site here"
@@ -56,7 +63,7 @@ class ClassesTab(Stack):
         self.note = Note()
         self._profile, self.phase = profile, phase
         self._compilation: Compilation | None = None
-        self._sites: dict[str, list[Decision]] = defaultdict(list)
+        self._sites: dict[str, list[RepeatedDecision]] = defaultdict(list)
         self._subjects: dict[str, Subject] = {}
         self._ablation: Ablation | None = None
         self._gains: dict[str, ClassGain] = {}
@@ -82,8 +89,8 @@ class ClassesTab(Stack):
         if compilation is not self._compilation:
             self._sites.clear()
             self._subjects.clear()
-            for decision in compilation.decisions if compilation else ():
-                self._sites[decision.class_id].append(decision)
+            for each in compilation.folded.repeated_decisions if compilation else ():
+                self._sites[each.decision.class_id].append(each)
         self._profile, self._compilation = profile, compilation
         self._fill()
 
@@ -184,21 +191,22 @@ class ClassesTab(Stack):
         if entry.id not in self._subjects:
             sites = self._sites[entry.id]
             origin = frozenset[int]().union(*(site.origin for site in sites))
-            fired = any(site.status is Status.FIRED for site in sites)
+            fired = count_statuses(sites)[Status.FIRED] > 0
             self._subjects[entry.id] = Subject.of_class(entry.id, origin, fired)
         return Row(entry, partial(self._cells, entry), self._subjects[entry.id])
 
     def _cells(self, entry: FusionClass) -> Cells:
         is_on, sites = self._profile.is_on(entry.id, self.phase), self._sites[entry.id]
-        fired = sum(site.status is Status.FIRED for site in sites)
+        counts = count_statuses(sites)
+        fired, total = counts[Status.FIRED], counts.total()
         box = f"[{'x' if is_on else ' '}]{'*' if exceptions(entry, self._profile) else ' '}"
         name = line(f" {box}{entry.name}", "" if is_on else "dim")
         marks = line("".join(_CAVEAT_MARKS[word] for word in caveats(entry)), "yellow")
         if sites:
-            refused = any(site.status in (Status.DECLINED, Status.BLOCKED) for site in sites)
+            refused = counts[Status.DECLINED] or counts[Status.BLOCKED]
             current = self._compilation and self._compilation.profile == self._profile
             style = "yellow" if refused else "green" if fired else "dim"
-            part = f"{fired}/{len(sites)}" if len(sites) < 1000 else f"{100 * fired // len(sites)}%"
+            part = f"{fired}/{total}" if total < 1000 else f"{100 * fired // total}%"
             tally = line(part, style if current else "dim")
         else:
             tally = line("" if self._compilation is None else "none", "dim")
@@ -220,8 +228,8 @@ class ClassesTab(Stack):
     @on(RowList.Moved)
     def _explain(self) -> None:
         sites = self._sites[self.entry.id] if self.entry else ()
-        hindered = (x for x in sites if x.remedy != Remedy(on=(x.class_id,)) and x.reason)
-        first = sorted(hindered, key=lambda x: CURIOUS_FIRST.index(x.status))[:1]
+        hindered = (x for x in sites if _is_hindered(x.decision))
+        first = sorted(hindered, key=lambda x: CURIOUS_FIRST.index(x.decision.status))[:1]
         self._hindered = next(iter(fold_decisions(first)), None)
         note = self._describe(self.entry) if self.entry else Text(_LEGEND, "dim")
         if self._hindered:
@@ -229,6 +237,10 @@ class ClassesTab(Stack):
             note = Text("\n").join((title, proposal(self._hindered), *rest))
         self.note.show(note)
         self.refresh_bindings()
+
+
+def _is_hindered(decision: Decision) -> bool:
+    return bool(decision.reason) and decision.remedy != Remedy(on=(decision.class_id,))
 
 
 def _matching(search: str) -> list[FusionClass]:

@@ -27,5 +27,6 @@ class DumpsPane(Pane):
         super().__init__(number, tabs, id="dumps")
 
     def show(self, compilation: Compilation) -> None:
-        self.fill(self.fusion, lambda: self.fusion.show(compilation.decisions, compilation.log))
-        self.fill(self.memory, lambda: self.memory.show(compilation.program))
+        decisions = compilation.folded.repeated_decisions
+        self.fill(self.fusion, lambda: self.fusion.show(decisions, compilation.log))
+        self.fill(self.memory, lambda: self.memory.show(compilation))

@@ -278,5 +278,9 @@ def _touching(boxes: Iterable[Box], subject: Subject | None) -> Iterator[Box]:
 
 
 def _closest(boxes: Iterable[Box], subject: Subject | None) -> Box | None:
-    touching = _touching(boxes, subject)
-    return max(touching, key=lambda box: Subject.of_box(box).closeness(subject), default=None)
+    """Where a toggle has drawn a layer apart from its run, this is the run's box."""
+    return max(
+        _touching(boxes, subject),
+        key=lambda box: (Subject.of_box(box).closeness(subject), len(box.launches)),
+        default=None,
+    )

@@ -10,6 +10,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from rlx_studio.compiler.layers.folded import RepeatedLaunch
 from rlx_studio.ir.backend import Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
@@ -117,7 +118,7 @@ class KernelsTab(Stack):
         measured, index = self._measurement, self.list.highlighted
         total = kernel_total(measured) if measured else Text("not measured yet", "dim")
         remark = "a launch counts under each class" if self._grouping == "class" else TRAFFIC_NOTE
-        launches = len(self._compiled.compilation.program.launches) if self._compiled else 0
+        launches = self._compiled.compilation.folded.launch_count if self._compiled else 0
         lines = [
             Text.assemble(counted(launches, "launch", "launches"), ": ", total),
             Text(remark, "dim"),
@@ -127,24 +128,26 @@ class KernelsTab(Stack):
         self.note.show(Text("\n").join(lines))
 
     def _rows(self, compiled: Compiled) -> list[KernelRow]:
-        program = compiled.compilation.program
-        match self._grouping:
-            case "class":
-                labels = [list(map(class_title, x.classes)) or ["none"] for x in program.launches]
-            case "scope":
-                labels = [[in_any_layer(x.scope) or "top level"] for x in program.launches]
-            case "template":
-                unknown = [["not rendered yet"]] * len(program.launches)
-                labels = [[source.template] for source in self._sources] or unknown
-            case _:
-                return kernel_rows(program, self._measurement, compiled.past)
-        return grouped_rows(program, self._measurement, compiled.past, labels)
+        def labels(each: RepeatedLaunch) -> list[str]:
+            match self._grouping:
+                case "class":
+                    return list(map(class_title, each.launch.classes)) or ["none"]
+                case "scope":
+                    return [in_any_layer(each.launch.scope) or "top level"]
+            return [
+                self._sources[each.indices[0]].template if self._sources else "not rendered yet"
+            ]
+
+        folded = compiled.compilation.folded
+        if self._grouping == "kernel":
+            return kernel_rows(folded, self._measurement, compiled.past)
+        return grouped_rows(folded, self._measurement, compiled.past, labels)
 
     def _fill(self) -> None:
         self.on_resize()
         if self._compiled is None:
             return
-        program = self._compiled.compilation.program
+        folded = self._compiled.compilation.folded
         largest = max((row.share for row in self.kernels), default=0)
         rows, namesakes = [], Counter[str]()
         for kernel in self.kernels:
@@ -153,7 +156,7 @@ class KernelsTab(Stack):
                 (kernel.name, namesakes[kernel.name]),
                 partial(self._cells, kernel, largest),
             )
-            rows.append(Row(key, cells, Subject.of_launches(kernel.launches, program)))
+            rows.append(Row(key, cells, Subject.of_launches(kernel.launches, folded)))
         self.list.fill(rows)
 
     def _cells(self, kernel: KernelRow, largest_share: float) -> Cells:

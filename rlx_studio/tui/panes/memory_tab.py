@@ -6,6 +6,7 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 
+from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.program import BufferKind, Program
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
@@ -30,37 +31,39 @@ class MemoryTab(Stack):
         self.peak = Note(classes="peak")
         self.list = RowList()
         self.note = Note()
-        self._program: Program | None = None
+        self._compilation: Compilation | None = None
         self._listed: Program | None = None
         self._buffers: dict[object, BufferRow] = {}
 
     def compose(self) -> ComposeResult:
         yield from (self.peak, self.list, self.note)
 
-    def show(self, program: Program) -> None:
-        self._program = program
+    def show(self, compilation: Compilation) -> None:
+        self._compilation = compilation
         self.on_resize()
 
     def on_resize(self) -> None:
         """A tab that has only just been opened has no width yet."""
-        if not (self._program and self.size.width):
+        if not (self._compilation and self.size.width):
             return
         self.list.set_columns((STRETCH, Column(5), Column(10), Column(self._bar_width + 1)))
-        self.peak.show(lifetimes(self._program, self.size.width // 2))
-        if self._program is not self._listed:
-            self._listed = self._program
-            self._fill(self._program)
+        program = self._compilation.program
+        self.peak.show(lifetimes(program, self.size.width // 2))
+        if program is not self._listed:
+            self._listed = program
+            self._fill(self._compilation)
 
     @property
     def _bar_width(self) -> int:
         return max(8, self.size.width // 2 - 14)
 
-    def _fill(self, program: Program) -> None:
+    def _fill(self, compilation: Compilation) -> None:
+        program, folded = compilation.program, compilation.folded
         self._buffers = {(x.name, x.first.kind, x.first.type): x for x in buffer_rows(program)}
         rows = []
         for kind in _KINDS:
             members = [
-                Row(key, partial(self._cells, x), Subject.of_launches(x.launches, program))
+                Row(key, partial(self._cells, x), Subject.of_launches(x.launches, folded))
                 for key, x in self._buffers.items()
                 if x.first.kind is kind
             ]

@@ -14,7 +14,8 @@ from textual.containers import VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
 
-from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.compiler.fusion.decision import Status
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.tui.dialogs.base import Details, Dialog
 from rlx_studio.tui.messages import Flipped, Remedied
 from rlx_studio.tui.state.selection import Subject
@@ -70,8 +71,9 @@ class SiteList(Stack):
     def current(self) -> Sites | None:
         return self._sites.get(self.list.row and self.list.row.key)
 
-    def show(self, decisions: Sequence[Decision], log: Sequence[str] = ()) -> None:
-        self._sites = {(x.class_id, x.keys[0]): x for x in fold_decisions(decisions)}
+    def show(self, decisions: Sequence[RepeatedDecision], log: Sequence[str] = ()) -> None:
+        folded = fold_decisions(decisions)
+        self._sites = {(x.class_id, x.decisions[0].decision.site): x for x in folded}
         self._log = log
         self._fill()
 
@@ -145,7 +147,9 @@ class SitesDialog(Dialog[Flipped | Remedied]):
         Binding("pagedown", "page_the_facts(1)", priority=True),
     ]
 
-    def __init__(self, title: str, facts: RenderableType, decisions: Sequence[Decision]) -> None:
+    def __init__(
+        self, title: str, facts: RenderableType, decisions: Sequence[RepeatedDecision]
+    ) -> None:
         self.sites, self._decisions = SiteList(), decisions
         self._facts = VerticalScroll(Static(facts), classes="facts", can_focus=not decisions)
         keys = "pgup pgdn · esc close"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from rlx_studio.ir.program import Program
+from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.views.graph.boxes import Box, BoxKind
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import distinct
@@ -24,9 +24,10 @@ class Subject(NamedTuple):
         return cls("class", (class_id,), origin, (class_id,) if fired else ())
 
     @classmethod
-    def of_launches(cls, indices: Iterable[int], program: Program) -> "Subject":
-        launches = [program.launches[index] for index in indices]
-        origin = frozenset(node for launch in launches for node in launch.origin)
+    def of_launches(cls, indices: Iterable[int], folded: FoldedForm) -> "Subject":
+        found = folded.launches_among(indices)
+        launches = [each.launch for each in found]
+        origin = frozenset[int]().union(*(each.origin for each in found))
         classes = distinct(class_id for launch in launches for class_id in launch.classes)
         return cls(
             "kernel", distinct(in_any_layer(launch.name) for launch in launches), origin, classes

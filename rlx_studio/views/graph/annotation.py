@@ -1,12 +1,11 @@
 """What a compile and a measurement have to say about each box of a picture."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
-from rlx_studio.ir.program import Launch
+from rlx_studio.compiler.layers.folded import RepeatedLaunch
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 
@@ -30,21 +29,20 @@ def annotate(
     measurement: Measurement | None = None,
     baseline: Compilation | None = None,
 ) -> dict[int, Annotation]:
-    declined: dict[int, list[Decision]] = defaultdict(list)
-    for decision in compilation.decisions:
-        for node in decision.origin if decision.status is Status.DECLINED else ():
-            declined[node].append(decision)
-    new = set(launches_not_in(baseline, compilation)) if baseline else set()
-    moved = {node for index in new for node in compilation.program.launches[index].origin}
+    sites = compilation.folded.repeated_decisions
+    declined = [x for x in sites if x.decision.status is Status.DECLINED]
+    added = list(launches_not_in(baseline, compilation)) if baseline else []
+    new = {index for each in added for index in each.indices}
+    moved = frozenset[int]().union(*(each.origin for each in added))
     times = (measurement and measurement.launch_ms) or ()
     total = sum(times)
 
     def of(box: Box) -> Annotation:
         if box.kind in (BoxKind.INPUT, BoxKind.OUTPUT):
             return Annotation()
-        near = (x for node in sorted(box.origin & declined.keys()) for x in declined[node])
+        near = (x.decision for x in declined if box.takes_part_in(x))
         return Annotation(
-            tuple({x.class_id: x for x in near if box.takes_part_in(x)}.values()),
+            tuple({x.class_id: x for x in near}.values()),
             not (new.isdisjoint(box.launches) if box.launches else moved.isdisjoint(box.origin)),
             sum(times[x] for x in box.launches) / total if box.launches and total > 0 else None,
         )
@@ -52,10 +50,13 @@ def annotate(
     return {box.id: of(box) for box in picture.boxes}
 
 
-def launches_not_in(other: Compilation, compilation: Compilation) -> Iterable[int]:
-    theirs = set(map(_identity, other.program.launches))
-    return (i for i, x in enumerate(compilation.program.launches) if _identity(x) not in theirs)
+def launches_not_in(other: Compilation, compilation: Compilation) -> Iterator[RepeatedLaunch]:
+    """Each with just one of its copies."""
+    theirs = {x for each in other.folded.repeated_launches for x in _identities(each)}
+    for each in compilation.folded.repeated_launches:
+        yield from (each.part(i, i + 1) for i, x in enumerate(_identities(each)) if x not in theirs)
 
 
-def _identity(launch: Launch) -> object:
-    return launch.scope, launch.name, launch.classes
+def _identities(each: RepeatedLaunch) -> list[object]:
+    launch = each.launch
+    return [(scope, launch.name, launch.classes) for scope in each.copies.scopes(launch.scope)]

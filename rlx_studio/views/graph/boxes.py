@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from rlx_studio.compiler.fusion.decision import Decision
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.profile.registry import letters
 from rlx_studio.views.layers import listed
 from rlx_studio.views.text import times
@@ -51,13 +51,16 @@ class Box(NamedTuple):
     """Where it is less than its HIR nodes: a MIR node's role, or the titles in a launch."""
     copies: int = 1
     """How many like launches of one layer it stands for."""
+    absent_from: int | None = None
+    """The first layer, if what comes before the layers does this work for it."""
 
     def reads(self, other: "Box") -> bool:
         return any(edge.source == other.id for edge in self.inputs)
 
-    def takes_part_in(self, decision: Decision) -> bool:
-        if self.origin.isdisjoint(decision.origin):
+    def takes_part_in(self, site: RepeatedDecision) -> bool:
+        if self.origin.isdisjoint(site.origin):
             return False
+        decision = site.decision
         roles = (title.rpartition(":")[0] for title in decision.members)
         named = not self.parts or not self.parts.isdisjoint((*decision.members, *roles))
         return named or decision.class_id in self.classes
@@ -79,6 +82,8 @@ class Box(NamedTuple):
         """What its lack of an edge, or of a twin, would otherwise hide."""
         remarks = [f"or {name}" for name in self.other_names] + [f"← {x}" for x in self.shared]
         parts = [f"in {self.copies} launches"] * (self.copies > 1)
+        if self.absent_from is not None:
+            remarks.append(f"not in layer{self.absent_from}")
         return parts + remarks + ["→ layers"] * self.feeds_layers
 
 

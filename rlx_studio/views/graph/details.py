@@ -7,6 +7,7 @@ from rich.text import Text
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.ir.program import Launch
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
@@ -31,13 +32,15 @@ def box_details(box: Box, picture: Picture, compilation: Compilation | None) -> 
         sites = sites_of(box, compilation)
         for heading, other in _neighbours(box, picture):
             shared = [x for x in _launches_of(other, compilation) if x in launches]
-            why = _standing(bool(shared), [x for x in sites if other.takes_part_in(x)])
+            why = _standing(bool(shared), [x.decision for x in sites if other.takes_part_in(x)])
             table.add_row(heading, Text.assemble((other.name, "bold"), ": ", why))
     return table
 
 
-def sites_of(box: Box, compilation: Compilation) -> list[Decision]:
-    return list(filter(box.takes_part_in, compilation.decisions))
+def sites_of(box: Box, compilation: Compilation) -> list[RepeatedDecision]:
+    """Layer by layer, since a box may have a part in only some copies of a site."""
+    near = (x for x in compilation.decisions if not box.origin.isdisjoint(x.origin))
+    return list(filter(box.takes_part_in, map(RepeatedDecision, near)))
 
 
 def _neighbours(box: Box, picture: Picture) -> Iterator[tuple[str, Box]]:

@@ -9,10 +9,10 @@ import graphviz
 from rich.color import blend_rgb, parse_rgb_hex
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import Annotation
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
-from rlx_studio.views.layers import layer_of
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.text import distinct, wrapped_name
 

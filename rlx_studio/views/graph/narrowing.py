@@ -1,12 +1,15 @@
 """Less of a picture: a scope alone, a box's neighbourhood, or some scopes closed."""
 
 from collections.abc import Collection, Iterable
-from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.graph import join_scope
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 from rlx_studio.views.text import counted, distinct
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 def is_within(scope: str, outer: str) -> bool:
@@ -23,11 +26,9 @@ def only_scope(picture: Picture, scope: str) -> Picture:
 
 
 def neighbourhood(picture: Picture, centre: Box, edges: int = 2) -> Picture:
-    near = {centre.id}
-    links = [{edge.source, box.id} for box in picture.boxes for edge in box.inputs]
-    for _ in range(edges):
-        near = near.union(*(link for link in links if link & near))
-    return only(picture, near)
+    import networkx as nx
+
+    return only(picture, nx.ego_graph(_network(picture.boxes), centre.id, edges, undirected=True))
 
 
 def with_closed(picture: Picture, scopes: Iterable[str]) -> Picture:
@@ -50,7 +51,16 @@ def only(picture: Picture, kept: Collection[int]) -> Picture:
     return picture._replace(boxes=tuple(cut_loose(box) for box in picture.boxes if box.id in kept))
 
 
+def _network(boxes: Iterable[Box]) -> "nx.DiGraph[int]":
+    """networkx is slow to import, and no picture needs it until it is narrowed."""
+    import networkx as nx
+
+    return nx.DiGraph({box.id: [edge.source for edge in box.inputs] for box in boxes}).reverse()
+
+
 def _close(picture: Picture, scope: str, members: list[Box]) -> Picture:
+    import networkx as nx
+
     inside, last = {box.id for box in members}, members[-1]
     closed = Box(
         last.id,
@@ -71,9 +81,9 @@ def _close(picture: Picture, scope: str, members: list[Box]) -> Picture:
 
     boxes = {box.id: rewired(box) for box in picture.boxes if box.id not in inside}
     boxes[last.id] = closed
-    sources = {id: [edge.source for edge in box.inputs] for id, box in sorted(boxes.items())}
+    places = {box.id: place for place, box in enumerate(picture.boxes)}
     try:
-        order = list(TopologicalSorter(sources).static_order())
-    except CycleError:
+        order = list(nx.lexicographical_topological_sort(_network(boxes.values()), places.get))
+    except nx.NetworkXUnfeasible:
         raise StudioError(f"{scope} cannot be closed: a path leaves it and comes back") from None
     return picture._replace(boxes=tuple(boxes[id] for id in order))

@@ -1,17 +1,19 @@
 """What a drawing of a graph shows. The SVG and the terminal both start from this."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Literal, get_args
 
 from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.layers.folded import FoldedForm, RepeatedLaunch
+from rlx_studio.compiler.layers.shift import ONCE
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
 from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
@@ -20,7 +22,6 @@ from rlx_studio.views.text import distinct, tallied
 Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
-_SCOPE_CACHE_SIZE = 4096
 _NO_WORK = View, Leaf
 
 _OF_THE_WHOLE_STEP = ("cuda_graphs",)
@@ -32,33 +33,38 @@ def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> 
         case "hir":
             return graph_picture(compilation.hir, folded)
         case "mir":
-            return graph_picture(compilation.mir, folded, lowered=True)
+            form = compilation.folded if folded else compilation.unfolded
+            return graph_picture(form.mir, folded, form)
         case "fusion":
-            return launch_picture(compilation, folded)
+            return launch_picture(compilation.folded if folded else compilation.unfolded, folded)
     raise unknown("stage", stage, STAGES)
 
 
-def graph_picture(graph: Graph, folded: bool = True, lowered: bool = False) -> Picture:
-    """A box for each input and op. Weights and other leaves are listed in their readers."""
+def graph_picture(graph: Graph, folded: bool = True, form: FoldedForm | None = None) -> Picture:
+    """A box for each input and op. Weights and other leaves are listed in their readers.
+
+    `form` is what the graph is the MIR of.
+    """
     names = dict(zip(graph.outputs, graph.output_names, strict=False))
     boxes: dict[int, Box] = {}
     for node in graph.nodes:
         if _is_held(graph, node) and node.id not in names:
             continue
         operands = [graph[operand] for operand in dict.fromkeys(node.inputs)]
+        copies = form.copies(graph.layers[node.id]) if form else ONCE
         boxes[node.id] = Box(
             node.id,
             BoxKind.INPUT if isinstance(node.op, Input) else _kind(node),
             plain(node.role),
             plain(node.scope),
-            frozenset(node.origin),
+            copies.origin(node.origin),
             tuple(Edge(x.id, str(x.type)) for x in operands if x.id in boxes),
             op=node.op.label,
             result=str(node.type),
             attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
             holds=_held(graph, operands),
             classes=node.classes,
-            parts=frozenset([node.role] if lowered else ()),
+            parts=frozenset([node.role] if form else ()),
         )
     states = _state_names(graph)
     results = [
@@ -66,16 +72,15 @@ def graph_picture(graph: Graph, folded: bool = True, lowered: bool = False) -> P
         for node, name in names.items()
         if name not in states
     ]
-    return fold(_with_outputs(list(boxes.values()), results), folded)
+    return fold(_with_outputs(list(boxes.values()), results), folded, form)
 
 
-def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
+def launch_picture(form: FoldedForm, folded: bool = True) -> Picture:
     """A box for each launch, with an edge wherever one reads a buffer that another wrote."""
-    program, graph = compilation.program, compilation.fused
+    program, graph = form.assembly, form.fused
     origins = {node.op.name: node.origin for node in graph.nodes if isinstance(node.op, Input)}
     boxes: list[Box] = []
     written: dict[int, Edge] = {}
-    described, spelt = dict[Hashable, Box](), cache(str)
     for index, buffer in enumerate(program.buffers):
         if buffer.kind is BufferKind.INPUT:
             written[index] = Edge(len(boxes), str(buffer.type))
@@ -84,26 +89,16 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
             boxes.append(
                 Box(len(boxes), BoxKind.INPUT, name, "", origin, op="input", result=result)
             )
-    for index, launch in enumerate(program.launches):
+    for launch, box in zip(program.launches, _launch_boxes(form), strict=True):
         bound = list(zip(launch.buffers, launch.kernel.bindings, strict=True))
         reads = tuple(written[buffer] for buffer, _ in bound if buffer in written)
         writes = {
-            buffer: Edge(len(boxes), spelt(program.buffers[buffer].type))
+            buffer: Edge(len(boxes), str(program.buffers[buffer].type))
             for buffer, binding in bound
             if binding.written
         }
         result = ", ".join(distinct(edge.type for edge in writes.values()))
-        box, scope = _launch_box(graph, launch, described)
-        boxes.append(
-            box._replace(
-                id=len(boxes),
-                scope=scope,
-                origin=frozenset(launch.origin),
-                inputs=reads,
-                result=result,
-                launches=(index,),
-            )
-        )
+        boxes.append(box._replace(id=len(boxes), inputs=reads, result=result))
         written |= writes
     states = _state_names(graph)
     results = [
@@ -112,34 +107,44 @@ def launch_picture(compilation: Compilation, folded: bool = True) -> Picture:
         if output.buffer in written and output.name not in states
     ]
     boxes = _with_outputs(boxes, results)
-    return fold(gather_parts(boxes) if folded else boxes, folded)
+    return fold(gather_parts(boxes) if folded else boxes, folded, form)
 
 
-def _launch_box(graph: Graph, launch: Launch, described: dict[Hashable, Box]) -> tuple[Box, str]:
-    """What its box says in every layer, and its scope here.
+def _launch_boxes(form: FoldedForm) -> Iterator[Box]:
+    """A launch that spans two layers is drawn in the first, so that every layer has one.
 
-    A launch that spans two layers goes in the first, so that every layer has one.
+    The compiler counts it with the second. So where the first is not a stand-in, the later copies
+    are handed on to the same launch a period later.
     """
+    handed_on: dict[int, RepeatedLaunch] = {}
+    for index, each in enumerate(form.repeated_launches):
+        box, cut = _launch_box(form.fused, each.launch), each.copies.cut
+        if cut and each.indices[1:] and layer_of(box.scope) not in cut.stand_ins:
+            each, handed_on[index + each.indices.step] = each.part(0, 1), each.part(1)
+        parts = [handed_on[index], each] if index in handed_on else [each]
+        yield box._replace(
+            origin=frozenset[int]().union(*(part.origin for part in parts)),
+            launches=tuple(x for part in parts for x in part.indices),
+        )
+
+
+def _launch_box(graph: Graph, launch: Launch) -> Box:
     members = [graph.nodes[node] for node in launch.nodes]
     work = [node for node in members if not isinstance(node.op, _NO_WORK)] or members
-    key = launch.kernel, launch.name, launch.classes, *[node.name for node in members]
-    if key not in described:
-        operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
-        described[key] = Box(
-            0,
-            BoxKind.LAUNCH,
-            plain(launch.name),
-            "",
-            frozenset(),
-            holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
-            members=tallied(node.op.label for node in work),
-            classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
-            parts=frozenset(node.title for node in members),
-        )
-    return described[key], plain(_home(*[node.scope for node in work]))
+    operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
+    return Box(
+        0,
+        BoxKind.LAUNCH,
+        plain(launch.name),
+        plain(_home(*[node.scope for node in work])),
+        frozenset(),
+        holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
+        members=tallied(node.op.label for node in work),
+        classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+        parts=frozenset(node.title for node in members),
+    )
 
 
-@lru_cache(_SCOPE_CACHE_SIZE)
 def _home(*scopes: str) -> str:
     """The innermost scope that holds all of these that are in the first one's top-level scope."""
     paths = [scope.split("/") for scope in distinct(scopes)]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import graphviz
 
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.views.graph.boxes import Box, Picture
 from rlx_studio.views.graph.layout import lay_out
-from rlx_studio.views.layers import layer_of
 
 _CELLS_PER_INCH = 6
 _STRAIGHTNESS = ("4", "1", "12")

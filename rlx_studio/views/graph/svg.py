@@ -45,7 +45,9 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
     if isinstance(source, Compilation):
         picture = stage_picture(source, stage, folded)
         annotations = annotate(picture, source, measurement, baseline)
-        caption = [f"Sites: {status_counts(source.decisions)}"] * (stage == "fusion")
+        caption = [f"Sites: {status_counts(source.folded.repeated_decisions)}"] * (
+            stage == "fusion"
+        )
         caption += _heat_caption(measurement) + _difference_caption(source, baseline)
     elif stage == "hir":
         picture, annotations, caption = graph_picture(source, folded), {}, []
@@ -62,7 +64,7 @@ def _title(source: Compilation | Graph, stage: str) -> tuple[str, str]:
     contents = {
         "hir": f"HIR, {counted(len(source.hir.nodes), 'node')}",
         "mir": f"MIR, {counted(len(source.mir.nodes), 'node')}",
-        "fusion": f"fused, {counted(len(source.program.launches), 'launch', 'launches')}",
+        "fusion": f"fused, {counted(source.folded.launch_count, 'launch', 'launches')}",
     }
     return source.hir.name, contents[stage]
 
@@ -83,5 +85,5 @@ def _difference_caption(compilation: Compilation, baseline: Compilation | None) 
     if baseline is None:
         return []
     edits = ", ".join(changes(baseline.profile, compilation.profile)) or "the same profile"
-    gone = (baseline.program.launches[x].name for x in launches_not_in(compilation, baseline))
+    gone = (x.launch.name for x in launches_not_in(compilation, baseline))
     return [plain(f"Against the baseline: {edits}"), plain(f"Gone: {tallied(gone) or 'nothing'}")]

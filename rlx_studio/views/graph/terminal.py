@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.views.graph.boxes import Box, Picture
 from rlx_studio.views.graph.canvas import Canvas, Ink, Stroke
 from rlx_studio.views.graph.placement import Slot, place
 from rlx_studio.views.graph.wires import Net, WireSpan, route
-from rlx_studio.views.layers import layer_of
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.text import wrapped_name
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from rlx_studio.compiler.fusion.decision import Decision
+from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.lab.studies.ablation import ClassGain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import FusionClass
@@ -16,7 +16,7 @@ from rlx_studio.views.tables.switches import switch_phrases
 def describe_class(
     entry: FusionClass,
     profile: CompileProfile,
-    sites: Sequence[Decision],
+    sites: Sequence[RepeatedDecision],
     gain: Text | None = None,
 ) -> Text:
     """Its meaning and its caveats, what it did here, and what it gained if that was measured."""

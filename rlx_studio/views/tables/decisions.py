@@ -8,7 +8,9 @@ from typing import NamedTuple
 from rich.table import Column, Table
 from rich.text import Text
 
-from rlx_studio.compiler.fusion.decision import Decision, Remedy, Status
+from rlx_studio.compiler.fusion.decision import Remedy, Status
+from rlx_studio.compiler.layers.folded import RepeatedDecision
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.profile.fields import find_field, spell
 from rlx_studio.profile.registry import CLASSES, FusionClass, find_class
 from rlx_studio.sanitise import plain
@@ -36,32 +38,38 @@ class Sites(NamedTuple):
     members: tuple[str, ...]
     repeats: int
     origin: frozenset[int]
-    keys: tuple[str, ...]
-    """The site in each layer, as a profile names it."""
+    decisions: tuple[RepeatedDecision, ...]
     remedy: Remedy | None
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The site in each layer, as a profile names it."""
+        keys = (site for each in self.decisions for site in each.sites)
+        return tuple(sorted(keys, key=lambda key: layer_of(key) or 0))
 
-def fold_decisions(decisions: Iterable[Decision]) -> list[Sites]:
+
+def fold_decisions(decisions: Iterable[RepeatedDecision]) -> list[Sites]:
     """In the order of the graph."""
-    alike: dict[object, list[Decision]] = defaultdict(list)
-    for decision in sorted(decisions, key=lambda decision: max(decision.origin, default=0)):
+    alike: dict[object, list[RepeatedDecision]] = defaultdict(list)
+    for each in sorted(decisions, key=lambda each: each.decision.origin[-1:]):
+        decision = each.decision
         wording = (decision.scope, decision.role, decision.reason, *decision.members)
-        alike[decision.class_id, decision.status, *map(in_any_layer, wording)].append(decision)
+        alike[decision.class_id, decision.status, *map(in_any_layer, wording)].append(each)
     return [_fold(group) for group in alike.values()]
 
 
-def _fold(group: list[Decision]) -> Sites:
-    first, keys = group[0], tuple([decision.site for decision in group])
-    wording = in_any_layer if len(group) > 1 else str
+def _fold(group: list[RepeatedDecision]) -> Sites:
+    first, repeats = group[0].decision, sum(each.repeats for each in group)
+    wording = in_any_layer if repeats > 1 else str
     return Sites(
         first.class_id,
         first.status,
-        spanning(keys),
+        spanning(first.site, (layer for each in group for layer in each.layers)),
         wording(first.reason),
         tuple(map(wording, first.members)),
-        len(group),
-        frozenset[int]().union(*[decision.origin for decision in group]),
-        keys,
+        repeats,
+        frozenset[int]().union(*[each.origin for each in group]),
+        tuple(group),
         first.remedy,
     )
 
@@ -116,13 +124,20 @@ def _list_members(titles: Iterable[str]) -> str:
     return ", ".join(f"{role}({tallied(ops)})" if ops[1:] else role for role, ops in roles.items())
 
 
-def status_counts(decisions: Iterable[Decision]) -> str:
-    counts = Counter(decision.status for decision in decisions)
+def count_statuses(decisions: Iterable[RepeatedDecision]) -> Counter[Status]:
+    counts = Counter[Status]()
+    for each in decisions:
+        counts[each.decision.status] += each.repeats
+    return counts
+
+
+def status_counts(decisions: Iterable[RepeatedDecision]) -> str:
+    counts = count_statuses(decisions)
     listed = [f"{counts[status]} {status}" for status in Status if counts[status]]
     return " · ".join(listed) or "no class has a site"
 
 
-def decision_table(decisions: Iterable[Decision]) -> Table:
+def decision_table(decisions: Iterable[RepeatedDecision]) -> Table:
     table = Table.grid(Column(width=2), Column(overflow="fold"))
     for sites in fold_decisions(decisions):
         table.add_row(status_mark(sites.status), describe_sites(sites))

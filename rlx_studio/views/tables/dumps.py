@@ -22,14 +22,14 @@ _BAR_WIDTH = 10
 
 def fusion_dump(compilation: Compilation) -> RenderableType:
     """Every decision, and the reason for each that did not fire."""
-    table = decision_table(compilation.decisions)
+    table = decision_table(compilation.folded.repeated_decisions)
     log = (Text(plain(entry), "dim") for entry in compilation.log)
     return Group(*log, table, Text(fusion_totals(compilation), "bold"))
 
 
 def fusion_totals(compilation: Compilation) -> str:
-    launches = counted(len(compilation.program.launches), "launch", "launches")
-    return f"{status_counts(compilation.decisions)} · {launches}"
+    launches = counted(compilation.folded.launch_count, "launch", "launches")
+    return f"{status_counts(compilation.folded.repeated_decisions)} · {launches}"
 
 
 def memory_dump(compilation: Compilation) -> RenderableType:
@@ -66,7 +66,7 @@ def kernel_table(
 
     GB/s is left out without `past`, the tokens in the caches: it decides what attention reads.
     """
-    rows = kernel_rows(compilation.program, measurement, past or 0)
+    rows = kernel_rows(compilation.folded, measurement, past or 0)
     name, runs = Column(HEADINGS[0], overflow="fold"), _figures(HEADINGS[1])
     if measurement is None or measurement.launch_ms is None:
         table = _table(name, runs, Column("classes", overflow="fold"))

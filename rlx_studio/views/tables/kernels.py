@@ -1,13 +1,13 @@
 """A program's launches, with those of one name and kernel gathered into a row."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rich.text import Text
 
+from rlx_studio.compiler.layers.folded import FoldedForm, RepeatedLaunch
 from rlx_studio.ir.kernel import Kernel
-from rlx_studio.ir.program import Program
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
@@ -30,37 +30,40 @@ class KernelRow(NamedTuple):
     """Its part of the time of all kernels."""
 
 
-def kernel_rows(program: Program, measurement: Measurement | None, past: int) -> list[KernelRow]:
+def kernel_rows(folded: FoldedForm, measurement: Measurement | None, past: int) -> list[KernelRow]:
     """In the order that they first run. `past` is how many tokens the caches hold."""
-    named: dict[tuple[str, Kernel], list[int]] = defaultdict(list)
-    for index, launch in enumerate(program.launches):
-        named[launch.name, launch.kernel].append(index)
-    return [_row(name, found, program, measurement, past) for (name, _), found in named.items()]
+    named: dict[tuple[str, Kernel], list[RepeatedLaunch]] = defaultdict(list)
+    for each in folded.repeated_launches:
+        named[each.launch.name, each.launch.kernel].append(each)
+    return [_row(name, found, measurement, past) for (name, _), found in named.items()]
 
 
 def grouped_rows(
-    program: Program, measurement: Measurement | None, past: int, labels: Iterable[Iterable[str]]
+    folded: FoldedForm,
+    measurement: Measurement | None,
+    past: int,
+    labels: Callable[[RepeatedLaunch], Iterable[str]],
 ) -> list[KernelRow]:
-    """A row for each label. `labels` has those of each launch, which counts under all of them."""
-    named: dict[str, list[int]] = defaultdict(list)
-    for index, names in enumerate(labels):
-        for name in names:
-            named[name].append(index)
-    return [_row(name, found, program, measurement, past) for name, found in named.items()]
+    """A row for each label. A launch counts under all of its labels."""
+    named: dict[str, list[RepeatedLaunch]] = defaultdict(list)
+    for each in folded.repeated_launches:
+        for name in labels(each):
+            named[name].append(each)
+    return [_row(name, found, measurement, past) for name, found in named.items()]
 
 
 def _row(
-    name: str, indices: list[int], program: Program, measurement: Measurement | None, past: int
+    name: str, launches: list[RepeatedLaunch], measurement: Measurement | None, past: int
 ) -> KernelRow:
-    launches = [program.launches[index] for index in indices]
+    indices = sorted(index for each in launches for index in each.indices)
     timed = measurement.launch_ms if measurement else None
     ms, total = sum(timed[index] for index in indices) if timed else None, sum(timed or ())
     return KernelRow(
         name,
         tuple(indices),
-        distinct(class_id for launch in launches for class_id in launch.classes),
-        frozenset(node for launch in launches for node in launch.origin),
-        sum(bytes_moved(launch, past) for launch in launches),
+        distinct(class_id for each in launches for class_id in each.launch.classes),
+        frozenset[int]().union(*(each.origin for each in launches)),
+        sum(bytes_moved(each.launch, past) * len(each.indices) for each in launches),
         ms,
         ms / total if ms and total > 0 else 0.0,
     )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 from rlx_studio.profile.switches import Switch
@@ -19,10 +20,14 @@ def switch_phrases(switches: Iterable[tuple[Switch, bool]]) -> list[str]:
         alike[switch._replace(site=in_any_layer(site)), on].append(site)
     return [
         f"{class_title(class_id)} {'on' if on else 'off'}"
-        + (f" at {spanning(sites)}" if site else "")
+        + (f" at {spanning(sites[0], _layers(sites))}" if site else "")
         + (f" in {phase}" if phase else "")
         for ((class_id, phase, site), on), sites in alike.items()
     ]
+
+
+def _layers(sites: Iterable[str]) -> list[int]:
+    return [layer for layer in map(layer_of, sites) if layer is not None]
 
 
 def changes(before: CompileProfile, after: CompileProfile) -> list[str]:
