@@ -34,7 +34,7 @@ from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.file_watch import Watch
 from rlx_studio.tui.state.toggles import Flip, remedied
-from rlx_studio.tui.widgets.fading import Fade
+from rlx_studio.tui.widgets.fading import GRACE_S, Fade
 from rlx_studio.tui.widgets.key_bar import KeyBar
 from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.row_list import RowList
@@ -119,7 +119,14 @@ class Workbench(Screen[None]):
         self.panes[0].fill(self.fields, partial(self.fields.show, history.current))
         self._dumps_fade.show(loop.compiled_is_stale)
         self.refresh_bindings()
-        if compiled is None:
+        if loop.compiled_is_stale and loop.activity:  # Marking the old results would delay the new.
+            self.set_timer(GRACE_S, self._show_results)
+        else:
+            self._show_results()
+
+    def _show_results(self) -> None:
+        loop = self.controller.loop
+        if (compiled := loop.compiled) is None:
             return
         self.kernels.show(compiled, loop.sources, loop.fresh_measurement, loop.analysis)
         self.graph.show(compiled.compilation, loop.fresh_measurement)

@@ -105,5 +105,9 @@ class FoldedForm:
 
     def launches_among(self, indices: Iterable[int]) -> list[RepeatedLaunch]:
         """Those that stand for any of these launches of the whole program."""
-        wanted = set(indices)
-        return [x for x in self.repeated_launches if not wanted.isdisjoint(x.indices)]
+        places = sorted({self._stand_in_places[index] for index in indices})
+        return [self.repeated_launches[place] for place in places]
+
+    @cached_property
+    def _stand_in_places(self) -> dict[int, int]:
+        return {index: at for at, x in enumerate(self.repeated_launches) for index in x.indices}

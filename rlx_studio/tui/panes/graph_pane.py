@@ -71,6 +71,8 @@ class GraphPane(Pane):
         return STAGES[self.tab]
 
     def show(self, compilation: Compilation, measurement: Measurement | None) -> None:
+        if compilation is self._compilation and measurement is self._measurement:
+            return
         self._measurement = measurement
         if compilation is not self._compilation:
             self._previous = self._compilation if self._comparable else None

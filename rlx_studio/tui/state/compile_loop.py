@@ -88,7 +88,7 @@ class CompileLoop:
                 self.compiled_is_stale = False
                 self._begin("waiting for the device" if self._device.locked() else "measuring")
                 await asyncio.sleep(_QUIET_S)
-            self.sources = await self._compiling.run(partial(self.session.sources, compilation))
+            self.sources = await self._measuring.run(partial(self.session.sources, compilation))
             self._report()
             before = await self._compiling.run(partial(self._compile_baseline, baseline))
             async with self._device:
@@ -96,8 +96,8 @@ class CompileLoop:
             if measurement := self.fresh_measurement:
                 self._begin("analysing")
                 study = self.session.analyse(compilation, measurement)
-                needs_device = await self._compiling.run(partial(next, iter(study), None))
-                finish = self.undisturbed if needs_device else self._compiling.run
+                needs_device = await self._measuring.run(partial(next, iter(study), None))
+                finish = self.undisturbed if needs_device else self._measuring.run
                 self.analysis = await finish(study.result)
         except Exception as error:
             self.failure = explain(error)

@@ -1,11 +1,14 @@
 """What a compile and a measurement have to say about each box of a picture."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Decision, Status
 from rlx_studio.compiler.layers.folded import RepeatedLaunch
+from rlx_studio.ir.regions import in_layer, layer_of
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 
@@ -51,12 +54,21 @@ def annotate(
 
 
 def launches_not_in(other: Compilation, compilation: Compilation) -> Iterator[RepeatedLaunch]:
-    """Each with just one of its copies."""
-    theirs = {x for each in other.folded.repeated_launches for x in _identities(each)}
+    """Each with a run of those of its copies that the other compilation lacks."""
+    theirs = defaultdict[object, set[int | None]](set)
+    for identity, layers in map(_identity_and_layers, other.folded.repeated_launches):
+        theirs[identity].update(layers)
     for each in compilation.folded.repeated_launches:
-        yield from (each.part(i, i + 1) for i, x in enumerate(_identities(each)) if x not in theirs)
+        (identity, layers), start = _identity_and_layers(each), 0
+        for shared, run in groupby(layers, theirs[identity].__contains__):
+            stop = start + len(list(run))
+            if not shared:
+                yield each.part(start, stop)
+            start = stop
 
 
-def _identities(each: RepeatedLaunch) -> list[object]:
-    launch = each.launch
-    return [(scope, launch.name, launch.classes) for scope in each.copies.scopes(launch.scope)]
+def _identity_and_layers(each: RepeatedLaunch) -> tuple[object, Sequence[int | None]]:
+    launch, layer = each.launch, layer_of(each.launch.scope)
+    if layer is None:
+        return (launch.scope, launch.name, launch.classes), [None] * len(each.indices)
+    return (in_layer(launch.scope, 0), launch.name, launch.classes), each.copies.layers(layer)

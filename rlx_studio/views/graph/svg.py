@@ -85,5 +85,5 @@ def _difference_caption(compilation: Compilation, baseline: Compilation | None) 
     if baseline is None:
         return []
     edits = ", ".join(changes(baseline.profile, compilation.profile)) or "the same profile"
-    gone = (x.launch.name for x in launches_not_in(compilation, baseline))
+    gone = (x.launch.name for x in launches_not_in(compilation, baseline) for _ in x.indices)
     return [plain(f"Against the baseline: {edits}"), plain(f"Gone: {tallied(gone) or 'nothing'}")]
