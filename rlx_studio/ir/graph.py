@@ -48,8 +48,7 @@ class Node(NamedTuple):
     """The class and site of the op that this is a part of, if that class is not on."""
 
     def renumbered(self, id: int, inputs: tuple[int, ...]) -> "Node":
-        """Every pass does this to every node, and `_replace` takes four times as long."""
-        return tuple.__new__(Node, (id, self.op, inputs) + self[3:])  # noqa: RUF005
+        return Node(id, self.op, inputs, *self[3:])
 
     @property
     def shape(self) -> Dims:

@@ -7,7 +7,6 @@ import pytest
 
 from rlx_studio import Session, StudioError
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.regions import layer_of
 from rlx_studio.ir.target import Target
 from rlx_studio.models.open import open_model
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -52,6 +51,7 @@ def views(compilation, baseline):
     [
         *(("smollm2-135m", "decode", label) for label in PROFILES),
         ("smollm2-135m", "prefill", "default"),
+        ("gemma3-270m", "decode", "default"),
         ("qwen3.5-0.8b", "decode", "no AddNorm"),
     ],
 )
@@ -67,22 +67,15 @@ def test_they_show_the_same_without_expanding(name, phase, label):
         assert folded[view] == whole[view], view
 
 
-def test_each_launch_of_a_period_is_drawn_once_in_the_run_of_its_layer():
-    model = open_model("gemma3-270m")
-    compilation = compile_graph(model.graph(model.workload("decode")), DEFAULT, "decode", Target())
-    picture, launches = stage_picture(compilation, "fusion"), compilation.program.launches
-    assert sorted(x for box in picture.boxes for x in box.launches) == list(range(len(launches)))
-    attentions = [box for box in picture.boxes if box.name == "attention"]
-    drawn = [tuple(layer_of(launches[x].scope) for x in box.launches) for box in attentions]
-    assert drawn == [run.layers for run in picture.runs.values()]
-    assert (5, 11) in drawn
-
-
-def test_switching_add_norm_off_leaves_the_layers_drawn_as_one(compile_smollm):
-    picture = stage_picture(compile_smollm(PROFILES["no AddNorm"]), "fusion")
+@pytest.mark.parametrize(
+    ("name", "remark", "launches"),
+    [("AddNorm", "not in layer0", 29), ("EmbedNorm", "only in layer0", 1)],
+)
+def test_a_toggle_leaves_the_layers_drawn_as_one(compile_smollm, name, remark, launches):
+    picture = stage_picture(compile_smollm(DEFAULT.with_class(name, False)), "fusion")
     assert [run.layers for run in picture.runs.values()] == [tuple(range(30))]
     (norm,) = (box for box in picture.boxes if box.name == "input_norm")
-    assert (norm.remarks, len(norm.launches)) == (["not in layer0"], 29)
+    assert (norm.remarks, len(norm.launches)) == ([remark], launches)
 
 
 def test_each_stage_as_a_networkx_graph():

@@ -47,8 +47,10 @@ def expand_assembly(form: FoldedForm) -> Assembly:
 
     for span, periods_on in form.launch_layout.copies():
         shift = GraphShift(periods_on, form.fused_layout)
-        for launch in short.launches[span.start : span.stop]:
-            launches.append(shift.launch(launch, tuple([bind(x, shift) for x in launch.buffers])))
+        copied = short.launches[span.start : span.stop]
+        bound = dict.fromkeys(buffer for launch in copied for buffer in launch.buffers)
+        index = {buffer: bind(buffer, shift) for buffer in bound}
+        launches += (shift.launch(x, tuple([index[y] for y in x.buffers])) for x in copied)
     outputs = tuple(output._replace(buffer=bind(output.buffer, shift)) for output in short.outputs)
     return short._replace(
         buffers=tuple(buffers), contents=tuple(indices), launches=tuple(launches), outputs=outputs

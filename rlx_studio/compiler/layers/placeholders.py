@@ -42,23 +42,26 @@ def placeholder(node: Node) -> Op:
 
 def filled(recipe: _T, leaf: Callable[[int], Op]) -> _T:
     """`leaf` gives the real leaf for a placeholder's node."""
+    result: _T = _filled(recipe, leaf)
+    return result
 
-    def real(node: int) -> Weight | State:
-        op = leaf(node)
-        return op.weight if isinstance(op, Param) else cast(State, op)
 
-    def fill(value: Any) -> Any:
-        match value:
-            case Placeholder():
-                return real(value.node)
-            case str():
-                return _NAME.sub(lambda match: real(int(match[1])).name, value)
-            case tuple():
-                return tuple(map(fill, value))
-            case Rows() if _MARK in value.name:  # A weight in a file has its own way to cut rows.
-                return fill(value.whole).rows(value.start, value.shape[0])
-            case Weight() | State() if _MARK in value.name:
-                return type(value)(*[fill(getattr(value, x.name)) for x in fields(value)])
-        return value
+def _filled(value: Any, leaf: Callable[[int], Op]) -> Any:
+    match value:
+        case Placeholder():
+            return _real(leaf(value.node))
+        case str():
+            return _NAME.sub(lambda match: _real(leaf(int(match[1]))).name, value)
+        case tuple():
+            return tuple([_filled(part, leaf) for part in value])
+        case Rows() if _MARK in value.name:  # A weight in a file has its own way to cut rows.
+            return _filled(value.whole, leaf).rows(value.start, value.shape[0])
+        case State(encodes=None) if match := _NAME.fullmatch(value.name):
+            return leaf(int(match[1]))
+        case Weight() | State() if _MARK in value.name:
+            return type(value)(*[_filled(getattr(value, x.name), leaf) for x in fields(value)])
+    return value
 
-    return cast(_T, fill(recipe))
+
+def _real(leaf: Op) -> Weight | State:
+    return leaf.weight if isinstance(leaf, Param) else cast(State, leaf)

@@ -11,6 +11,7 @@ from rlx_studio.ir.graph import Node, Op
 from rlx_studio.ir.leaves import Param, State
 from rlx_studio.ir.program import Buffer, BufferKind, Launch
 from rlx_studio.ir.regions import Region, in_layer, layer_of
+from rlx_studio.ir.weights import Packed
 
 
 class Shift:
@@ -95,19 +96,17 @@ class GraphShift:
         )
 
     def launch(self, launch: Launch, buffers: tuple[int, ...]) -> Launch:
-        return launch._replace(
-            scope=self._shift.scope(launch.scope),
-            buffers=buffers,
-            nodes=tuple(map(self.id, launch.nodes)),
-            origin=self._shift.origin(launch.origin),
-        )
+        scope, origin = self._shift.scope(launch.scope), self._shift.origin(launch.origin)
+        nodes = tuple(map(self.id, launch.nodes))
+        return launch._replace(scope=scope, buffers=buffers, nodes=nodes, origin=origin)
 
     def contents(self, contents: BufferContents) -> BufferContents:
         if isinstance(contents, RowsOf):
-            return RowsOf(self.contents(contents.whole), contents.span)  # type: ignore[arg-type]
-        return (
-            self.id(contents) if isinstance(contents, int) else filled(contents, self._shift.leaf)
-        )
+            return RowsOf(self._whole(contents.whole), contents.span)
+        return self._whole(contents)
+
+    def _whole(self, whole: int | Packed) -> int | Packed:
+        return self.id(whole) if isinstance(whole, int) else filled(whole, self._shift.leaf)
 
     def buffer(self, buffer: Buffer, contents: BufferContents) -> Buffer:
         leaf = self._shift.leaf

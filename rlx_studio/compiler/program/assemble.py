@@ -9,7 +9,7 @@ from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
 from rlx_studio.compiler.fusion.rule import StepOption
 from rlx_studio.compiler.kernels.dataflow import Dataflow
-from rlx_studio.compiler.program.launches import BufferContents, Place, launch_planner
+from rlx_studio.compiler.program.launches import BufferContents, LaunchPlanner, Place
 from rlx_studio.compiler.program.memory_plan import plan_memory
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
@@ -71,7 +71,7 @@ class _Assembler:
     """Numbers the buffers in the order that launches first bind them."""
 
     def __init__(self, flow: Dataflow, marks: Mapping[Place, tuple[str, ...]]) -> None:
-        self._planner = launch_planner(flow)
+        self._planner = LaunchPlanner(flow)
         self._marks = marks
         self._indices: defaultdict[BufferContents, int] = defaultdict(count().__next__)
 

@@ -1,14 +1,9 @@
-"""What can be said of a launch or a buffer from the fused graph alone.
-
-Most toggles only regroup the nodes of the same graph, so all of this is remembered with it.
-"""
+"""What can be said of a launch or a buffer from the fused graph alone."""
 
 from collections import Counter
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.kernels.dataflow import Dataflow
 from rlx_studio.compiler.kernels.expressions import FormingError
 from rlx_studio.compiler.kernels.split_grid import within_bindings
@@ -55,18 +50,6 @@ class LaunchPlanner:
         self._nodes = flow.graph.nodes
         self._places = [(node.scope, node.role) for node in self._nodes]
         self._parts_of_role = Counter(map(self._places.__getitem__, flow.launching))
-        self._launches: dict[tuple[tuple[int, ...], bool], LaunchPlan] = {}
-        self._buffers: dict[BufferContents, Buffer] = {}
-
-    def launch(self, members: tuple[int, ...], chained: bool) -> LaunchPlan:
-        if (members, chained) not in self._launches:
-            self._launches[members, chained] = self._launch(members, chained)
-        return self._launches[members, chained]
-
-    def buffer(self, source: BufferContents) -> Buffer:
-        if source not in self._buffers:
-            self._buffers[source] = self._buffer(source)
-        return self._buffers[source]
 
     def table(self, node: int) -> int:
         """Every version of a table is the same buffer: that is what makes a write in place."""
@@ -74,7 +57,7 @@ class LaunchPlanner:
             node = self._nodes[node].inputs[0]
         return node
 
-    def _launch(self, members: tuple[int, ...], chained: bool) -> LaunchPlan:
+    def launch(self, members: tuple[int, ...], chained: bool) -> LaunchPlan:
         flow, name, scope = self._flow, self._name(members), self._nodes[members[-1]].scope
         try:
             kernel, bound, nodes = flow.form(members, chained)
@@ -92,7 +75,7 @@ class LaunchPlanner:
         inlined = [flow.inlined[node] for node in nodes if node in flow.inlined]
         return LaunchPlan(name, scope, pieces, nodes, origin, places, rewrites, inlined)
 
-    def _buffer(self, source: BufferContents) -> Buffer:
+    def buffer(self, source: BufferContents) -> Buffer:
         if isinstance(source, RowsOf):
             whole = self.buffer(source.whole)
             assert whole.weight
@@ -129,6 +112,3 @@ class LaunchPlanner:
             for part in parts:
                 fed.update(self._flow.consumers[part])
         return name
-
-
-launch_planner = lru_cache(GRAPH_CACHE_SIZE)(LaunchPlanner)

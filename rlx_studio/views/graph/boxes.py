@@ -1,11 +1,14 @@
 """The parts of a picture. Every string here is already safe to print."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from rlx_studio.compiler.layers.folded import RepeatedDecision
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.profile.registry import letters
-from rlx_studio.views.layers import listed
+from rlx_studio.views.layers import in_any_layer, listed
 from rlx_studio.views.text import times
 
 
@@ -53,6 +56,8 @@ class Box(NamedTuple):
     """How many like launches of one layer it stands for."""
     absent_from: int | None = None
     """The first layer, if what comes before the layers does this work for it."""
+    only_in: int | None = None
+    """The first layer, if each later one has this work done by the layer before."""
 
     def reads(self, other: "Box") -> bool:
         return any(edge.source == other.id for edge in self.inputs)
@@ -84,7 +89,35 @@ class Box(NamedTuple):
         parts = [f"in {self.copies} launches"] * (self.copies > 1)
         if self.absent_from is not None:
             remarks.append(f"not in layer{self.absent_from}")
+        if self.only_in is not None:
+            remarks.append(f"only in layer{self.only_in}")
         return parts + remarks + ["→ layers"] * self.feeds_layers
+
+
+def by_layer(boxes: Iterable[Box]) -> dict[int, list[Box]]:
+    layers: dict[int, list[Box]] = defaultdict(list)
+    for box in boxes:
+        if (layer := layer_of(box.scope)) is not None:
+            layers[layer].append(box)
+    return dict(sorted(layers.items()))
+
+
+def structure(layer: Sequence[Box]) -> tuple[Box, ...]:
+    """A layer without what tells it from its twins: ids, names, and where it reads from."""
+    places = {box.id: place for place, box in enumerate(layer)}
+    return tuple(
+        box._replace(
+            id=0,
+            name="",
+            scope=in_any_layer(box.scope),
+            origin=frozenset(),
+            launches=(),
+            parts=frozenset(),
+            absent_from=None,
+            inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),
+        )
+        for box in layer
+    )
 
 
 class Run(NamedTuple):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
 from rlx_studio.compiler.layers.folded import FoldedForm
-from rlx_studio.ir.regions import in_layer, layer_of
-from rlx_studio.views.graph.boxes import Box, Picture, Run
+from rlx_studio.ir.regions import layer_of
+from rlx_studio.views.graph.boxes import Box, Picture, Run, by_layer, structure
+from rlx_studio.views.graph.first_layer import line_up_first_layer
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import distinct
 
@@ -18,76 +19,26 @@ def fold(boxes: Sequence[Box], merge_layers: bool, form: FoldedForm | None) -> P
     a cycle.
     """
     boxes = _detach_shared(boxes)
-    stands_for = {x: form.copies(x).layers(x) if form else [x] for x in _by_layer(boxes)}
+    stands_for = {x: form.copies(x).layers(x) if form else [x] for x in by_layer(boxes)}
     picture = _folded(
-        _with_first_layer_filled(boxes) if merge_layers else boxes, stands_for, merge_layers
+        line_up_first_layer(boxes) if merge_layers else boxes, stands_for, merge_layers
     )
     places = {box.id: place for place, box in enumerate(picture.boxes)}
     forwards = all(places[x.source] < places[box.id] for box in picture.boxes for x in box.inputs)
     return picture if forwards else _folded(boxes, stands_for, merge_layers=False)
 
 
-def _by_layer(boxes: Sequence[Box]) -> dict[int, list[Box]]:
-    layers: dict[int, list[Box]] = defaultdict(list)
-    for box in boxes:
-        if (layer := layer_of(box.scope)) is not None:
-            layers[layer].append(box)
-    return dict(sorted(layers.items()))
-
-
-def _with_first_layer_filled(boxes: Sequence[Box]) -> Sequence[Box]:
-    """Give the first layer the boxes that the second starts with, if it lacks nothing else.
-
-    A fusion often takes the first layer's norm into the embedding. That alone must not draw the
-    layer apart, or the picture would change its shape whenever such a class is switched.
-    """
-    layers = list(_by_layer(boxes).items())
-    if len(layers) < 2:
-        return boxes
-    (number, first), (_, second) = layers[:2]
-    leading, twins = second[: -len(first)], second[-len(first) :]
-    if not leading or _structure(first) != _structure(twins):
-        return boxes
-    ids = {box.id: id for id, box in enumerate(leading, max(box.id for box in boxes) + 1)}
-    edges = [
-        x for a, b in zip(first, twins, strict=True) for x in zip(a.inputs, b.inputs, strict=True)
-    ]
-    takers = {ours.source for ours, theirs in edges if theirs.source in ids}
-    if len(takers) != 1:
-        return boxes
-    (taker,) = takers
-
-    def added(box: Box) -> Box:
-        return box._replace(
-            id=ids[box.id],
-            scope=in_layer(box.scope, number),
-            inputs=tuple(x._replace(source=ids.get(x.source, taker)) for x in box.inputs),
-            origin=frozenset(),
-            launches=(),
-            absent_from=number,
-        )
-
-    def rewired(box: Box, twin: Box) -> Box:
-        pairs = zip(box.inputs, twin.inputs, strict=True)
-        inputs = (x._replace(source=ids.get(y.source, x.source)) for x, y in pairs)
-        return box._replace(inputs=tuple(inputs))
-
-    changed = {box.id: box for box in map(rewired, first, twins)}
-    start = boxes.index(first[0])
-    return [*boxes[:start], *map(added, leading), *(changed.get(x.id, x) for x in boxes[start:])]
-
-
 def _folded(
     boxes: Sequence[Box], stands_for: Mapping[int, list[int]], merge_layers: bool
 ) -> Picture:
-    layers = _by_layer(boxes)
+    layers = by_layer(box for box in boxes if box.only_in is None)
     every_layer = sorted(chain(*stands_for.values()))
     gaps = {layer: layer - place for place, layer in enumerate(every_layer)}
 
     runs: dict[int, Run] = {}
     drawn_as = {box.id: box.id for box in boxes}
     merged = {box.id: box for box in boxes}
-    structures = {layer: _structure(members) for layer, members in layers.items()}
+    structures = {layer: structure(members) for layer, members in layers.items()}
     for run in _alike(structures, gaps) if merge_layers else ([layer] for layer in structures):
         runs[run[0]] = Run(tuple(sorted(x for layer in run for x in stands_for[layer])))
         for twins in zip(*(layers[layer] for layer in run), strict=True):
@@ -165,24 +116,6 @@ def _merge(twins: Sequence[Box]) -> Box:
     first = twins[0]._replace(name=name, other_names=tuple(other_names))
     parts = frozenset(part for twin in twins for part in twin.parts)
     return first._replace(origin=origin, launches=launches, parts=parts)
-
-
-def _structure(layer: list[Box]) -> tuple[Box, ...]:
-    """A layer without what tells it from its twins: ids, names, and where it reads from."""
-    places = {box.id: place for place, box in enumerate(layer)}
-    return tuple(
-        box._replace(
-            id=0,
-            name="",
-            scope=in_any_layer(box.scope),
-            origin=frozenset(),
-            launches=(),
-            parts=frozenset(),
-            absent_from=None,
-            inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),
-        )
-        for box in layer
-    )
 
 
 def _detach_shared(boxes: Sequence[Box]) -> list[Box]:

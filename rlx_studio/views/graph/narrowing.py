@@ -55,7 +55,11 @@ def _network(boxes: Iterable[Box]) -> "nx.DiGraph[int]":
     """networkx is slow to import, and no picture needs it until it is narrowed."""
     import networkx as nx
 
-    return nx.DiGraph({box.id: [edge.source for edge in box.inputs] for box in boxes}).reverse()
+    network: nx.DiGraph[int] = nx.DiGraph()
+    for box in boxes:
+        network.add_node(box.id)
+        network.add_edges_from((edge.source, box.id) for edge in box.inputs)
+    return network
 
 
 def _close(picture: Picture, scope: str, members: list[Box]) -> Picture:
