@@ -197,6 +197,22 @@ def test_only_what_is_regular_is_folded(hir, using, folds):
     assert bool(agreeing(hir, using).folded.cuts) == folds
 
 
+class OwnRows(Literal):
+    def rows(self, start, count):
+        return Literal.of(super().rows(start, count).name, self.values[start : start + count])
+
+
+def test_a_weight_s_own_way_of_cutting_rows_is_used_in_each_layer():
+    def layer(number, values, _):
+        both = OwnRows.of(f"both{number}", np.full((64, 32), number))
+        return values[-1].matmul(values[-1].builder.add(Param(both)).narrow(0, 32, 32))
+
+    compilation = agreeing(stack(layer), profile())
+    assert compilation.folded.cuts
+    weights = [x.weight for x in compilation.program.buffers if x.weight]
+    assert [(type(x), x.load().max()) for x in weights] == [(Literal, x) for x in range(12)]
+
+
 def test_each_copied_layer_runs_with_its_own_weights():
     rng = np.random.default_rng(0)
     weights, x = rng.normal(0, 0.2, (9, 32, 32)), rng.normal(size=(1, 4, 32)).astype(np.float32)
