@@ -19,7 +19,8 @@ async def test_painting_only_the_changes_gives_what_painting_everything_does(stu
             patched = painted(user)
             for widget in user.workbench.query(Lines):
                 widget._strips.clear()
-                widget.refresh()
+                widget.refresh(layout=True)
+            await user.drain()
             assert painted(user) == patched, key
 
 

@@ -93,7 +93,7 @@ class GraphView(Lines[_Look]):
         cursor = self.cursor if atlas is self.atlas and self.cursor else self.start_in(atlas)
         before = self._regions.get(cursor.id) if atlas is self.atlas else None
         self.atlas, self.drawing = atlas, drawing
-        self.virtual_size = Size(drawing.width, len(drawing.rows))
+        self.set_content_size(Size(drawing.width, len(drawing.rows)))
         self._regions = {box: Region(*rect) for box, rect in drawing.rects.items()}
         ranks: dict[int, list[Box]] = {}
         for box, region in sorted(self._regions.items(), key=lambda item: item[1].offset[::-1]):

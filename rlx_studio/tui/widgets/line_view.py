@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from rich.style import Style
 from textual.cache import LRUCache
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -37,6 +37,19 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
 
     @abstractmethod
     def paint(self, look: Look, width: int) -> Strip: ...
+
+    def set_content_size(self, size: Size) -> None:
+        """Unless a scroll bar comes or goes, this spares the screen a layout and a full repaint."""
+        room = self.scrollable_content_region.size
+        overflows = size.width > room.width, size.height > room.height
+        if not room or overflows != (self.show_horizontal_scrollbar, self.show_vertical_scrollbar):
+            self.virtual_size = size
+            return
+        self.set_reactive(Lines.virtual_size, size)
+        if self.show_vertical_scrollbar:
+            self.vertical_scrollbar.window_virtual_size = size.height
+        self.scroll_x = min(self.scroll_x, self.max_scroll_x)
+        self.scroll_y = min(self.scroll_y, self.max_scroll_y)
 
     def style_of(self, part: str) -> Style:
         """A component's style. Textual would work it out again after every refresh."""

@@ -143,7 +143,7 @@ class RowList(Lines[_Look]):
         away = not top <= self._tops[self.highlighted or 0] < top + self.size.height
         self.rows, self.highlighted, self._contents = rows, None, {}
         self._tops = list(accumulate((2 if row.below else 1 for row in rows), initial=0))
-        self.virtual_size = Size(0, self._tops[-1])
+        self.set_content_size(Size(0, self._tops[-1]))
         self.linked = self._linked_now()
         same = (index for index, row in enumerate(rows) if row.key == was_on)
         self._go_to_first_of(chain(same, self._followed(), range(len(rows))))
