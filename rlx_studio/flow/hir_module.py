@@ -95,4 +95,6 @@ class HirModule(Builder):
 
 
 def converted(x: Value, dtype: DType) -> Value:
-    return x if x.type.dtype is dtype else x.map(f"to_{dtype}")
+    if x.type.dtype is dtype:
+        return x
+    return x.map("eq", 0).map("not") if dtype is DType.BOOL else x.map(f"to_{dtype}")

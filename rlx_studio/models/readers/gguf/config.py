@@ -183,7 +183,7 @@ def _gpt2(keys: Config, header: GgufHeader) -> Values:
 
 
 def _decoder(keys: Config, header: GgufHeader) -> Values:
-    """The last blocks may be a drafting head, which the model runs without."""
+    """The last blocks may be a multi-token prediction head, which Studio does not run."""
     blocks = keys.size("block_count", most=LAYERS.most)
     return {
         "num_hidden_layers": blocks - keys.count("nextn_predict_layers"),

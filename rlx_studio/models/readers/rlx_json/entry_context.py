@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rlx_studio.flow.hir_module import converted
 from rlx_studio.ir.blocks import Linear, MultiHeadAttention, RoPE
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.composites import Attention, Mask, RmsNorm
@@ -105,12 +106,6 @@ def transposed(matrices: Value) -> Value:
     """Upstream multiplies by `[in, out]`, and Studio by `[out, in]`."""
     *batch, rows, columns = range(len(matrices.shape))
     return matrices.transpose(*batch, columns, rows)
-
-
-def converted(x: Value, dtype: DType) -> Value:
-    if x.type.dtype is dtype:
-        return x
-    return x.map("eq", 0).map("not") if dtype is DType.BOOL else x.map(f"to_{dtype}")
 
 
 def _require_packed_heads(x: Value) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rlx_studio.flow.hir_module import converted
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, Softmax
 from rlx_studio.ir.leaves import Constant
@@ -14,7 +15,6 @@ from rlx_studio.models.readers.rlx_json.document import variant
 from rlx_studio.models.readers.rlx_json.entry_context import (
     EntryContext,
     choice,
-    converted,
     transposed,
 )
 from rlx_studio.models.readers.rlx_json.foreign import UnsupportedFormError

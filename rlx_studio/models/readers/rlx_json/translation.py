@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from rlx_studio.errors import StudioError
+from rlx_studio.flow.hir_module import converted
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.leaves import Constant, Param
@@ -19,7 +20,7 @@ from rlx_studio.ir.weights import Literal
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.rlx_json.blocks import BLOCKS
 from rlx_studio.models.readers.rlx_json.document import Document, Entry, Symbol, SymbolValues
-from rlx_studio.models.readers.rlx_json.entry_context import EntryContext, converted
+from rlx_studio.models.readers.rlx_json.entry_context import EntryContext
 from rlx_studio.models.readers.rlx_json.foreign import Foreign, UnsupportedFormError
 from rlx_studio.models.readers.rlx_json.generated_values import unread_weight, with_suitable_weights
 from rlx_studio.models.readers.rlx_json.primitives import POINTWISE, PRIMITIVES
