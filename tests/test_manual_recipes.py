@@ -44,9 +44,6 @@ def test_a_class_and_a_backend_are_added(tmp_path):
     for block in map(textwrap.dedent, re.findall(r"```\w+\n(.*?) *```", page, re.S)):
         with (tmp_path / block.splitlines()[0].removeprefix("# ")).open("a") as file:
             file.write(f"\n\n{block}")
-    new, later = re.search(r"put `(.+)` before\s+`(.+?)`", page).groups()
-    rules = tmp_path / "rlx_studio/compiler/fusion/rules/__init__.py"
-    rules.write_text(rules.read_text().replace(later, new + later))
 
     # What `pip install` would leave of the backend's package.
     project = tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]

@@ -12,7 +12,6 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import fuse, rules_for
 from rlx_studio.compiler.fusion.rule import Move, Rule
-from rlx_studio.compiler.fusion.rules import RULES
 from rlx_studio.compiler.fusion.sites import find_sites
 from rlx_studio.compiler.fusion.switches import Switches
 from rlx_studio.compiler.layers.cuts import Cut, IrregularError, find_cuts, shortened
@@ -24,6 +23,7 @@ from rlx_studio.compiler.passes.simplify import eliminate_dead_code, fold_consta
 from rlx_studio.compiler.passes.split_tensors import split_large_tensors
 from rlx_studio.compiler.passes.view_chains import cut_view_chains
 from rlx_studio.compiler.program.assemble import assemble
+from rlx_studio.compiler.registry import active_registry
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
@@ -42,10 +42,11 @@ _opened = lru_cache(GRAPH_CACHE_SIZE)(expand)
 
 
 def compile_graph(
-    hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = RULES
+    hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = ()
 ) -> Compilation:
     """Repeated layers are compiled once, unless a log must count what each pass did to them."""
     settings, lowered = Switches(profile, phase, target), _lowered(hir, profile.fusion.policy)
+    rules = rules or active_registry().rules
     for margin in () if profile.passes.verbose else _MARGINS:
         if cuts := find_cuts(hir, lowered, profile.switches, margin):
             with suppress(IrregularError):
@@ -112,7 +113,8 @@ def _open_refused_composites(mir: Graph, settings: Switches, rules: tuple[Rule, 
         for site in find_sites(mir, rules_for(rules, Move.RECOGNISE))
         if isinstance(mir[site.match.nodes[0]].op, Composite)
         and (
-            site.match.objection or settings.refusal(site.rule.class_id, site.key, site.match.needs)
+            site.match.decline_reason
+            or settings.refusal(site.rule.class_id, site.key, site.match.needs)
         )
     ):
         mir = _opened(mir, refused)

@@ -97,7 +97,7 @@ def keep_only(graph: Graph, roots: Iterable[int]) -> Graph:
     return Graph(graph.name, nodes, tuple(map(number, graph.outputs)), graph.output_names)
 
 
-def respell(
+def rewrite_values(
     graph: Graph,
     into: Callable[[Node, Value], Value | None],
     likeness: Mapping[int, Node] | None = None,
@@ -114,7 +114,7 @@ def respell(
         new = into(node, Value(builder, copy))
         ids.append(copy if new is None else new.id)
         if new is not None:
-            assert new.type == node.type, f"a respelling changed the type of {node.title}"
+            assert new.type == node.type, f"a rewrite changed the type of {node.title}"
             like, changed = (likeness or {}).get(node.id, node), True
             added = builder.nodes[copy + 1 :]
             kept = {new.id, *(x for part in added for x in part.inputs)}
@@ -131,7 +131,7 @@ def respell(
 
 
 def _origin(nodes: list[Node], replaced: int, kept: set[int]) -> tuple[int, ...]:
-    """The HIR nodes of everything that a respelling stands for."""
+    """The HIR nodes of everything that a rewrite stands for."""
     waiting, seen = [replaced], {replaced}
     while waiting:
         further = {x for x in nodes[waiting.pop()].inputs if nodes[x].inputs} - kept - seen

@@ -18,9 +18,9 @@ EXEMPLAR = "exemplar:"
 
 def find_model(source: ModelSource, random_weights: bool) -> Model:
     if isinstance(source, str) and source.startswith(EXEMPLAR):
-        from rlx_studio.compiler.exemplars import build_exemplar
+        from rlx_studio.compiler.registry import active_registry
 
-        source = build_exemplar(source.removeprefix(EXEMPLAR))
+        source = active_registry().exemplar(source.removeprefix(EXEMPLAR))
     return open_model(source, random_weights=random_weights)
 
 

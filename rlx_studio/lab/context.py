@@ -124,7 +124,7 @@ class Context:
     ) -> Criteria:
         """A lossy substitute has no meaning but its rule, so the compiler is checked without it."""
         profile, entries = compilation.profile, map(find_class, fired(compilation))
-        inexact = [x.id for x in entries if x.lossy and x.support == "substitute"]
+        inexact = [x.id for x in entries if x.approximates]
         without = reduce(partial(switched, on=False, phase=None), inexact, profile)
         faithful = self.compile_graph(compilation.hir, without).program if inexact else None
         routing, _, graph = tapping(compilation.hir)

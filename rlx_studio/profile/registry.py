@@ -1,5 +1,6 @@
 """The names and meanings of the fusion classes. The rules behind them are the compiler's."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Literal
 
 import tomli
 
-from rlx_studio.errors import unknown
+from rlx_studio.errors import StudioError, unknown
 from rlx_studio.profile.fusion_pattern import FusionPattern
 
 ALIAS_ORIGIN = "axonml"
 """Every alias is a FusionPattern that means the same as a ClassId."""
+
+SURVEY = Path(__file__).with_name("fires_on.toml")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class FusionClass:
     """Where WebGPU cannot do what the name says: what stands in for what."""
     aliases: tuple[str, ...] = ()
     """Other names for the same switch."""
+    brings_loss: bool = False
+    """Whether the loss is its own. Other lossy classes only move a rounding that is there."""
+    approximates: bool = False
+    """Whether it computes something else than the model does, however exact the arithmetic."""
+    whole_step: bool = False
+    """Whether it is about the step as a whole, and shapes no kernel."""
+    not_on_targets: tuple[str, ...] = ()
+    """The values of `fusion.target` under which it is off."""
+    turned_off_by: tuple[str, ...] = ()
+    """Keys of the profile that turn it off when they are set."""
 
     @property
     def label(self) -> str:
@@ -45,17 +58,11 @@ class FusionClass:
         return next((pattern for pattern in FusionPattern if letters(pattern) in names), None)
 
 
-def _read_classes() -> tuple[FusionClass, ...]:
+def _read_classes() -> Iterator[FusionClass]:
     tables = tomli.loads(Path(__file__).with_name("classes.toml").read_text(encoding="utf-8"))
-    return tuple(
-        FusionClass(
-            id=class_id,
-            needs=tuple(table.pop("needs", ())),
-            aliases=tuple(table.pop("aliases", ())),
-            **table,
-        )
-        for class_id, table in tables.items()
-    )
+    for class_id, table in tables.items():
+        tuples = {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
+        yield FusionClass(id=class_id, **table | tuples)
 
 
 def letters(name: str) -> str:
@@ -63,15 +70,43 @@ def letters(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-CLASSES = _read_classes()
+class ClassTable:
+    """Entries in their order, and by name."""
 
-_BY_NAME = {name: entry for entry in CLASSES for name in (entry.name, *entry.aliases)}
-_BY_LETTERS = {letters(name): entry for name, entry in _BY_NAME.items()}
+    def __init__(self, entries: Iterable[FusionClass]) -> None:
+        self.reset(entries)
+
+    def reset(self, entries: Iterable[FusionClass]) -> None:
+        self._entries, self._by_name = tuple(entries), dict[str, FusionClass]()
+        for entry in self._entries:
+            for name in (entry.id, entry.name, *entry.aliases):
+                if self._by_name.setdefault(letters(name), entry) is not entry:
+                    raise StudioError(f"there is a fusion class called {name!r} already")
+                self._by_name[name] = entry
+
+    def __iter__(self) -> Iterator[FusionClass]:
+        return iter(self._entries)
+
+    def find(self, name: str) -> FusionClass:
+        """The class with that name, id or alias, in any letter case."""
+        if found := self._by_name.get(name) or self._by_name.get(letters(name)):
+            return found
+        raise unknown(
+            "fusion class", name, [x for each in self for x in (each.name, *each.aliases)]
+        )
+
+
+CLASSES = ClassTable(_read_classes())
+"""The entries of the compiler's active `Registry`. Read it where it is needed, and keep no copy."""
+
+find_class = CLASSES.find
+
+
+def fires_on(class_id: str) -> list[str]:
+    """The bundled models on which scripts/class_catalogue.py saw the class fire."""
+    return _survey().get(class_id, [])
 
 
 @cache
-def find_class(name: str) -> FusionClass:
-    """The class with that name, id or alias, in any letter case."""
-    if found := _BY_LETTERS.get(letters(name)):
-        return found
-    raise unknown("fusion class", name, _BY_NAME)
+def _survey() -> dict[str, list[str]]:
+    return tomli.loads(SURVEY.read_text(encoding="utf-8"))

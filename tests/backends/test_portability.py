@@ -6,13 +6,13 @@ from functools import cache
 import pytest
 
 from rlx_studio import Session
-from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.target import Target
 from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.trial import Trial
 from rlx_studio.models.open import open_model
+from rlx_studio.profile.registry import CLASSES
 from rlx_studio.runtime.worker_state import allocate_state
 from support.bounds import error_bound
 from support.graphs import assert_close, few_of
@@ -59,7 +59,7 @@ def assert_within_workgroup_memory(program):
 
 
 @pytest.mark.parametrize("kind", DEVICES)
-@pytest.mark.parametrize("name", few_of(EXEMPLARS, "add_norm", "router_topk"))
+@pytest.mark.parametrize("name", few_of([x.id for x in CLASSES], "add_norm", "router_topk"))
 def test_an_exemplar(name, kind):
     session = Session(f"exemplar:{name}", backend="numpy", isolate=False)
     step, profile = session.workload, session.profile

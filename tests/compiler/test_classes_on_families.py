@@ -7,7 +7,7 @@ import pytest
 from rlx_studio import Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.target import Target
-from rlx_studio.profile.registry import CLASSES
+from rlx_studio.profile.registry import CLASSES, fires_on
 from support.graphs import profile, statuses
 from support.oracle import Case
 
@@ -112,11 +112,6 @@ WHERE = {
     "rope": (ALL, BOTH),
     "mat_mul_rope": (f"{PLAIN} gemma2", BOTH),
 }
-ONLY_ON_OTHER_GRAPHS = {
-    *("norm_scale", "attn_residual_norm", "recompute_fanout", "mixed_batch_attention"),
-    *("sparse_attention", "relu_sqr", "affine_input_fold", "persistent_layer_megakernel"),
-    *("allreduce_norm", "gemv_quant", "row_write_quant", "mat_mul_bias_relu"),
-}
 WORKLOADS = {
     "decode": {"phase": "decode", "past": 9},
     "long decode": {"phase": "decode", "past": 700},
@@ -132,8 +127,9 @@ def opened(family, workload):
     return Session(model, backend="numpy", isolate=False, **WORKLOADS[workload])
 
 
-def test_the_table_leaves_out_no_class():
-    assert {*WHERE, *ONLY_ON_OTHER_GRAPHS} == {each.id for each in CLASSES}
+def test_the_table_leaves_out_no_upstream_class_that_fires_on_a_bundled_model():
+    used = {x.id for x in CLASSES if fires_on(x.id) and x.origin != "studio"}
+    assert used <= set(WHERE)
 
 
 @pytest.mark.parametrize("class_id", WHERE)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from rlx_studio import CheckError
-from rlx_studio.compiler.fusion.rule import Move, rule, together
+from rlx_studio.compiler.fusion.rule import Move, Rule, together
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.ir.composites import RmsNorm
+from rlx_studio.ir.pattern import op
 from rlx_studio.ir.primitives import MatMul
 from rlx_studio.ir.target import Target
 from support.graphs import Sketch, assert_close, profile, reasons, statuses
@@ -73,10 +74,10 @@ def test_a_cycle_through_an_earlier_merge_is_seen():
     b, d = c.matmul(w, name="b"), a.matmul(w, name="d")
     partners = {"a": "b", "c": "d"}
 
-    @rule("merged_qkv", Move.MERGE, MatMul)
-    def pair(graph, node):
-        others = [x for x in graph.nodes if x.name == partners.get(node.name)]
-        return together([node, *others]) if others else None
+    @Rule("merged_qkv", Move.MERGE, op(MatMul))
+    def pair(graph, m):
+        others = [x for x in graph.nodes if x.name == partners.get(m.root.name)]
+        return together([m.root, *others]) if others else None
 
     compilation = compile_graph(s.finish({"b": b, "d": d}), profile(), "prefill", Target(), [pair])
     assert statuses(compilation, "merged_qkv") == ["fired", "declined"]

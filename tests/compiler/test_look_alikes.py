@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from rlx_studio import Session
-from rlx_studio.compiler.exemplars import EXEMPLARS
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.composites import Attention, RmsNorm, Softmax
 from rlx_studio.ir.printer import format_graph
@@ -16,13 +15,14 @@ from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import ShapeError
 from rlx_studio.lab.numerics.error_metric import relative_error
 from rlx_studio.lab.trial import Trial
+from rlx_studio.profile.registry import CLASSES
 from rlx_studio_numpy.interpreter import interpret
 from support.bounds import error_bound
 from support.graphs import Sketch, assert_close, device, few_of, target
 from support.mutants import mutants
 from support.oracle import Case
 
-MODELS = {name: f"exemplar:{name}" for name in EXEMPLARS if name != "sparse_attention"}
+MODELS = {x.id: f"exemplar:{x.id}" for x in CLASSES if x.id != "sparse_attention"}
 """Sparse attention is only near the truth on the inputs that its exemplar arranges."""
 
 MODELS |= {name: Case(name).model for name in ("onnx_mlp", "onnx_bert")}

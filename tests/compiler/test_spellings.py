@@ -20,7 +20,7 @@ def sketch():
     return Sketch()
 
 
-def respelled(sketch, value):
+def canonical_ops(sketch, value):
     """The labels of the canonical graph's ops, once its values are seen to be the same."""
     graph = sketch.finish({"y": value})
     canonical = canonicalise(graph)
@@ -52,7 +52,7 @@ def factored_gate(x):
     ],
 )
 def test_activations(sketch, spelling, function):
-    assert respelled(sketch, spelling(sketch.random(3, 5)[0] * 2)) == ["mul", function]
+    assert canonical_ops(sketch, spelling(sketch.random(3, 5)[0] * 2)) == ["mul", function]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_activations(sketch, spelling, function):
     ],
 )
 def test_look_alikes_of_activations(sketch, spelling):
-    labels = respelled(sketch, spelling(sketch.random(3, 5)[0], sketch.random(3, 5)[0]))
+    labels = canonical_ops(sketch, spelling(sketch.random(3, 5)[0], sketch.random(3, 5)[0]))
     assert not {"gelu", "gelu_approx", "silu"} & set(labels)
 
 
@@ -85,19 +85,19 @@ def test_layer_norm(sketch, divide):
     two, eps = (sketch.constant(value).reshape(1) for value in (2, 0.01))
     variance = (x - x.reduce("mean")).map("pow", two).reduce("mean")
     y = divide(x - x.reduce("mean"), variance + eps) * gain + bias
-    assert respelled(sketch, y).count("sub") == 1
+    assert canonical_ops(sketch, y).count("sub") == 1
     assert statuses(sketch.compile(y), "layer_norm") == ["fired"]
 
 
 def test_another_mean_is_not_the_same_centring(sketch):
     x, other = sketch.random(3, 5)[0], sketch.random(3, 5)[0]
     y = (x - other.reduce("mean")) * (x - x.reduce("max")) * (x - x.reduce("mean"))
-    assert respelled(sketch, y).count("sub") == 3
+    assert canonical_ops(sketch, y).count("sub") == 3
 
 
 def test_a_number_that_widens_the_result_keeps_its_shape(sketch):
     y = sketch.random(5)[0] * sketch.constant(2).reshape(1, 1)
-    assert respelled(sketch, y) == ["reshape", "mul"]
+    assert canonical_ops(sketch, y) == ["reshape", "mul"]
 
 
 @pytest.mark.parametrize("doubled", [True, False])
@@ -111,7 +111,7 @@ def test_rope_needs_tables_that_hold_each_angle_twice(sketch, known, doubled):
         both = sketch.concat([angles, angles if doubled else angles.map("neg")], -1)
         cos, sin = (both.map(function).reshape(1, 3, 8) for function in ("cos", "sin"))
     turned = sketch.concat([x.narrow(-1, 4, 4).map("neg"), x.narrow(-1, 0, 4)], -1)
-    assert ("rope" in respelled(sketch, x * cos + turned * sin)) == doubled
+    assert ("rope" in canonical_ops(sketch, x * cos + turned * sin)) == doubled
 
 
 def softmax(scores):
@@ -155,7 +155,7 @@ def attention(sketch, weights, batch=(2, 3)):
     ],
 )
 def test_attention(sketch, weights, batch):
-    labels = respelled(sketch, attention(sketch, weights, batch))
+    labels = canonical_ops(sketch, attention(sketch, weights, batch))
     assert "attention" in labels and not {"matmul", "mul", "div"} & set(labels)
 
 
@@ -171,4 +171,4 @@ def test_attention(sketch, weights, batch):
     ],
 )
 def test_look_alikes_of_attention(sketch, weights):
-    assert "attention" not in respelled(sketch, attention(sketch, weights))
+    assert "attention" not in canonical_ops(sketch, attention(sketch, weights))

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from rlx_studio import CompileProfile, ModelFlow, Session, Shape
-from rlx_studio.compiler.fusion.rule import Match, Move, Rule
-from rlx_studio.compiler.fusion.rules import RULES
+from rlx_studio.compiler.fusion.rule import Move, Rule, covering
 from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.compiler.registry import active_registry
 from rlx_studio.ir.int8 import Quantise
 from rlx_studio.ir.leaves import Iota
+from rlx_studio.ir.pattern import call, op, var
 from rlx_studio.ir.primitives import Pointwise
 from rlx_studio.lab.numerics.error_metric import array_error, relative_error
 from rlx_studio.lab.numerics.expectation import expect
@@ -104,13 +105,9 @@ def test_a_scale_that_is_off_by_one_percent_fails_whatever_cost_is_allowed(
 def test_a_rewrite_that_is_off_by_one_percent_fails_under_coarser_roundings(
     small, anchor, monkeypatch
 ):
-    def find(_, node):
-        wanted = anchor is Quantise or node.op.function == "silu"
-        return (
-            Match((node.id,), into=lambda x: (x.operands[0] * 1.01).apply(x.op)) if wanted else None
-        )
-
-    rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
+    wrong = covering(into=lambda m: (m.x * 1.01).apply(m.root.op))
+    pattern = op(Quantise, var("x")) if anchor is Quantise else call("silu", var("x"))
+    rules = (*active_registry().rules, Rule("relu_sqr", Move.REWRITE, pattern, site=wrong))
     monkeypatch.setattr("rlx_studio.lab.context.compile_graph", partial(compile_graph, rules=rules))
     profile = LOSSY["int8"].with_setting("storage.weights", "q4_0")
     found = accuracy(opened(small, backend="numpy", profile=profile))

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from rlx_studio import CompileProfile, ModelFlow, Session, Shape
-from rlx_studio.compiler.fusion.rule import Match, Move, Rule
-from rlx_studio.compiler.fusion.rules import RULES
+from rlx_studio.compiler.fusion.rule import Move, Rule, covering
 from rlx_studio.compiler.pipeline import compile_graph
+from rlx_studio.compiler.registry import active_registry
+from rlx_studio.ir.pattern import op
 from rlx_studio.ir.primitives import ExpertMatMul, Pointwise, TopK
 from rlx_studio.lab.numerics.by_launch import launch_errors
 from rlx_studio.lab.trial import Trial
@@ -20,11 +21,9 @@ from support.oracle import CASES
 
 def plant(monkeypatch, anchor, wanted, into):
     """A wrong rewrite, under the name of a class that is on and has no site in these models."""
-
-    def find(graph, node):
-        return Match((node.id,), into=into) if wanted(node) else None
-
-    rules = (*RULES, Rule("relu_sqr", Move.REWRITE, (anchor,), find))
+    pattern = op(anchor).where(lambda _, node: wanted(node), "")
+    wrong = Rule("relu_sqr", Move.REWRITE, pattern, site=covering(into=lambda m: into(m.root)))
+    rules = (*active_registry().rules, wrong)
     monkeypatch.setattr("rlx_studio.lab.context.compile_graph", partial(compile_graph, rules=rules))
 
 

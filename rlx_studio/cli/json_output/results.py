@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlx_studio.profile import CompileProfile, carry_over
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 from rlx_studio.profile.lint import FindingKind, LintFinding
-from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class
+from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class, fires_on
 
 if TYPE_CHECKING:
     from rlx_studio.compiler.fusion.decision import Decision
@@ -39,6 +39,7 @@ def class_records(classes: Iterable[FusionClass]) -> list[Record]:
             "default": entry.default,
             "meaning": entry.meaning,
             "estimated_speedup": entry.pattern and entry.pattern.estimated_speedup,
+            "fires_on": fires_on(entry.id),
         }
         as_alias = {"origin": ALIAS_ORIGIN, "meaning": f"The same switch as {entry.name}."}
         records += [record, *(record | as_alias | {"name": alias} for alias in entry.aliases)]

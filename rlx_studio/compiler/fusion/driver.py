@@ -1,4 +1,4 @@
-"""Applies every rule. It alone checks legality, and it records a decision for every site."""
+"""The fusion driver: applies every rule, checks legality and records a decision for each site."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -57,6 +57,8 @@ class _Driver:
         self.marks: dict[tuple[str, str], tuple[str, ...]] = {}
         self.options = StepOption.NONE
         self.left_in_parts = False
+        self._kept: dict[tuple[str, tuple[str, ...]], str] = {}
+        """Sites of several nodes that a class keeps as they are: no later rewrite takes them."""
 
     def recognise(self, graph: Graph) -> Graph:
         sites = self._sites(graph, Move.RECOGNISE)
@@ -68,12 +70,14 @@ class _Driver:
 
     def rewrite(self, graph: Graph, rule: Rule) -> Graph:
         sites = find_sites(graph, (rule,))
-        refusals = [self._refusal(site) or self._yielding(site) for site in sites]
+        refusals = [self._refusal(site) or self._kept_by_another(site) for site in sites]
         fired = self._decide(sites, _judge_replacements(graph, sites, refusals))
         for site in fired:
             if not site.match.into and not site.match.replacement:
                 key = site.scope, site.role.partition("#")[0]
                 self.marks[key] = (*self.marks.get(key, ()), rule.class_id)
+                if len(site.members) > 1:
+                    self._kept[site.key, site.members] = rule.class_id
         if rule.otherwise:
             return take_apart(graph, tuple(x for x, no in zip(sites, refusals, strict=True) if no))
         return replace_sites(graph, fired)
@@ -82,11 +86,11 @@ class _Driver:
         owners, inlined = dict[int, str](), set[tuple[int, str]]()
         for site in self._sites(graph, Move.INLINE):
             (node,), class_id = site.match.nodes, site.rule.class_id
-            verdict, owner = self._refusal(site) or FIRED, owners.setdefault(node, class_id)
-            if verdict is FIRED and owner != class_id:
-                verdict = taken_by(owner) if (node, owner) in inlined else reserved_for(owner)
-            self._record(site, verdict)
-            if verdict is FIRED:
+            outcome, owner = self._refusal(site) or FIRED, owners.setdefault(node, class_id)
+            if outcome is FIRED and owner != class_id:
+                outcome = taken_by(owner) if (node, owner) in inlined else reserved_for(owner)
+            self._record(site, outcome)
+            if outcome is FIRED:
                 inlined.add((node, class_id))
         return frozenset(inlined)
 
@@ -97,10 +101,9 @@ class _Driver:
             if (
                 refusal
                 and refusal.status is Status.OFF
-                and site.rule.reserves
-                and not self.settings.lack(site.rule.class_id)
+                and not self.settings.missing_prerequisite(site.rule.class_id)
             ):
-                merger.reserve(site.rule.class_id, site.match.nodes)
+                merger.reserve(site.rule.class_id, site.match.nodes, site.rule.chains)
             self._record(site, refusal or merger.attempt(site))
 
     def report_hidden_sites(self, mir: Graph) -> None:
@@ -108,8 +111,8 @@ class _Driver:
         if not self.left_in_parts:
             return
         composites = self._sites(mir, Move.RECOGNISE)
-        verdicts = _judge_replacements(mir, composites, [None] * len(composites))
-        whole = replace_sites(mir, _fired(composites, verdicts))
+        outcomes = _judge_replacements(mir, composites, [None] * len(composites))
+        whole = replace_sites(mir, _fired(composites, outcomes))
         decided = {(decision.class_id, decision.site) for decision in self.decisions}
         for site in self._sites(whole, Move.REWRITE, Move.INLINE, Move.MERGE):
             if (site.rule.class_id, site.key) not in decided and (refusal := self._refusal(site)):
@@ -120,22 +123,22 @@ class _Driver:
 
     def _refusal(self, site: Site) -> Outcome | None:
         refusal = self.settings.refusal(site.rule.class_id, site.key, site.match.needs)
-        if refusal is None and site.match.objection:
-            return Outcome(Status.DECLINED, site.match.objection)
+        if refusal is None and site.match.decline_reason:
+            return Outcome(Status.DECLINED, site.match.decline_reason)
         return refusal
 
-    def _yielding(self, site: Site) -> Outcome | None:
-        rival = site.rule.yields_to
-        return taken_by(rival) if rival in self.marks.get((site.scope, site.role), ()) else None
+    def _kept_by_another(self, site: Site) -> Outcome | None:
+        keeper = self._kept.get((site.key, site.members))
+        return taken_by(keeper) if keeper else None
 
     def _decide(self, sites: Sequence[Site], judged: Iterable[Outcome]) -> tuple[Site, ...]:
-        verdicts = list(judged)
-        for site, verdict in zip(sites, verdicts, strict=True):
-            self._record(site, verdict)
-        return _fired(sites, verdicts)
+        outcomes = list(judged)
+        for site, outcome in zip(sites, outcomes, strict=True):
+            self._record(site, outcome)
+        return _fired(sites, outcomes)
 
-    def _record(self, site: Site, verdict: Outcome) -> None:
-        class_id, (status, reason, remedy) = site.rule.class_id, verdict
+    def _record(self, site: Site, outcome: Outcome) -> None:
+        class_id, (status, reason, remedy) = site.rule.class_id, outcome
         if site.rule.option and status is Status.FIRED:
             self.options |= site.rule.option
         self.decisions.append(
@@ -145,8 +148,8 @@ class _Driver:
         )
 
 
-def _fired(sites: Sequence[Site], verdicts: Iterable[Outcome]) -> tuple[Site, ...]:
-    return tuple(site for site, verdict in zip(sites, verdicts, strict=True) if verdict is FIRED)
+def _fired(sites: Sequence[Site], outcomes: Iterable[Outcome]) -> tuple[Site, ...]:
+    return tuple(site for site, outcome in zip(sites, outcomes, strict=True) if outcome is FIRED)
 
 
 def _judge_replacements(

@@ -1,4 +1,4 @@
-"""Whether a site's nodes may share a launch, given the merges that came before it."""
+"""Merging: whether a site's nodes may share a launch, given the merges that came before it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
 from rlx_studio.compiler.kernels.split_grid import most_bindings
 from rlx_studio.ir.primitives import Pointwise
 
+_MAX_NODES_NAMED = 4
+
 
 class Merger:
     """Sites come in order of priority, so each merge goes to its most specific class."""
@@ -17,7 +19,7 @@ class Merger:
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
         self._fired: defaultdict[int, list[Site]] = defaultdict(list)
-        self._reserved: defaultdict[int, list[tuple[str, set[int]]]] = defaultdict(list)
+        self._reserved: defaultdict[int, list[tuple[str, set[int], bool]]] = defaultdict(list)
         parts: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         for node in map(groups.flow.graph.__getitem__, groups.flow.launching):
             if node.part_of:
@@ -26,10 +28,10 @@ class Merger:
         for (class_id, _), nodes in parts.items():
             self.reserve(class_id, nodes)
 
-    def reserve(self, class_id: str, nodes: Iterable[int]) -> None:
+    def reserve(self, class_id: str, nodes: Iterable[int], chains: bool = False) -> None:
         """That class is off, and no more general class may make its merge instead."""
         if len(launching := {node for node in nodes if node in self._groups}) > 1:
-            self._reserved[min(launching)].append((class_id, launching))
+            self._reserved[min(launching)].append((class_id, launching, chains))
 
     def attempt(self, site: Site) -> Outcome:
         """Nodes that have no launch of their own come along with whatever reads them."""
@@ -44,8 +46,8 @@ class Merger:
             )
         site = self._within_limit(site)
         merged = self._groups.union(site.match.nodes, site.rule.chains)
-        if objection := self._ownership(site, merged) or self._legality(site, merged):
-            return objection
+        if refusal := self._ownership(site, merged) or self._legality(site, merged):
+            return refusal
         classes = dict.fromkeys((*merged.classes, site.rule.class_id))
         self._groups.add(Group(merged.members, tuple(classes), merged.chained))
         for node in site.match.nodes:
@@ -83,7 +85,9 @@ class Merger:
             return taken_by(*rivals)
         members = set(merged.members)
         for node in merged.members:
-            for owner, nodes in self._reserved.get(node, ()):
+            for owner, nodes, chains in self._reserved.get(node, ()):
+                if chains and not site.rule.chains:
+                    continue  # One stage is another kernel than a chain of the same nodes.
                 # A chain around a merge is another kernel; around an op's parts, it is that op.
                 around = merged.chained and owner not in self._left_in_parts
                 if nodes == set(site.match.nodes) if around else nodes <= members:
@@ -95,8 +99,8 @@ class Merger:
         if most and len(merged.members) > most:
             return Outcome(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
         if (between := self._groups.detour(merged.members)) is not None:
-            members = " and ".join(site.members)
-            return Outcome(Status.DECLINED, f"{flow.graph[between].title} runs between {members}")
+            reason = f"{flow.graph[between].title} runs between {self._listed(site)}"
+            return Outcome(Status.DECLINED, reason)
         try:
             kernel, target = flow.form(merged.members, merged.chained).kernel, flow.storage.target
             if (needed := most_bindings(kernel, target)) > target.storage_buffers:
@@ -111,8 +115,14 @@ class Merger:
         except FormingError as error:
             if not isinstance(error, LimitError) and (rivals := self._rivals(site)):
                 return taken_by(*rivals)
-            return Outcome(Status.DECLINED, f"{' + '.join(site.members)}: {error}")
+            return Outcome(Status.DECLINED, f"{error} (merging {self._listed(site)})")
         return None
+
+    def _listed(self, site: Site) -> str:
+        *first, last = (self._groups.flow.graph[node].title for node in site.match.nodes)
+        if len(first) >= _MAX_NODES_NAMED:
+            return f"the {len(first) + 1} ops from {first[0]} to {last}"
+        return f"{', '.join(first)} and {last}"
 
     def _intermediates(self, site: Site) -> int:
         groups = {self._groups.of(node) for node in site.match.nodes}

@@ -1,24 +1,16 @@
-"""Questions that rules ask of a graph. They look through reshapes, and some through more."""
+"""Graph queries for rules: who reads a node, and the walks that no pattern expresses."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.ir.graph import Graph, Node, Op
-from rlx_studio.ir.primitives import MatMul, Narrow, Pointwise, Reshape, Transpose, View
+from rlx_studio.ir.primitives import Narrow, Reshape, View
 
 
 def source(graph: Graph, node: int) -> Node:
     found = graph[node]
     return source(graph, found.inputs[0]) if isinstance(found.op, Reshape) else found
-
-
-def rearranged(graph: Graph, node: int) -> Node:
-    """The node whose elements these are, all of them, in any order."""
-    found = graph[node]
-    return (
-        rearranged(graph, found.inputs[0]) if isinstance(found.op, Reshape | Transpose) else found
-    )
 
 
 def viewed(graph: Graph, node: int) -> Node:
@@ -53,78 +45,25 @@ def only_reader(graph: Graph, node: Node) -> Node | None:
 
 
 def also_read(graph: Graph, node: Node, by: Node) -> str:
-    """The objection to merging a node into one of its readers, if it has others."""
+    """The reason not to merge a node into one of its readers, if it has others."""
     others = [reader.title for reader in readers(graph, node) if reader is not by]
     if is_output(graph, node):
         return f"{node.title} is an output of the graph"
     return f"{node.title} is also read by {others[0]}" if others else ""
 
 
-def previous(graph: Graph, node: Node, kind: type[Op]) -> Node | None:
-    """The nearest earlier node of a kind."""
-    earlier = (graph[x] for x in reversed(range(node.id)))
-    return next((found for found in earlier if isinstance(found.op, kind)), None)
-
-
-def applies(node: Node, *functions: str) -> bool:
-    return isinstance(node.op, Pointwise) and node.op.function in functions
-
-
 def unbroadcast(graph: Graph, node: Node) -> bool:
     return all(graph[operand].shape == node.shape for operand in node.inputs)
 
 
-def before_constant(
-    graph: Graph, node: Node, *functions: str, scalar: bool = False, alone: bool = True
-) -> Node | None:
-    """The node to which this one applies a constant number or vector; if `alone`, by itself."""
-    if applies(node, *functions) and len(node.inputs) == 2:
-        for value, constant in (node.inputs, node.inputs[::-1]):
-            axes = sum(length > 1 for length in graph[constant].shape)
-            found = rearranged(graph, value)
-            if (
-                axes <= (not scalar)
-                and found.type.size == node.type.size
-                and is_constant(graph, constant)
-                and not is_constant(graph, value)
-                and (read_once(graph, found) or not alone)
-            ):
-                return found
-    return None
+def earlier(graph: Graph, node: Node, kind: type[Op]) -> Iterator[Node]:
+    """The nodes of a kind before this one, the nearest first."""
+    return (graph[x] for x in reversed(range(node.id)) if isinstance(graph[x].op, kind))
 
 
-def biased_matmul(graph: Graph, add: Node) -> Node | None:
-    matmul = before_constant(graph, add, "add")
-    return matmul if matmul and isinstance(matmul.op, MatMul) else None
-
-
-def projection(graph: Graph, result: Node) -> list[Node]:
-    """The matmul, and any bias after it, that give this result."""
-    if matmul := biased_matmul(graph, result):
-        return [matmul, result]
-    return [result] if isinstance(result.op, MatMul) else []
-
-
-def sole_projection(graph: Graph, result: Node) -> list[Node]:
-    return projection(graph, result) if read_once(graph, result) else []
-
-
-def activations_behind(graph: Graph, node: Node, depth: int = 2) -> set[int]:
-    """What the nearest matmuls above a node's first operand read. Empty if there are none."""
-    found = set[int]()
-    while node.inputs and len(found) < depth:
-        if isinstance(node.op, MatMul):
-            found.add(node.inputs[0])
-        if applies(node, "add") and not biased_matmul(graph, node):
-            break
-        node = graph[node.inputs[0]]
-    return found
-
-
-def are_siblings(graph: Graph, a: Node, b: Node) -> bool:
-    """Whether both come from projections of one activation, or both from none."""
-    first, second = activations_behind(graph, a), activations_behind(graph, b)
-    return first == second or not first.isdisjoint(second)
+def later(graph: Graph, node: Node, kind: type[Op]) -> Iterator[Node]:
+    after = range(node.id + 1, len(graph.nodes))
+    return (graph[x] for x in after if isinstance(graph[x].op, kind))
 
 
 def upstream(graph: Graph, ends: Iterable[Node], includes: Callable[[Node], bool]) -> list[Node]:

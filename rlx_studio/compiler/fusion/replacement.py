@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
-from rlx_studio.compiler.fusion.rule import Respelling
+from rlx_studio.compiler.fusion.rule import Nodes, Rewrite
 from rlx_studio.compiler.fusion.sites import Site
 from rlx_studio.compiler.passes.simplify import store_outputs
+from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.rewrite import Rewriter, respell, rewrite
+from rlx_studio.ir.rewrite import Rewriter, rewrite, rewrite_values
 
 
 @lru_cache(2 * GRAPH_CACHE_SIZE)
@@ -17,7 +18,7 @@ def replace_sites(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     if not sites:
         return graph
     if sites[0].match.replacement is None:
-        return _respelled(graph, sites, [site.match.into for site in sites], fired=True)
+        return _rewritten(graph, sites, fired=True)
     roots = {site.match.nodes[-1]: site for site in sites}
     covered = {node for site in sites for node in site.match.nodes}
 
@@ -54,21 +55,28 @@ def mark_parts(graph: Graph, sites: tuple[Site, ...]) -> Graph:
 @lru_cache(GRAPH_CACHE_SIZE)
 def take_apart(graph: Graph, sites: tuple[Site, ...]) -> Graph:
     """Make each of these ops, whose class is not on, into its parts."""
-    return _respelled(graph, sites, [site.rule.otherwise for site in sites], fired=False)
+    return _rewritten(graph, sites, fired=False)
 
 
-def _respelled(
-    graph: Graph, sites: Sequence[Site], ways: Sequence[Respelling | None], fired: bool
-) -> Graph:
-    into, likeness = dict[int, Respelling](), dict[int, Node]()
-    for site, way in zip(sites, ways, strict=True):
-        if way:
-            root = graph[site.match.nodes[-1]]
-            classes = root.classes + (site.rule.class_id,) * fired
-            into[root.id] = way
-            whole = None if fired else (site.rule.class_id, site.key)
+def _rewritten(graph: Graph, sites: Sequence[Site], fired: bool) -> Graph:
+    rewrites, likeness = dict[int, tuple[Rewrite, Nodes]](), dict[int, Node]()
+    for site in sites:
+        if build := site.match.into if fired else site.rule.otherwise:
+            root, class_id = graph[site.match.nodes[-1]], site.rule.class_id
+            rewrites[root.id] = build, site.rule.captures(graph, root)
+            classes = (*root.classes, class_id) if fired else root.classes
+            whole = None if fired else (class_id, site.key)
             likeness[root.id] = root._replace(origin=site.origin, classes=classes, part_of=whole)
-    if not into:
+    if not rewrites:
         return graph
-    built = respell(graph, lambda node, x: into[node.id](x) if node.id in into else None, likeness)
-    return store_outputs(built)
+    values: dict[int, Value] = {}
+
+    def visit(node: Node, copy: Value) -> Value | None:
+        values[node.id] = copy
+        if node.id not in rewrites:
+            return None
+        build, captures = rewrites[node.id]
+        values[node.id] = build(captures.as_values(values.__getitem__))
+        return values[node.id]
+
+    return store_outputs(rewrite_values(graph, visit, likeness))

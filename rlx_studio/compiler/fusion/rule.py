@@ -1,12 +1,14 @@
-"""What a rule is. Rules only describe sites; the driver decides, and edits the graph."""
+"""A fusion rule: a pattern, guards and a move. The driver decides, and edits the graph."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, Flag, auto
-from typing import NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, Self
 
+from rlx_studio.compiler.fusion.exemplar import Drawing
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.graph import Graph, Node, Op
+from rlx_studio.ir.graph import Graph, Node
+from rlx_studio.ir.pattern import Captures, Pattern
 
 
 class Move(Enum):
@@ -31,8 +33,11 @@ class StepOption(Flag):
     """The drawn token and the position stay on the device for the next step."""
 
 
-Respelling = Callable[[Value], Value]
-"""Builds what stands in for a value, looking back from it through `.op` and `.operands`."""
+Nodes = Captures[Node]
+Values = Captures[Value]
+
+Rewrite = Callable[[Values], Value]
+"""Builds what stands in for the root, from the captures, none of which may come after it."""
 
 
 class Match(NamedTuple):
@@ -41,60 +46,66 @@ class Match(NamedTuple):
     operands: tuple[int, ...] = ()
     replacement: Graph | None = None
     """Its first nodes stand for `operands`; the `origin` of the others are indices into `nodes`."""
-    into: Respelling | None = None
+    into: Rewrite | None = None
     """A simpler way to give a replacement. With neither, a rewrite leaves the nodes as they are."""
-    objection: str = ""
+    decline_reason: str = ""
     """A guard that the site fails, and if possible the setting that would get past it."""
     needs: tuple[str, ...] = ()
     """Classes that this site needs, beyond those that its class always does."""
 
 
 def together(
-    nodes: Iterable[Node], *, into: Respelling | None = None, objection: str = ""
+    nodes: Iterable[Node], *, into: Rewrite | None = None, decline_reason: str = ""
 ) -> Match:
-    return Match(tuple(sorted({node.id for node in nodes})), into=into, objection=objection)
+    ids = tuple(sorted({node.id for node in nodes}))
+    return Match(ids, into=into, decline_reason=decline_reason)
 
 
-Finder = Callable[[Graph, Node], Match | None]
+SiteFunction = Callable[[Graph, Nodes], Match | None]
+
+
+def covering(*names: str, into: Rewrite | None = None) -> SiteFunction:
+    """The site is these captures, or if none are named every op of the pattern."""
+    return lambda _, m: together([m[name] for name in names] or m.ops, into=into)
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Finds a class's sites. It sees the graph's structure alone, never a switch or a name."""
+    """Finds a class's sites. It sees the graph's structure alone, never a switch or a name.
+
+    As a decorator, it takes the function below it for its `site`.
+    """
 
     class_id: str
     move: Move
-    anchors: tuple[type[Op], ...]
-    find: Finder
+    pattern: Pattern
+    exemplar: Drawing | None = None
+    """A minimal graph on which it fires. One rule of each class has it."""
+    _: KW_ONLY
+    priority: int = 900
+    """Within a move, the lowest goes first. The default is just before the general classes."""
+    site: SiteFunction = covering()  # noqa: RUF009
+    """Makes a site of a match. If it gives None, the next way of matching is tried."""
     chains: bool = False
     """Its merges may become several stages that hand results on within a workgroup."""
-    reserves: bool = True
-    """Where its class is off, no other may merge the same nodes: that would be the same kernel."""
     leftovers_only: bool = False
     """Keep away from kernels that another class has given more than pointwise work."""
     most_nodes: int | None = None
-    otherwise: Respelling | None = None
+    otherwise: Rewrite | None = None
     """For a class that keeps an op whole: the parts that it becomes where the class is off."""
-    yields_to: str = ""
-    """An earlier rewrite whose sites this one leaves alone."""
     output: int | None = None
     """For a class of the whole step: the output at which its one site is. No search is made."""
     option: StepOption = StepOption.NONE
 
+    def __call__(self, site: SiteFunction) -> Self:
+        return replace(self, site=site)
 
-class _Options(TypedDict, total=False):
-    chains: bool
-    reserves: bool
-    leftovers_only: bool
-    most_nodes: int
-    otherwise: Respelling
-    yields_to: str
-    output: int
-    option: StepOption
+    def find(self, graph: Graph, node: Node) -> Match | None:
+        for m in self.pattern.matches(graph, node):
+            if match := self.site(graph, m):
+                return match
+        return None
 
-
-def rule(
-    class_id: str, move: Move, *anchors: type[Op], **options: Unpack[_Options]
-) -> Callable[[Finder], Rule]:
-    """Make a rule of a function, to be tried at every node whose op is one of `anchors`."""
-    return lambda find: Rule(class_id, move, anchors, find, **options)
+    def captures(self, graph: Graph, node: Node) -> Nodes:
+        """Those of the site that `find` gives."""
+        return next(m for m in self.pattern.matches(graph, node) if self.site(graph, m))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.fusion.rule import Match, Rule
-from rlx_studio.ir.graph import Graph, Node, Op, join_scope
+from rlx_studio.ir.graph import Graph, Node, join_scope
+from rlx_studio.ir.pattern import Outline, admitting, outline
 
 
 class Site(NamedTuple):
@@ -41,13 +42,13 @@ def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
 def _anchors(graph: Graph, rule: Rule) -> list[Node]:
     if rule.output is not None:
         return [graph[graph.outputs[rule.output]]]
-    kinds = _by_kind(graph).items()
-    return sorted(x for kind, nodes in kinds if issubclass(kind, rule.anchors) for x in nodes)
+    alike = _by_outline(graph).items()
+    return sorted(x for heads, nodes in alike if admitting((rule.pattern,), heads) for x in nodes)
 
 
 @lru_cache(GRAPH_CACHE_SIZE)
-def _by_kind(graph: Graph) -> dict[type[Op], list[Node]]:
-    kinds = defaultdict(list)
+def _by_outline(graph: Graph) -> dict[Outline, list[Node]]:
+    alike = defaultdict(list)
     for node in graph.nodes:
-        kinds[type(node.op)].append(node)
-    return kinds
+        alike[outline(graph.nodes, node)].append(node)
+    return alike

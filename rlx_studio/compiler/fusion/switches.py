@@ -1,8 +1,8 @@
-"""What a profile means for one compile."""
+"""Switches: which classes a profile lets fire in one compile, and why not the others."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 
 from rlx_studio.compiler.fusion.decision import Outcome, Remedy, Status
 from rlx_studio.compiler.kernels.dataflow import Storage
@@ -11,15 +11,7 @@ from rlx_studio.ir.types import Format
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
 
-_LACKED_BY_TARGET = {
-    "cpu": ("elementwise_chains",),
-    "cuda": ("gemv_gate_up_glu",),
-    "rocm": ("gemv_gate_up_glu",),
-    "tpu": ("add_norm", "gemv_gate_up_glu"),
-}
 _KINDS_THAT_SURVIVE_SKIP = ("schedule", "numerics")
-
-_class = cache(find_class)
 
 
 @dataclass(frozen=True)
@@ -51,25 +43,22 @@ class Switches:
             return Outcome(Status.OFF, f"turned off by {setting}", Remedy(reset=key))
         if not self.profile.is_on(class_id, self.phase, site):
             return Outcome(Status.OFF, "switched off", Remedy(on=(class_id,)))
-        return self.lack(class_id, needs)
+        return self.missing_prerequisite(class_id, needs)
 
-    def lack(self, class_id: str, needs: tuple[str, ...] = ()) -> Outcome | None:
-        """The first prerequisite that is not met."""
-        for needed in _class(class_id).needs + needs:
+    def missing_prerequisite(self, class_id: str, needs: tuple[str, ...] = ()) -> Outcome | None:
+        for needed in find_class(class_id).needs + needs:
             if refused := self.refusal(needed):
                 blocked = Outcome(Status.BLOCKED, f"needs {needed}", refused.remedy)
                 return refused if refused.status is Status.BLOCKED else blocked
         return None
 
     def _overriding_setting(self, class_id: str) -> str | None:
-        profile = self.profile
-        if self._skip and _class(class_id).kind not in _KINDS_THAT_SURVIVE_SKIP:
+        profile, entry = self.profile, find_class(class_id)
+        if self._skip and entry.kind not in _KINDS_THAT_SURVIVE_SKIP:
             return self._skip
-        if class_id in _LACKED_BY_TARGET.get(profile.fusion.target, ()):
+        if profile.fusion.target in entry.not_on_targets:
             return f"fusion.target = {profile.fusion.target}"
-        if class_id == "elementwise_chains":
-            return self._first_set("backend.metal.unfuse_regions", "backend.cpu.unfuse_regions")
-        return None
+        return self._first_set(*entry.turned_off_by)
 
     @cached_property
     def _switched_sites(self) -> set[str | None]:

@@ -12,7 +12,7 @@ from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.int8 import Dequantise, Quantise
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import ExpertMatMul, Gather, MatMul
-from rlx_studio.ir.rewrite import respell
+from rlx_studio.ir.rewrite import rewrite_values
 from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weights import Weight
 
@@ -69,7 +69,7 @@ def quantise_weights(graph: Graph, blocks: Format) -> Graph:
         weight = node.op.weight
         return value.builder.add(Param(Quantised(weight.name, weight.shape, weight, blocks)))
 
-    return respell(graph, into)
+    return rewrite_values(graph, into)
 
 
 @lru_cache(GRAPH_CACHE_SIZE)
@@ -86,4 +86,4 @@ def quantise_activations(graph: Graph) -> Graph:
             decoded[x.id] = codes.apply(Dequantise(ACTIVATION_BLOCK, x.shape[-1]))
         return decoded[x.id].matmul(weight)
 
-    return respell(graph, into, likeness=dict(enumerate(graph.nodes)))
+    return rewrite_values(graph, into, likeness=dict(enumerate(graph.nodes)))

@@ -33,8 +33,6 @@ LOSSY_SETTINGS = (
     ("storage.weights", "q4_0"),
     ("storage.activations", "int8"),
 )
-_LOSSY_CLASSES = ("kv_cache_quant", "sparse_attention")
-"""The other lossy classes only move a rounding that one of these, or a setting, has brought in."""
 
 
 class Candidate(NamedTuple):
@@ -91,7 +89,8 @@ def _flips(context: Context, compilation: Compilation, lossy: bool) -> dict[str,
 
 
 def _brings_loss(class_id: str) -> bool:
-    return class_id in _LOSSY_CLASSES or any(map(_brings_loss, find_class(class_id).needs))
+    entry = find_class(class_id)
+    return entry.brings_loss or any(map(_brings_loss, entry.needs))
 
 
 def _flipped(context: Context, class_id: str, on: bool, profile: CompileProfile) -> CompileProfile:

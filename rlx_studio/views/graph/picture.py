@@ -14,6 +14,7 @@ from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.ir.regions import layer_of
+from rlx_studio.profile.registry import find_class
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
@@ -23,9 +24,6 @@ Stage = Literal["hir", "mir", "fusion"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 _NO_WORK = View, Leaf
-
-_OF_THE_WHOLE_STEP = ("cuda_graphs",)
-"""Classes whose one site is on some launch, which they do not shape."""
 
 
 def stage_picture(compilation: Compilation, stage: str, folded: bool = True) -> Picture:
@@ -140,7 +138,7 @@ def _launch_box(graph: Graph, launch: Launch) -> Box:
         frozenset(),
         holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
         members=tallied(node.op.label for node in work),
-        classes=tuple(x for x in launch.classes if x not in _OF_THE_WHOLE_STEP),
+        classes=tuple(x for x in launch.classes if not find_class(x).whole_step),
         parts=frozenset(node.title for node in members),
     )
 

@@ -25,7 +25,6 @@ MARKS = {
     Status.SUPERSEDED: ("→", "blue"),
 }
 CURIOUS_FIRST = Status.DECLINED, Status.BLOCKED, Status.SUPERSEDED, Status.OFF, Status.FIRED
-_NAMES = {entry.id: entry.name for entry in CLASSES}
 
 
 class Sites(NamedTuple):
@@ -105,7 +104,8 @@ def outcome_of(sites: Sites) -> Text:
     if sites.status is Status.OFF:
         return Text(reason, style)
     if sites.status is not Status.DECLINED:
-        reason = re.sub(r"\w+", lambda word: _NAMES.get(word[0], word[0]), reason)
+        names = {entry.id: entry.name for entry in CLASSES}
+        reason = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), reason)
     return Text.assemble((sites.status.value, style), f": {reason}" if reason else "")
 
 

@@ -1,18 +1,16 @@
-"""Turns each source's habits into our one form, so the same model fires the same classes."""
+"""Canonicalisation: rewrites each source's way of writing an op into one form, before fusion."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.passes.canonical import attention, kv_cache, pointwise, rope
+from rlx_studio.compiler.passes.canonical.terms import Canonicalisation
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
-from rlx_studio.ir.rewrite import respell
+from rlx_studio.ir.pattern import Outline, outline
+from rlx_studio.ir.rewrite import rewrite_values
 
-Respelling = Callable[[Value], Value | None]
-"""Looks back from a value, through `.op` and `.operands`, and may build an equal one."""
-
-RESPELLINGS: tuple[Respelling, ...] = (
+CANONICALISATIONS = (
     kv_cache.cache_grown_by_concat,
     kv_cache.repeated_key_heads,
     kv_cache.added_zeros,
@@ -30,12 +28,23 @@ RESPELLINGS: tuple[Respelling, ...] = (
 
 @lru_cache(GRAPH_CACHE_SIZE)
 def canonicalise(graph: Graph) -> Graph:
-    """Each node is respelled after its operands, for as long as a respelling applies."""
-    return respell(graph, _respelled)
+    """Each node is rewritten after its operands, for as long as a pattern applies."""
+    return rewrite_values(graph, _canonical)
 
 
-def _respelled(node: Node, value: Value) -> Value | None:
+def _canonical(_: Node, value: Value) -> Value | None:
     best = value
-    while node.inputs and (better := next(filter(None, (x(best) for x in RESPELLINGS)), None)):
+    while better := _rewritten(best):
         best = better
     return None if best is value else best
+
+
+def _rewritten(value: Value) -> Value | None:
+    nodes = value.builder.nodes
+    tried = _tried_at(outline(nodes, nodes[value.id]))
+    return next(filter(None, (each.apply(value) for each in tried)), None)
+
+
+@cache
+def _tried_at(heads: Outline) -> list[Canonicalisation]:
+    return [each for each in CANONICALISATIONS if each.pattern.admits(heads)]

@@ -1,4 +1,4 @@
-"""How exporters spell out attention: heads first, and masked by a large negative number."""
+"""Canonical attention, from exporters' form: heads first, and masked by a large negative number."""
 
 import math
 from functools import reduce
@@ -6,15 +6,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlx_studio.compiler.passes.canonical.terms import arguments, either_way, number, scalings
+from rlx_studio.compiler.passes.canonical.terms import Values, rewrites, scalings
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention, Softmax
 from rlx_studio.ir.functions import MASKED
-from rlx_studio.ir.leaves import Param
-from rlx_studio.ir.primitives import Expand, MatMul, Narrow, Reduce, Reshape, Transpose
+from rlx_studio.ir.leaves import Constant, Param
+from rlx_studio.ir.pattern import call, op, var
+from rlx_studio.ir.primitives import Expand, MatMul, Narrow, Pointwise, Reduce, Reshape, Transpose
 from rlx_studio.ir.weights import Literal
 
 _MAX_MASKS = 3
+
+_LOGITS = var("logits")
+_POWERS = call("exp", _LOGITS - op(Reduce("max"), _LOGITS)).named("powers")
+_WEIGHTS = (op(Softmax, _LOGITS) | _POWERS / op(Reduce("sum"), _POWERS)).named("weights")
+_SOME_ROWS = call("where", var("seeing"), _WEIGHTS, 0).when(
+    lambda m: m.seeing.shape[-1:] in ((), (1,)), "whole rows to be zeroed"
+)
+
+_PRODUCTS = op(MatMul, var("q"), var("k"))
+_BIASED = var("scores") + var("bias")
+_FLOOR = (
+    op(Constant)
+    .where(lambda _, x: isinstance(x.op, Constant) and x.op.value <= MASKED, "a floor")
+    .named("floor")
+)
+_MASKED = call("where", var("inside"), var("scores"), _FLOOR) | call(
+    "where", var("outside"), _FLOOR, var("scores")
+)
 
 
 class _Scores(NamedTuple):
@@ -35,92 +54,62 @@ class _Scores(NamedTuple):
         return reduce(Value.__add__, terms) if terms else None
 
 
-def heads_first(mixed: Value) -> Value | None:
+@rewrites(op(MatMul, (_WEIGHTS | _SOME_ROWS).named("left"), var("columns")))
+def heads_first(m: Values) -> Value | None:
     """`softmax(scores) · v` on `[B, heads, S, D]`, or on `[B, S, D]` for a single head."""
-    if not isinstance(mixed.op, MatMul) or len(mixed.shape) not in (3, 4):
+    shape = m.root.shape
+    if len(shape) not in (3, 4) or m.left.shape != m.weights.shape:
         return None
-    weights, columns = mixed.operands
-    seeing, weights = _rows_kept(weights)
-    logits = _softmax_operand(weights)
-    if not logits or not (scores := _scores(logits)):
-        return None
-    if any(x.shape[:-2] != mixed.shape[:-2] for x in (scores.q, scores.k, columns)):
+    scores = _scores(m.logits)
+    if not scores or any(x.shape[:-2] != shape[:-2] for x in (scores.q, scores.k, m.columns)):
         return None
     (q, q_scale), (k, k_scale) = _unscaled(scores.q), _unscaled(scores.k)
     q, k = (_with_heads(x).transpose(0, 2, 1, 3) for x in (q, k))
-    v = _with_heads(columns).transpose(0, 3, 1, 2)
+    v = _with_heads(m.columns).transpose(0, 3, 1, 2)
     bias = scores.bias()
-    masks = [_with_heads(bias.apply(Expand(logits.shape)))] if bias else []
-    op = Attention(scores.scale * q_scale * k_scale, mask="bias" if masks else None)
-    result = q.apply(op, k, v, *masks).transpose(0, 2, 1, 3)
-    if result.shape != mixed.shape:
-        result = result.reshape(*mixed.shape)
-    return seeing.map("where", result, 0) if seeing else result
+    masks = [_with_heads(bias.apply(Expand(m.logits.shape)))] if bias else []
+    attention = Attention(scores.scale * q_scale * k_scale, mask="bias" if masks else None)
+    result = q.apply(attention, k, v, *masks).transpose(0, 2, 1, 3)
+    if result.shape != shape:
+        result = result.reshape(*shape)
+    return m.seeing.map("where", result, 0) if "seeing" in m else result
 
 
-def guarded_softmax(guard: Value) -> Value | None:
+@rewrites(call("where", call("not", call("eq", _WEIGHTS, _WEIGHTS)), 0, _WEIGHTS))
+def guarded_softmax(m: Values) -> Value | None:
     """`where(isnan(p), 0, p)` zeroes the rows whose every key is masked by minus infinity.
 
     A shader cannot rely on NaN, so those rows are found from the mask, if there can be any.
     """
-    if not (parts := arguments(guard, "where")) or number(parts[1]) != 0:
-        return None
-    is_nan, _, weights = parts
-    if [arguments(x, "eq") for x in arguments(is_nan, "not")] != [(weights, weights)]:
-        return None
-    if not (logits := _softmax_operand(weights)) or not (scores := _scores(logits)):
+    if not (scores := _scores(m.logits)):
         return None
     if not (bias := scores.bias()):
-        return weights
+        return m.weights
     if (levels := _levels(bias)) is None:
         return None
     if -math.inf not in levels:
-        return weights
+        return m.weights
     if min(levels - {-math.inf}, default=0) <= MASKED:
         return None
     highest = bias.reduce("max") if bias.shape else bias
-    return highest.builder.constant(MASKED).map("lt", highest).map("where", weights, 0)
-
-
-def _rows_kept(weights: Value) -> tuple[Value | None, Value]:
-    """The condition and x, if this is x with some whole rows zeroed."""
-    parts = arguments(weights, "where")
-    if parts and number(parts[2]) == 0 and parts[0].shape[-1:] in ((), (1,)):
-        return (parts[0], parts[1]) if parts[1].shape == weights.shape else (None, weights)
-    return None, weights
-
-
-def _softmax_operand(weights: Value) -> Value | None:
-    if isinstance(weights.op, Softmax):
-        return weights.operands[0]
-    powers, total = arguments(weights, "div") or (weights, weights)
-    if (total.op, total.operands) == (Reduce("sum"), (powers,)):
-        for shifted in arguments(powers, "exp"):
-            x, peak = arguments(shifted, "sub") or (shifted, shifted)
-            if (peak.op, peak.operands) == (Reduce("max"), (x,)):
-                return x
-    return None
+    return highest.builder.constant(MASKED).map("lt", highest).map("where", m.weights, 0)
 
 
 def _scores(value: Value, masks: int = _MAX_MASKS) -> _Scores | None:
     *_, (product, scale) = scalings(value)
-    if isinstance(product.op, MatMul):
-        q, k = product.operands
-        return _Scores(q, k, scale)
+    if m := _PRODUCTS.capture(product):
+        return _Scores(m.q, m.k, scale)
     if not masks:
         return None
-    for term, bias in either_way(value, "add"):
-        if term.shape == value.shape and (inner := _scores(term, masks - 1)):
-            return inner._replace(biases=(*inner.biases, bias))
-    if parts := arguments(value, "where"):
-        condition, kept, floor = parts
-        is_masked = (number(floor) or 0) <= MASKED
-        if not is_masked and (number(kept) or 0) <= MASKED:
-            condition, kept, floor, is_masked = condition.map("not"), floor, kept, True
-        inner = _scores(kept, masks - 1) if is_masked and kept.shape == value.shape else None
+    for m in _BIASED.captures(value):
+        if m.scores.shape == value.shape and (inner := _scores(m.scores, masks - 1)):
+            return inner._replace(biases=(*inner.biases, m.bias))
+    if m := _MASKED.capture(value):
+        inside = m.inside if "inside" in m else m.outside.map("not")
+        inner = _scores(m.scores, masks - 1) if m.scores.shape == value.shape else None
         # A floor replaces an earlier mask, where a sum would add to it.
         if inner and not inner.biases and not inner.spans:
-            return inner._replace(spans=((condition, floor),))
+            return inner._replace(spans=((inside, m.floor),))
     return None
 
 
@@ -139,14 +128,14 @@ def _with_heads(x: Value) -> Value:
 
 def _levels(mask: Value) -> set[float] | None:
     """Every value that a mask can hold, if they are known."""
-    op = mask.op
-    if (constant := number(mask)) is not None:
-        return {constant}
-    if isinstance(op, Param) and isinstance(op.weight, Literal):
-        return set(np.unique(op.weight.values).tolist())
-    if isinstance(op, Expand | Narrow | Reshape | Transpose):
-        return _levels(mask.operands[0])
-    if parts := arguments(mask, "where"):
-        chosen, other = _levels(parts[1]), _levels(parts[2])
-        return chosen | other if chosen and other else None
+    match mask.op:
+        case Constant(value):
+            return {value}
+        case Param(Literal() as weight):
+            return set(np.unique(weight.values).tolist())
+        case Expand() | Narrow() | Reshape() | Transpose():
+            return _levels(mask.operands[0])
+        case Pointwise("where"):
+            chosen, other = map(_levels, mask.operands[1:])
+            return chosen | other if chosen and other else None
     return None

@@ -1,55 +1,42 @@
-"""How upstream RLX and exported decoders write caches, shared heads and norms."""
+"""Canonical caches and shared heads, from how upstream RLX and exported decoders write them."""
 
 import numpy as np
 
+from rlx_studio.compiler.passes.canonical.terms import Values, rewrites
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.leaves import Input, Leaf, Param
-from rlx_studio.ir.primitives import (
-    Concat,
-    Expand,
-    Narrow,
-    Pad,
-    Pointwise,
-    Reshape,
-    RowWrite,
-    Transpose,
-)
+from rlx_studio.ir.pattern import REST, op, var
+from rlx_studio.ir.primitives import Concat, Expand, Narrow, Pad, Reshape, RowWrite, Transpose
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Literal
 
 _REARRANGING = Concat | Expand | Narrow | Reshape | Transpose
 
 
-def cache_grown_by_concat(grown: Value) -> Value | None:
+@rewrites(op(Concat(1), op(Input).named("past"), var("rows")))
+def cache_grown_by_concat(m: Values) -> Value | None:
     """`concat(past, rows)` is the past with room for more, and a row write."""
-    if grown.op != Concat(1) or len(grown.shape) != 3 or len(grown.operands) != 2:
+    if len(m.root.shape) != 3 or isinstance(m.rows.op, Leaf):
         return None
-    past, rows = grown.operands
-    if not isinstance(past.op, Input) or isinstance(rows.op, Leaf):
-        return None
-    table = past.apply(Pad(((0, 0), (0, rows.shape[1]), (0, 0)))).map("copy")
-    return table.apply(RowWrite(), rows, grown.builder.constant(past.shape[1], DType.I32))
+    table = m.past.apply(Pad(((0, 0), (0, m.rows.shape[1]), (0, 0)))).map("copy")
+    return table.apply(RowWrite(), m.rows, table.builder.constant(m.past.shape[1], DType.I32))
 
 
-def repeated_key_heads(attention: Value) -> Value | None:
+@rewrites(op(Attention, var("q"), var("k"), var("v"), REST))
+def repeated_key_heads(m: Values) -> Value | None:
     """Attention shares key and value heads itself, so copies of them are not needed."""
-    if not isinstance(attention.op, Attention):
-        return None
-    q, k, v, *extras = attention.operands
-    keys, values = _without_repeats(k), _without_repeats(v)
+    keys, values = _without_repeats(m.k), _without_repeats(m.v)
     if keys and values and keys.shape[2] == values.shape[2]:
-        return q.apply(attention.op, keys, values, *extras)
+        return m.q.apply(m.root.op, keys, values, *m.rest)
     return None
 
 
-def added_zeros(add: Value) -> Value | None:
-    if add.op == Pointwise("add"):
-        for x, zeros in (add.operands, add.operands[::-1]):
-            weight = zeros.op.weight if isinstance(zeros.op, Param) else None
-            if isinstance(weight, Literal) and x.type == add.type and not weight.values.any():
-                return x
-    return None
+@rewrites(var("x") + op(Param).named("zeros"))
+def added_zeros(m: Values) -> Value | None:
+    weight = m.zeros.op.weight if isinstance(m.zeros.op, Param) else None
+    zeros = isinstance(weight, Literal) and not weight.values.any()
+    return m.x if zeros and m.x.type == m.root.type else None
 
 
 def _without_repeats(heads: Value) -> Value | None:

@@ -1,34 +1,29 @@
-"""How exporters spell out RoPE: on whole heads, by tables that hold each angle twice."""
+"""Canonical RoPE, from exporters' form: on whole heads, by tables that hold each angle twice."""
 
 import numpy as np
 
-from rlx_studio.compiler.passes.canonical.terms import arguments, either_way
+from rlx_studio.compiler.passes.canonical.terms import Values, rewrites
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import Rope
 from rlx_studio.ir.leaves import Param
+from rlx_studio.ir.pattern import call, op, var
 from rlx_studio.ir.primitives import Concat, Narrow, Pointwise, Reshape
 from rlx_studio.ir.weights import Literal
 
-
-def rotated_half(value: Value) -> Value | None:
-    """`x * cos + concat(-second half, first half) * sin`."""
-    for straight, crossed in either_way(value, "add"):
-        for turned, sin in either_way(crossed, "mul"):
-            for x, cos in either_way(straight, "mul"):
-                if x.type == value.type and _is_turned(turned, x):
-                    tables = [_first_half(table, x.shape[-1]) for table in (cos, sin)]
-                    if tables[0] and tables[1]:
-                        return x.apply(Rope(), tables[0], tables[1])
-    return None
+_FIRST, _SECOND = (op(Narrow, var("x")).named(name) for name in ("first", "second"))
+_TURNED = op(Concat, call("neg", _SECOND), _FIRST).named("turned")
 
 
-def _is_turned(turned: Value, x: Value) -> bool:
-    last = len(x.shape) - 1
-    if turned.op != Concat(last) or turned.shape != x.shape or len(turned.operands) != 2:
-        return False
-    half, (negated, first) = x.shape[-1] // 2, turned.operands
-    found = [(part.op, part.operands) for part in (*arguments(negated, "neg"), first)]
-    return found == [(Narrow(last, start, half), (x,)) for start in (half, 0)]
+@rewrites(var("x") * var("cos") + _TURNED * var("sin"))
+def rotated_half(m: Values) -> Value | None:
+    last, width = len(m.x.shape) - 1, m.x.shape[-1]
+    halves = Narrow(last, 0, width // 2), Narrow(last, width // 2, width // 2)
+    if not m.x.type == m.turned.type == m.root.type or m.turned.op != Concat(last):
+        return None
+    if (m.first.op, m.second.op) != halves:
+        return None
+    cos, sin = (_first_half(table, width) for table in (m.cos, m.sin))
+    return m.x.apply(Rope(), cos, sin) if cos and sin else None
 
 
 def _first_half(table: Value, width: int) -> Value | None:

@@ -1,7 +1,6 @@
-"""A few lines make an exemplar: inputs and seeded weights by their shapes, and arithmetic."""
+"""Exemplars: a class's minimal graph, drawn from inputs, seeded weights and arithmetic."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.emit import Emit
@@ -12,16 +11,18 @@ from rlx_studio.ir.composites import RmsNorm
 from rlx_studio.ir.leaves import Position
 from rlx_studio.ir.types import DType, Type
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.registry import FusionClass
 
 WIDTH = 64
 EPS = 1e-5
-INT8 = {"storage.activations": "int8"}
 
 
 class Sketch(Emit):
     def __init__(self, name: str) -> None:
         super().__init__(name, RandomWeights(), CompileProfile(), DimValues())
+        self.off: list[str] = []
+        """The classes that would take its nodes first."""
+        self.settings: dict[str, str] = {}
 
     def input(self, name: str, *shape: int) -> Value:
         return self.module.input(name, Type(shape))
@@ -49,28 +50,25 @@ class Sketch(Emit):
 Drawing = Callable[[Sketch], Value | Mapping[str, Value]]
 
 
-@dataclass(frozen=True)
-class Exemplar:
-    classes: tuple[str, ...]
-    draw: Drawing
-    off: tuple[str, ...]
-    settings: Mapping[str, str]
+def given(draw: Drawing, *, off: str = "", **storage: str) -> Drawing:
+    """The same graph, with a class off or with keys of `[storage]` set."""
 
-    def built(self, class_id: str) -> BuiltModel:
-        sketch = Sketch(f"exemplar:{find_class(class_id).name}")
-        drawn = self.draw(sketch)
-        outputs = drawn if isinstance(drawn, Mapping) else {"y": drawn}
-        profile = CompileProfile().with_class_and_needs(class_id)
-        for rival in self.off:
-            profile = profile.with_class(rival, False)
-        for key, value in self.settings.items():
-            profile = profile.with_setting(key, value)
-        return BuiltModel(sketch.module.finish(outputs), profile)
+    def drawn(s: Sketch) -> Value | Mapping[str, Value]:
+        if off:
+            s.off.append(off)
+        s.settings |= {f"storage.{key}": value for key, value in storage.items()}
+        return draw(s)
+
+    return drawn
 
 
-def exemplar(
-    *classes: str, off: tuple[str, ...] = (), settings: Mapping[str, str] | None = None
-) -> Callable[[Drawing], Exemplar]:
-    """The graph for the class that the function is named after, or for each of `classes`.
-    `off` are the classes that would take its nodes first."""
-    return lambda draw: Exemplar(classes or (draw.__name__,), draw, off, settings or {})
+def build_exemplar(entry: FusionClass, draw: Drawing) -> BuiltModel:
+    sketch = Sketch(f"exemplar:{entry.name}")
+    drawn = draw(sketch)
+    outputs = drawn if isinstance(drawn, Mapping) else {"y": drawn}
+    profile = CompileProfile().with_class_and_needs(entry.id)
+    for rival in sketch.off:
+        profile = profile.with_class(rival, False)
+    for key, value in sketch.settings.items():
+        profile = profile.with_setting(key, value)
+    return BuiltModel(sketch.module.finish(outputs), profile)
