@@ -36,11 +36,13 @@ A class that changes values, or that usually costs time, is off by default. A *s
 the nearest real thing where WebGPU cannot do what the name says. Names are those of LOGOS's
 `ClassId` and axonml's `FusionPattern`, but for those marked *Studio's own*.
 
-*Fires on* comes from compiling each model of `rlx-studio samples` with the class switched on, and
-with any [setting that it rests on](fusion.md#settings-that-some-classes-rest-on). A decoder is
-compiled for prefill, for decode after 700 tokens, and for decode of a batch of two.
+*Fires on* comes from compiling each model of `rlx-studio samples`, other than the flow scripts, with
+the class switched on and with any [setting](fusion.md#settings-that-some-classes-rest-on) it needs.
+A decoder is compiled for prefill, for decode after 700 tokens, and for decode of a batch of two.
+`rlx-studio classes --json` gives the same lists as `fires_on`.
 """
 
+MODELS = [sample.name for sample in samples() if not sample.name.startswith("flow_")]
 TARGET = Target(binding_bytes=1 << 32)
 RIVALS = ("qk_norm_rope", "row_write", "moe_down_combine", "gemm_scale")
 """Classes that take all the sites of another, which then fires only when they are off."""
@@ -79,7 +81,7 @@ def classes_that_fire(name: str) -> set[str]:
 
 
 def survey() -> str:
-    fired = {sample.name: classes_that_fire(sample.name) for sample in samples()}
+    fired = {name: classes_that_fire(name) for name in MODELS}
     models = {x.id: [name for name in fired if x.id in fired[name]] for x in CLASSES}
     return f"# Written by scripts/class_catalogue.py --survey.\n\n{tomlkit.dumps(models)}"
 
@@ -100,7 +102,7 @@ def row(entry: FusionClass) -> str:
 
 def where(entry: FusionClass) -> str:
     models = fires_on(entry.id)
-    others = [sample.name for sample in samples() if sample.name not in models]
+    others = [name for name in MODELS if name not in models]
     if not models:
         return "**none**"
     if len(others) < len(models):

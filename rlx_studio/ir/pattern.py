@@ -26,7 +26,7 @@ T = TypeVar("T")
 Kind = type[Op] | UnionType
 _Bound = dict[str | int, Node]
 """Nodes by their names. Those that an `op` matched are there by their ids too."""
-Outline = tuple[tuple[type[Op], str], ...]
+Outline = tuple[tuple[type, str], ...]
 """The kind of a node's op, with its function if it is pointwise; then the same of its operands."""
 
 
@@ -362,5 +362,5 @@ def _op(
     last = operands[-1] if operands else ...
     tail = REST if last is REST else ... if last is ... else None
     fixed = (x for x in operands if x is not REST and x is not ...)
-    parts = tuple(x if isinstance(x, Pattern) else number(cast(float, x)) for x in fixed)
+    parts = tuple(x if isinstance(x, Pattern) else number(x) for x in fixed)
     return _Op(kind, accepts, expected, parts, tail, functions)

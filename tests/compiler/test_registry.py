@@ -12,10 +12,10 @@ from rlx_studio.cli.app import main
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.registry import active_registry
 from rlx_studio.ir.pattern import call
-from rlx_studio.lab.catalog import samples
 from rlx_studio.profile.registry import FusionClass
 from support.graphs import few_of
 
+CATALOGUE = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "class_catalogue.py"))
 ENTRY = FusionClass("NegExp", "neg_exp", "studio", "activation", "fused", "exp(-x).", default=True)
 RULE = Rule(
     "neg_exp", Move.MERGE, call("exp", call("neg")), lambda s: s.tokens(3).map("neg").map("exp")
@@ -58,9 +58,8 @@ def test_a_name_that_is_taken_and_a_rule_of_no_class_are_refused():
         active_registry().extended(RULE)
 
 
-@pytest.mark.parametrize("model", few_of([x.name for x in samples()], "minilm-l6"))
+@pytest.mark.parametrize("model", few_of(CATALOGUE["MODELS"], "minilm-l6"))
 def test_the_catalogue_says_where_classes_fire_today(model, capsys):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "class_catalogue.py"))
     assert main(["classes", "--json"]) == 0
     listed = {x["id"] for x in json.loads(capsys.readouterr().out) if model in x["fires_on"]}
-    assert listed == script["classes_that_fire"](model)
+    assert listed == CATALOGUE["classes_that_fire"](model)

@@ -37,8 +37,8 @@ def decode(s: Sketch) -> Value:
 
 
 def normed_heads(s: Sketch, **options: Any) -> Value:
-    norms = {name: NormSpec(f"{name}.weight", EPS) for name in ("q_norm", "k_norm")}
-    return cached_attention(s, s.tokens(1), **options | norms)
+    options |= {name: NormSpec(f"{name}.weight", EPS) for name in ("q_norm", "k_norm")}
+    return cached_attention(s, s.tokens(1), **options)
 
 
 def gated_attention(s: Sketch) -> Value:

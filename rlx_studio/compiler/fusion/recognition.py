@@ -87,7 +87,8 @@ def _exactly(graph: Graph, form: _Form, loose: Nodes) -> Match | None:
     except ShapeError:
         return None
     proof = exact.match(graph, loose.root, **operands)
-    return proof and _as_one(graph, whole, proof.ops, tuple(x.id for x in operands.values()))
+    inputs = tuple(x.id for x in operands.values())
+    return _as_one(graph, whole, proof.ops, inputs) if proof else None
 
 
 def _with_attributes(form: _Form, m: Nodes) -> Composite:
