@@ -36,10 +36,11 @@ A class that changes values, or that usually costs time, is off by default. A *s
 the nearest real thing where WebGPU cannot do what the name says. Names are those of LOGOS's
 `ClassId` and axonml's `FusionPattern`, but for those marked *Studio's own*.
 
-*Fires on* comes from compiling each model of `rlx-studio samples`, other than the flow scripts, with
+*Fires on* comes from compiling each model of `rlx-studio samples`, but the flow scripts, with
 the class switched on and with any [setting](fusion.md#settings-that-some-classes-rest-on) it needs.
 A decoder is compiled for prefill, for decode after 700 tokens, and for decode of a batch of two.
-`rlx-studio classes --json` gives the same lists as `fires_on`.
+The target has WebGPU's default workgroup memory; a class that is declined for lack of it may fire
+on a GPU with more. `rlx-studio classes --json` gives the same lists as `fires_on`.
 """
 
 MODELS = [sample.name for sample in samples() if not sample.name.startswith("flow_")]
