@@ -80,6 +80,7 @@ def agreeing(hir, using, phase="prefill", target=TARGET):
     assert not whole.folded.cuts
     ours, theirs = stages(folded), stages(whole)
     assert [stage for stage in ours if ours[stage] != theirs[stage]] == []
+    assert repr(ours["buffers"]) == repr(theirs["buffers"])  # A plain tuple equals a named one.
     return folded
 
 

@@ -50,9 +50,9 @@ def _filled(value: Any, leaf: Callable[[int], Op]) -> Any:
     match value:
         case Placeholder():
             return _real(leaf(value.node))
-        case str():
+        case str() if _MARK in value:
             return _NAME.sub(lambda match: _real(leaf(int(match[1]))).name, value)
-        case tuple():
+        case tuple() if type(value) is tuple:
             return tuple([_filled(part, leaf) for part in value])
         case Rows() if _MARK in value.name:  # A weight in a file has its own way to cut rows.
             return _filled(value.whole, leaf).rows(value.start, value.shape[0])
