@@ -1,7 +1,7 @@
 """Session: the owner of a model, its workload, its profile and a device. Front ends drive it."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -50,6 +50,10 @@ class Session:
     The device lives in a worker process, which starts while the model loads, unless `isolate` is
     false. The methods that return a `Study` do nothing until it is iterated or asked its result.
     """
+
+    workload: Workload
+    history: ProfileHistory
+    _graph: Callable[[Workload], Graph]
 
     def __init__(
         self,

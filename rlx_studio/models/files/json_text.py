@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -27,8 +27,8 @@ class _Key(NamedTuple):
 
 
 def parse_json(text: str, origin: object) -> Any:
-    def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        values = dict(pairs)
+    def unambiguous(members: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs := list(members))
         for key, value in pairs if len(values) < len(pairs) else ():
             if value is not values[key] and value != values[key]:
                 place = _place_of_repeat(text, key)

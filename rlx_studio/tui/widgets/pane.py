@@ -23,6 +23,7 @@ class Pane(Vertical):
 
     def __init__(self, number: int, tabs: dict[str, Widget], id: str) -> None:
         super().__init__(*dict.fromkeys(tabs.values()), id=id)
+        self.auto_links = False
         self.number = number
         self.tabs = tabs
         self.tab = 0
@@ -49,19 +50,25 @@ class Pane(Vertical):
             child.display = child is self.shown
         if fill := self._unfilled.pop(self.shown, None):
             fill()
+        self._title()
+        self.post_message(self.Switched())
+
+    def _title(self) -> None:
+        """Its colour is markup, because a colour that changes in CSS repaints every child."""
         titles = (
             f"[@click=screen.open_tab({self.number}, {index})]"
             f"[{'b reverse' if index == self.tab else 'not b'}] {title} [/][/]"
             for index, title in enumerate(self.tabs)
         )
-        self.border_title = Content.from_markup(f"{self.number} {''.join(titles)}")
-        self.post_message(self.Switched())
+        colour = "$primary" if self.has_class("current") else "$foreground 70%"
+        self.border_title = Content.from_markup(f"[{colour}]{self.number} {''.join(titles)}")
 
     def highlight(self, current: bool) -> None:
         """`:focus-within` would restyle all that is inside, which takes as long as painting it."""
         if current != self.has_class("current"):
             self.set_class(current, "current", update=False)
             self.app.stylesheet.update_nodes([self], animate=True)
+            self._title()
 
     def say(self, state: str) -> None:
         self._state = state
