@@ -49,7 +49,7 @@ class FusionClass:
     @property
     def label(self) -> str:
         """Its name, marked if it is a substitute."""
-        return self.name + " (substitute)" * (self.support == "substitute")
+        return f"{self.name} (substitute)" if self.support == "substitute" else self.name
 
     @property
     def pattern(self) -> FusionPattern | None:

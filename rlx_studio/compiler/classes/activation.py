@@ -106,7 +106,7 @@ elementwise_chains = Rule(
     lambda s: (s.tokens(3).map("abs") + 1.0).map("log"),
     priority=950,
     leftovers_only=True,
-    most_nodes=MAX_CHAIN_OPS,
+    max_nodes=MAX_CHAIN_OPS,
 )
 """A site is one link. Links that fire in a row make the chain."""
 
@@ -123,7 +123,7 @@ def _diamond(s: Sketch) -> Value:
     _diamond,
     priority=930,
     leftovers_only=True,
-    most_nodes=MAX_CHAIN_OPS,
+    max_nodes=MAX_CHAIN_OPS,
 )
 def elementwise_regions(graph: Graph, m: Nodes) -> Match | None:
     """A site is an op that joins two results. It takes in all that only it reads, and whatever

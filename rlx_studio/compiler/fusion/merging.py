@@ -64,7 +64,7 @@ class Merger:
 
     def _within_limit(self, site: Site) -> Site:
         """A region that would be too large leaves out its earliest launches, down to two nodes."""
-        most, nodes = site.rule.most_nodes, site.match.nodes
+        most, nodes = site.rule.max_nodes, site.match.nodes
         while most and nodes[2:] and len(self._groups.union(nodes, False).members) > most:
             nodes = nodes[1:]
         return site._replace(match=site.match._replace(nodes=nodes)) if most else site
@@ -95,7 +95,7 @@ class Merger:
         return None
 
     def _legality(self, site: Site, merged: Group) -> Outcome | None:
-        flow, most = self._groups.flow, site.rule.most_nodes
+        flow, most = self._groups.flow, site.rule.max_nodes
         if most and len(merged.members) > most:
             return Outcome(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
         if (between := self._groups.detour(merged.members)) is not None:

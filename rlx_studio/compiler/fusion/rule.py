@@ -90,7 +90,7 @@ class Rule:
     """Its merges may become several stages that hand results on within a workgroup."""
     leftovers_only: bool = False
     """Keep away from kernels that another class has given more than pointwise work."""
-    most_nodes: int | None = None
+    max_nodes: int | None = None
     otherwise: Rewrite | None = None
     """For a class that keeps an op whole: the parts that it becomes where the class is off."""
     output: int | None = None

@@ -113,8 +113,8 @@ def _operand_axes(graph: Graph, node: Node, axis: int) -> Axes | None:
                     return (own,)
         case Attention(causal=causal, mask=mask) if axis == 1:
             if not causal or isinstance(graph[node.inputs[3]].op, Position | Constant):
-                extras = [None] * causal + [2 if mask == "bias" else None] * bool(mask)
-                return 1, None, None, *extras
+                whole = (None,) * (len(shapes) - 2)
+                return 1, *whole, 2 if mask == "bias" else None
     return None
 
 
