@@ -35,6 +35,7 @@ from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.file_watch import Watch
 from rlx_studio.tui.state.toggles import Flip, remedied
 from rlx_studio.tui.widgets.fading import GRACE_S, Fade
+from rlx_studio.tui.widgets.frames import frame_painted
 from rlx_studio.tui.widgets.key_bar import KeyBar
 from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.row_list import RowList
@@ -98,6 +99,9 @@ class Workbench(Screen[None]):
     def start(self, work: Callable[[], Awaitable[None]], group: str) -> None:
         # Without a description, Textual would make one of the arguments' reprs.
         self.run_worker(work, group=group, description=group, exclusive=True)
+
+    async def painted(self) -> None:
+        await frame_painted(self)
 
     async def draw_ahead(self, compilation: Compilation) -> None:
         await self.graph.draw_ahead(compilation)

@@ -43,6 +43,7 @@ class CompileLoop:
         self,
         session: Session,
         report: Callable[[], None],
+        painted: Callable[[], Awaitable[None]],
         draw: Callable[[Compilation], Awaitable[None]],
     ) -> None:
         self.session = session
@@ -61,7 +62,7 @@ class CompileLoop:
         """Why the NumPy backend is standing in, if it is."""
         self.script_error = ""
         """Why the model's script or file, as last saved, could not be opened."""
-        self._report, self._draw = report, draw
+        self._report, self._painted, self._draw = report, painted, draw
         self._compile = lru_cache(_COMPILE_CACHE_SIZE)(self._compile_afresh)
         self._compiling = SerialExecutor("compile")
         # A superseded measurement keeps its thread until the session ends it.
@@ -82,6 +83,7 @@ class CompileLoop:
                 self.adapter = await self._compiling.run(self._open)
             self._begin("compiling")
             with collecting_afterwards():
+                await self._painted()  # Or the key's answer would share the GIL with the compile.
                 compiled = await self._compiling.run(partial(self._compile, profile))
                 self.compiled, self.sources, compilation = compiled, (), compiled.compilation
                 await self._draw(compilation)

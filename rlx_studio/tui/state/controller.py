@@ -21,6 +21,9 @@ class View(Protocol):
     def show(self) -> None:
         """Something has changed."""
 
+    async def painted(self) -> None:
+        """Returns once the changes so far are on the screen."""
+
     async def draw_ahead(self, compilation: Compilation) -> None:
         """Lay out a compilation's graph before it is shown, so that one frame has all of it."""
 
@@ -33,7 +36,7 @@ class View(Protocol):
 class Controller:
     def __init__(self, session: Session, view: View) -> None:
         self.session, self._view = session, view
-        self.loop = CompileLoop(session, view.show, view.draw_ahead)
+        self.loop = CompileLoop(session, view.show, view.painted, view.draw_ahead)
         self.studies = Studies(self.loop, view.show)
 
     def close(self) -> None:
