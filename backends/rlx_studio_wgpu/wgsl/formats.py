@@ -81,7 +81,7 @@ class Planes(NamedTuple):
         return self.let(f"unpack2x16float({self.word(field, word)})[{self.number(which)}]")
 
 
-class Decoder(NamedTuple):
+class FormatDecoder(NamedTuple):
     decode: Callable[[Planes, Index], Decoded]
     element: str = "vec4u"
 
@@ -144,11 +144,11 @@ def _q6_k(planes: Planes, at: Index) -> Decoded:
 
 
 FORMATS = {
-    Format.F16: Decoder(_f16, element="vec2u"),
-    Format.BF16: Decoder(_bf16, element="vec2u"),
-    Format.Q8_0: Decoder(_q8_0),
-    Format.Q4_0: Decoder(_q4_0),
-    Format.Q4_K: Decoder(_q4_k),
-    Format.Q5_K: Decoder(_q5_k),
-    Format.Q6_K: Decoder(_q6_k),
+    Format.F16: FormatDecoder(_f16, element="vec2u"),
+    Format.BF16: FormatDecoder(_bf16, element="vec2u"),
+    Format.Q8_0: FormatDecoder(_q8_0),
+    Format.Q4_0: FormatDecoder(_q4_0),
+    Format.Q4_K: FormatDecoder(_q4_k),
+    Format.Q5_K: FormatDecoder(_q5_k),
+    Format.Q6_K: FormatDecoder(_q6_k),
 }

@@ -11,7 +11,7 @@ from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.profile.upstream import carry_over
 from rlx_studio.tui.dialogs.base import SaveAs
 from rlx_studio.tui.state.compile_loop import CompileLoop
-from rlx_studio.views.graph.picture import Stage
+from rlx_studio.views.graph.picture import GraphStage
 from rlx_studio.views.graph.svg import graph_svg
 from rlx_studio.views.report import report_html
 
@@ -21,7 +21,7 @@ def profile_dialog(session: Session) -> SaveAs:
     return SaveAs("Export the profile", f"{_stem(session)}.rlx.toml", note, session.export)
 
 
-def graph_dialog(loop: CompileLoop, stage: Stage) -> SaveAs:
+def graph_dialog(loop: CompileLoop, stage: GraphStage) -> SaveAs:
     """A model that has not compiled still has its HIR."""
     session, compiled, measurement = loop.session, loop.compiled, loop.fresh_measurement
     stage = stage if compiled else "hir"

@@ -30,7 +30,7 @@ from rlx_studio.views.graph.boxes import Box, Picture
 from rlx_studio.views.graph.browsing import Atlas
 from rlx_studio.views.graph.details import box_details, sites_of
 from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
-from rlx_studio.views.graph.picture import STAGES, Stage, graph_picture, stage_picture
+from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
 from rlx_studio.views.graph.terminal import draw
 from rlx_studio.views.text import counted
 
@@ -67,7 +67,7 @@ class GraphPane(Pane):
         self._up_to_date = asyncio.Event()
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> GraphStage:
         return STAGES[self.tab]
 
     def show(self, compilation: Compilation, measurement: Measurement | None) -> None:

@@ -20,8 +20,8 @@ from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
 from rlx_studio.views.text import distinct, tallied
 
-Stage = Literal["hir", "mir", "fusion"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
+GraphStage = Literal["hir", "mir", "fusion"]
+STAGES: tuple[GraphStage, ...] = get_args(GraphStage)
 
 _NO_WORK = View, Leaf
 
