@@ -115,8 +115,11 @@ def _launch_boxes(form: FoldedForm) -> Iterator[Box]:
     are handed on to the same launch a period later.
     """
     handed_on: dict[int, RepeatedLaunch] = {}
+    boxes: dict[tuple[int, ...], Box] = {}
     for index, each in enumerate(form.repeated_launches):
-        box, cut = _launch_box(form.fused, each.launch), each.copies.cut
+        if (nodes := each.launch.nodes) not in boxes:  # The pieces of a cut weight share them.
+            boxes[nodes] = _launch_box(form.fused, each.launch)
+        box, cut = boxes[nodes], each.copies.cut
         if cut and each.indices[1:] and layer_of(box.scope) not in cut.stand_ins:
             each, handed_on[index + each.indices.step] = each.part(0, 1), each.part(1)
         parts = [handed_on[index], each] if index in handed_on else [each]
