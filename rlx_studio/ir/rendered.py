@@ -20,6 +20,8 @@ class Source(NamedTuple):
     workgroup_bytes: int = 0
     uses_position: bool = True
     """Whether the code may read the step's position, which is bound after the buffers."""
+    edited: bool = False
+    """Whether a user wrote it. A device must run such code with bounds checks on."""
 
 
 class BoundRange(NamedTuple):
