@@ -1,5 +1,6 @@
 import os
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -42,12 +43,15 @@ def nothing_is_left_behind(monkeypatch, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def every_shader_passes_dawn(monkeypatch):
-    """wgpu accepts WGSL that the standard forbids, so a second compiler reads all that we print."""
+    """wgpu accepts WGSL that the standard forbids, so a second compiler reads all that we print.
+    Of a shader with subgroups in wgpu's dialect, it reads the standard dialect's instead."""
     printed, render_kernel = set(), render.render_kernel
 
     def recording(kernel, target):
         source = render_kernel(kernel, target)
-        printed.add(source.text)
+        differs = target.dialect == "wgpu" and "subgroup" in source.text
+        standard = render_kernel(kernel, replace(target, dialect="standard")) if differs else source
+        printed.add(standard.text)
         return source
 
     monkeypatch.setattr(render, "render_kernel", recording)

@@ -1,6 +1,7 @@
 """The target: what a device can do, as a value. Rules and schedules read this, never a device."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 Schedule = tuple[tuple[str, int], ...]
 """Values for a kernel template's fields, in the order of their names."""
@@ -26,6 +27,8 @@ class Target:
     1,300, and a comparison keeps several programs loaded."""
     schedules: tuple[tuple[str, Schedule], ...] = ()
     """Those that a profile sets in place of the templates' own, by the backend's keys."""
+    dialect: Literal["standard", "wgpu"] = "standard"
+    """Browsers and Dawn take standard WGSL, which needs `enable subgroups;`. wgpu rejects that."""
 
     @property
     def intermediate_bytes(self) -> int:

@@ -179,6 +179,19 @@ def test_the_subgroup_path_has_a_plain_twin():
         assert ("subgroupAdd" in source.text) is subgroups
 
 
+def test_only_the_standard_dialect_enables_subgroups():
+    s = Sketch()
+    y = s.random(1, 256)[0].matmul(s.weight(8, 256)[0])
+    on = replace(target("plain"), subgroups=True)
+    own, standard = (
+        find_backend("wgpu").render(s.compile(y, on=replace(on, dialect=x)).program)[0].text
+        for x in ("wgpu", "standard")
+    )
+    assert standard == f"enable subgroups;\n{own}"
+    with pytest.raises(RuntimeError, match="subgroups"):
+        dawn.validate(own)
+
+
 def test_dawn_rejects_a_barrier_that_wgpu_would_let_through():
     with pytest.raises(RuntimeError, match="uniform"):
         dawn.validate(

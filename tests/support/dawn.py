@@ -19,6 +19,4 @@ def _device():
 
 @cache
 def validate(source):
-    # Dawn requires this directive, and wgpu rejects it.
-    directive = "enable subgroups;\n" if "subgroup_size" in source else ""
-    utils.create_shader_module(_device(), directive + source)
+    utils.create_shader_module(_device(), source)

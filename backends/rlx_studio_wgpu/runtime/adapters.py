@@ -87,6 +87,7 @@ def describe(handle: Any) -> Adapter:
             usual.workgroups_per_dimension, limits["max-compute-workgroups-per-dimension"]
         ),
         passes_in_flight=usual.passes_in_flight if metal else _MANY_PASSES,
+        dialect="wgpu",
     )
     name, api = info["device"], info["backend_type"]
     return Adapter("wgpu", name, api, target, info["description"], defect_of(handle))

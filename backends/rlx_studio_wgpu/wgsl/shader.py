@@ -104,6 +104,8 @@ class Shader:
 
     def declarations(self) -> list[str]:
         header = self._bindings.declarations()
+        if self.uses_subgroups and self.target.dialect == "standard":
+            header.insert(0, "enable subgroups;")
         if self.chained:
             header.append("var<private> unit: u32;")
         for name, (element, count) in self._shared.items():
