@@ -48,6 +48,9 @@ class Format(StrEnum):
     BOOL = "bool"
     Q8_0 = "q8_0"
     Q4_0 = "q4_0"
+    Q4_1 = "q4_1"
+    Q5_0 = "q5_0"
+    Q5_1 = "q5_1"
     Q4_K = "q4_k"
     Q5_K = "q5_k"
     Q6_K = "q6_k"
@@ -77,6 +80,9 @@ _PACKED = {
     Format.BF16: BlockSize(1, 2),
     Format.Q8_0: BlockSize(32, 34),
     Format.Q4_0: BlockSize(32, 18),
+    Format.Q4_1: BlockSize(32, 20),
+    Format.Q5_0: BlockSize(32, 22),
+    Format.Q5_1: BlockSize(32, 24),
     Format.Q4_K: BlockSize(256, 144),
     Format.Q5_K: BlockSize(256, 176),
     Format.Q6_K: BlockSize(256, 210),

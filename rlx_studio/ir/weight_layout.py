@@ -19,6 +19,9 @@ BLOCK_FIELDS = {
     Format.BF16: {"halves": 2},
     Format.Q8_0: {"scale": 2, "quants": 32},
     Format.Q4_0: {"scale": 2, "quants": 16},
+    Format.Q4_1: {"head": 4, "quants": 16},
+    Format.Q5_0: {"scale": 2, "top_bits": 4, "quants": 16},
+    Format.Q5_1: {"head": 4, "top_bits": 4, "quants": 16},
     Format.Q4_K: {"head": 16, "quants": 128},
     Format.Q5_K: {"head": 16, "top_bits": 32, "quants": 128},
     Format.Q6_K: {"quants": 128, "top_bits": 64, "group_scales": 16, "scale": 2},
@@ -32,7 +35,7 @@ def padded(nbytes: int) -> int:
 
 
 def plane_offsets(held: BufferType) -> dict[str, int]:
-    """The widest fields come first, so only the last plane can end within four words."""
+    """The widest fields come first, so a field of whole words or quads starts on one."""
     offsets, end, blocks = {}, 0, held.size // held.format.block.values
     for field, nbytes in sorted(BLOCK_FIELDS[held.format].items(), key=lambda item: -item[1]):
         offsets[field], end = end, end + nbytes * blocks

@@ -14,7 +14,11 @@ from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from support.graphs import Sketch, assert_close, profile, target
 
-HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [104]}
+HALVES = {
+    **{name: [0] for name in ("Q8_0", "Q4_0", "Q5_0")},
+    **{name: [0, 1] for name in ("Q4_1", "Q5_1", "Q4_K", "Q5_K")},
+    "Q6_K": [104],
+}
 """Which 16-bit words of a block are floats. Every other bit is drawn at random."""
 
 FORMATS = ["F16", "BF16", *HALVES]

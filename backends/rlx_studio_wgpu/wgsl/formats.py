@@ -67,7 +67,7 @@ class Planes(NamedTuple):
         return self.element(index + self.offsets[field] // 16)
 
     def word(self, field: str, index: Index) -> str:
-        quad, within = index.divmod(4)
+        quad, within = (index + self.offsets[field] % 16 // 4).divmod(4)
         if not within.terms:
             return f"{self.quad(field, quad)}.{'xyzw'[within.offset]}"
         place = self.number(quad + self.offsets[field] // 16)
@@ -106,10 +106,37 @@ def _unsigned(planes: Planes, word: str, bits: int, scale: str, minimum: str) ->
     return Decoded(levels, planes.let(f"{scale} * {_UNSHIFT}"), planes.let(minimum))
 
 
+def _nibbles(planes: Planes, at: Index) -> str:
+    return planes.bits("quants", at // 8 * 4 + at % 4, at // 4 % 2 * 4)
+
+
+def _five_bits(planes: Planes, at: Index) -> str:
+    """The product moves each of four adjacent top bits above the nibble of its own byte."""
+    top = planes.bits("top_bits", at // 8, at % 8 * 4)
+    return f"({_nibbles(planes, at)} & 0x0f0f0f0fu) | ((({top} & 15u) * 0x02040810u) & 0x10101010u)"
+
+
+def _affine_steps(planes: Planes, at: Index) -> tuple[str, str]:
+    steps = planes.let(f"unpack2x16float({planes.word('head', at // 8)})")
+    return f"{steps}.x", f"-{steps}.y"
+
+
 def _q4_0(planes: Planes, at: Index) -> Decoded:
-    nibbles = planes.bits("quants", at // 8 * 4 + at % 4, at // 4 % 2 * 4)
-    scale = planes.half("scale", at // 8)
+    nibbles, scale = _nibbles(planes, at), planes.half("scale", at // 8)
     return _unsigned(planes, nibbles, 4, scale, f"{scale} * 8.0")
+
+
+def _q4_1(planes: Planes, at: Index) -> Decoded:
+    return _unsigned(planes, _nibbles(planes, at), 4, *_affine_steps(planes, at))
+
+
+def _q5_0(planes: Planes, at: Index) -> Decoded:
+    scale = planes.half("scale", at // 8)
+    return _unsigned(planes, _five_bits(planes, at), 5, scale, f"{scale} * 16.0")
+
+
+def _q5_1(planes: Planes, at: Index) -> Decoded:
+    return _unsigned(planes, _five_bits(planes, at), 5, *_affine_steps(planes, at))
 
 
 def _k_nibbles(planes: Planes, at: Index) -> str:
@@ -148,6 +175,9 @@ FORMATS = {
     Format.BF16: FormatDecoder(_bf16, element="vec2u"),
     Format.Q8_0: FormatDecoder(_q8_0),
     Format.Q4_0: FormatDecoder(_q4_0),
+    Format.Q4_1: FormatDecoder(_q4_1),
+    Format.Q5_0: FormatDecoder(_q5_0),
+    Format.Q5_1: FormatDecoder(_q5_1),
     Format.Q4_K: FormatDecoder(_q4_k),
     Format.Q5_K: FormatDecoder(_q5_k),
     Format.Q6_K: FormatDecoder(_q6_k),

@@ -15,6 +15,9 @@ from rlx_studio.profile.compile_profile import CompileProfile
 _HALVES = {
     Format.Q8_0: [0],
     Format.Q4_0: [0],
+    Format.Q4_1: [0, 1],
+    Format.Q5_0: [0],
+    Format.Q5_1: [0, 1],
     Format.Q4_K: [0, 1],
     Format.Q5_K: [0, 1],
     Format.Q6_K: [104],

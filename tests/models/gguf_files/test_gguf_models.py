@@ -109,7 +109,7 @@ def test_only_gemma_27b_scales_scores_by_its_hidden_size(tmp_path, name, layers,
 
 def test_another_type_is_expanded_with_one_notice(tmp_path):
     source, file = gguf.GGUFReader(CASES / "llama_gguf_q8_0" / "model.gguf"), tmp_path / "a.gguf"
-    writer, kind, expected = gguf.GGUFWriter(file, "llama"), gguf.GGMLQuantizationType.Q5_1, {}
+    writer, kind, expected = gguf.GGUFWriter(file, "llama"), gguf.GGMLQuantizationType.MXFP4, {}
     for field in source.fields.values():
         if field.name.startswith("llama."):
             writer.add_key_value(field.name, field.contents(), field.types[0])
@@ -124,7 +124,7 @@ def test_another_type_is_expanded_with_one_notice(tmp_path):
     writer.write_tensors_to_file()
     writer.close()
 
-    with pytest.warns(UserWarning, match=rf"\({len(expected)} in Q5_1\) are expanded") as notices:
+    with pytest.warns(UserWarning, match=rf"\({len(expected)} in MXFP4\) are expanded") as notices:
         model = open_file(file)
         graph = model.graph(model.workload("prefill"))
     assert len(notices) == 1
