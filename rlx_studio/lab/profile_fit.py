@@ -1,4 +1,4 @@
-"""Profile misfits: the signs that a profile was made for another model."""
+"""Profile misfits: the signs that a profile was made for another model or adapter."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -6,11 +6,28 @@ from contextlib import suppress
 from functools import lru_cache
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.errors import StudioError
+from rlx_studio.errors import NoAdapterError, StudioError
+from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.studies.checking import recorded_steps
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.switches import PHASES
+
+
+def with_its_set(profile: CompileProfile, connection: Connection) -> CompileProfile:
+    """With the adapter's set in force. A profile with only one does not wait for the adapter."""
+    if len(profile.adapter_sets) > 1:
+        with suppress(NoAdapterError):
+            return profile.for_adapter(str(connection.adapter))
+    return profile
+
+
+def _foreign_schedules(profile: CompileProfile, connection: Connection) -> Iterator[str]:
+    with suppress(NoAdapterError):
+        if profile.schedules and profile.evidence and connection.adapter.backend != "numpy":
+            tuned_on, here = profile.evidence.adapter, str(connection.adapter)
+            if tuned_on != here:
+                yield f"the profile's schedules were tuned for {tuned_on}, not for {here}"
 
 
 class Fit:
@@ -21,11 +38,14 @@ class Fit:
         self._sites = lru_cache(16)(self._find_sites)
         self._said: set[str] = set()
 
-    def misfits(self, profile: CompileProfile, workload: Workload) -> list[str]:
+    def misfits(
+        self, profile: CompileProfile, workload: Workload, connection: Connection
+    ) -> list[str]:
         """Each is also a warning, the first time that it is found."""
         found, name = self.stale_switches(profile, workload), self._model.name
         if profile.evidence and profile.evidence.model != name:
             found.append(f"the profile's evidence is of {profile.evidence.model}, not of {name}")
+        found += _foreign_schedules(profile, connection)
         for message in found:
             if message not in self._said:
                 self._said.add(message)

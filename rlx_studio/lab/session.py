@@ -21,7 +21,7 @@ from rlx_studio.lab.context import Context
 from rlx_studio.lab.generation import Generation, generate
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.networks import stage_network
-from rlx_studio.lab.profile_fit import Fit
+from rlx_studio.lab.profile_fit import Fit, with_its_set
 from rlx_studio.lab.profile_history import Configuration, ProfileHistory
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
 from rlx_studio.lab.studies.study import Study
@@ -99,7 +99,12 @@ class Session:
 
     @profile.setter
     def profile(self, profile: CompileProfile) -> None:
+        profile = with_its_set(profile, self._connection)
         self.history = ProfileHistory(Configuration.named(self.profile_name, profile))
+
+    def fitted(self, profile: CompileProfile) -> CompileProfile:
+        """The profile with this adapter's set in force, unless a set has been chosen already."""
+        return with_its_set(profile, self._connection) if profile.adapter_kind is None else profile
 
     @property
     def hir(self) -> Graph:
@@ -115,6 +120,7 @@ class Session:
         self.close()
         self._connection = self._connect(backend, adapter)
         self._context.cache_clear()
+        self._change_set()
 
     def use_workload(
         self,
@@ -133,6 +139,7 @@ class Session:
         """Take over the workload and the history of a session of the same model."""
         self.workload, self._request, self.history = other.workload, other._request, other.history
         self.history.forget_times()
+        self._change_set()
 
     def reload(self) -> None:
         """Open the model again, as after its script was edited. If that fails, nothing changes.
@@ -151,18 +158,20 @@ class Session:
 
         If `strict`, a site that `fusion.assert_clean` forbids raises `CheckError`.
         """
-        self.misfits(profile)
-        compilation = self._context(self.workload).compile(profile or self.profile)
+        self.misfits(profile := self.fitted(profile or self.profile))
+        compilation = self._context(self.workload).compile(profile)
         if strict:
             assert_clean(compilation)
         return compilation
 
     def misfits(self, profile: CompileProfile | None = None) -> list[str]:
-        """Site switches that name no site of this model, and evidence that is of another.
+        """Site switches that name no site of this model, and evidence of another model or card.
 
         Whatever compiles, runs or studies a profile asks this too. Each is warned of once.
         """
-        return self._fit.misfits(profile or self.profile, self.workload)
+        return self._fit.misfits(
+            self.fitted(profile or self.profile), self.workload, self._connection
+        )
 
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
@@ -274,8 +283,8 @@ class Session:
 
     def diff(self, a: CompileProfile, b: CompileProfile) -> Study[comparison.Difference]:
         """What changes from `a` to `b`. With no adapter, all but the time and the error."""
-        self.misfits(a)
-        self.misfits(b)
+        self.misfits(a := self.fitted(a))
+        self.misfits(b := self.fitted(b))
         return Study(partial(comparison.diff, self._context(self.workload), a, b))
 
     def analyse(
@@ -288,6 +297,12 @@ class Session:
     def export(self, path: str | Path) -> None:
         """Write the session's profile as a `.rlx.toml`."""
         self.profile.save(path)
+
+    def _change_set(self) -> None:
+        """After a change of adapter."""
+        profile = with_its_set(self.profile, self._connection)
+        if profile.adapter_kind != self.profile.adapter_kind:
+            self.history.change(profile)
 
     def _adopt(self, model: Model, request: WorkloadRequest) -> None:
         self.model, self.workload, self._request = model, model.workload(*request), request

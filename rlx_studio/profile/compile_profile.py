@@ -12,6 +12,7 @@ from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import FileVersion, bundled, read_text, write_whole
 from rlx_studio.ir.target import Schedule
 from rlx_studio.limits import PROFILE_BYTES
+from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import (
     FIELDS,
@@ -62,6 +63,11 @@ class CompileProfile(OwnSettings, Settings):
     """Where it was read from, before any edits. A preset has none."""
     ignored: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The warning for each key of its text that has no effect."""
+    _sets: tuple[tuple[str, AdapterSet], ...] = field(default=(), compare=False, repr=False)
+    """Each kind's set as it was stored. The fields above replace the one that is in force."""
+    adapter_kind: str | None = field(default=None, compare=False, repr=False)
+    """Whose set `switches`, `schedules` and `evidence` are. Until `for_adapter` has chosen it is
+    None, and they are the general set."""
 
     def get(self, key: str) -> FieldValue:
         """A setting, by a key such as `fusion.skip`."""
@@ -106,6 +112,24 @@ class CompileProfile(OwnSettings, Settings):
         schedules = dict(self.schedules) | {key: read_schedule(key, dict(values))}
         return replace(self, schedules=_sorted(schedules))
 
+    @property
+    def adapter_sets(self) -> dict[str, AdapterSet]:
+        """By kind of adapter, with the general set under the empty name."""
+        in_force = AdapterSet(self.switches, self.schedules, self.evidence)
+        return dict(self._sets) | {self.adapter_kind or ANY_ADAPTER: in_force}
+
+    def for_adapter(self, kind: str) -> Self:
+        """With that kind's set in force, or else the general one. Edits go to the set in force."""
+        sets = self.adapter_sets
+        kind = kind if kind in sets else ANY_ADAPTER
+        return replace(self, **sets[kind]._asdict(), _sets=tuple(sets.items()), adapter_kind=kind)
+
+    def with_own_set(self, kind: str) -> Self:
+        """Make the set in force that kind's own. The one that it came from stays as stored."""
+        return replace(
+            self, _sets=tuple((self.adapter_sets | dict(self._sets)).items()), adapter_kind=kind
+        )
+
     @cached_property
     def _switches(self) -> SwitchValues:
         return dict(self.switches)
@@ -117,16 +141,10 @@ class CompileProfile(OwnSettings, Settings):
     @classmethod
     def _parse(cls, text: str, heading: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, switches, schedules, evidence, unknown_keys = read_profile(text)
-        differing = {
-            switch: on
-            for switch, on in switches.items()
-            if switch.phase or switch.site or on != find_class(switch.class_id).default
-        }
+        settings, sets, unknown_keys = read_profile(text)
         profile = cls(
-            switches=in_order(differing),
-            schedules=_sorted(schedules),
-            evidence=evidence,
+            **sets[ANY_ADAPTER]._asdict(),
+            _sets=tuple(sets.items()),
             _text=text,
             ignored=tuple(
                 f"{heading}{x.key} is ignored: {x.warning}" for x in unknown_keys if x.warning
@@ -152,11 +170,7 @@ class CompileProfile(OwnSettings, Settings):
         settings = {entry.key: self.get(entry.key) for entry in FIELDS}
         changed = (entry for entry in OWN_FIELDS if self.get(entry.key) != entry.default)
         settings |= {f"studio.{entry.key}": self.get(entry.key) for entry in changed}
-        tables = {
-            "schedules": {key: dict(schedule) for key, schedule in self.schedules},
-            "evidence": self.evidence and self.evidence.to_table(),
-        }
-        return write_profile(settings, self._switches, tables, self._text)
+        return write_profile(settings, self.adapter_sets, self._text)
 
     def save(self, path: str | Path) -> None:
         write_whole(Path(path), self.to_toml_str())

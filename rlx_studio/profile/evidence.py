@@ -49,11 +49,11 @@ class Evidence:
         return table
 
     @classmethod
-    def from_table(cls, table: object) -> Self:
-        values = _typed(table, cls, "studio.evidence")
+    def from_table(cls, table: object, key: str = "studio.evidence") -> Self:
+        values = _typed(table, cls, key)
         steps = {}
         for phase, step in values["steps"].items():
-            path = f"studio.evidence.steps.{phase}"
+            path = f"{key}.steps.{phase}"
             if phase not in PHASES:
                 raise BadKeyError(path, f"[{path}] names no phase; choose from {', '.join(PHASES)}")
             facts = _typed(step, StepEvidence, path)

@@ -11,11 +11,12 @@ import tomli
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.target import Schedule
+from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.error_lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, FieldValue, find_field, plain_key
 from rlx_studio.profile.registry import find_class
-from rlx_studio.profile.switches import PHASES, Switch
+from rlx_studio.profile.switches import PHASES, Switch, in_order
 from rlx_studio.profile.unknown_keys import UPSTREAM_TABLES, UnknownKey, unknown_keys_in
 
 FORMAT = 1
@@ -24,14 +25,14 @@ _Table = dict[str, Any]
 
 _KEYS = {entry.key for entry in FIELDS}
 _OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
-_STUDIO_KEYS = ("phases", "format", "schedules", "evidence", *_OWN_TABLES)
+_SET_KEYS = ("phases", "schedules", "evidence")
+_STUDIO_KEYS = (*_SET_KEYS, "format", "adapters", *_OWN_TABLES)
 
 
 class Contents(NamedTuple):
     settings: dict[str, FieldValue]
-    switches: dict[Switch, bool]
-    schedules: dict[str, Schedule]
-    evidence: Evidence | None
+    sets: dict[str, AdapterSet]
+    """By kind of adapter."""
     unknown_keys: tuple[UnknownKey, ...]
 
 
@@ -54,22 +55,35 @@ def _contents(document: _Table, unknown_keys: tuple[UnknownKey, ...]) -> Content
             with at(f"studio.{section}.{name}"):
                 found = find_field(f"{section}.{name}")
                 own[found.key] = found.parse(value)
+    sets = {ANY_ADAPTER: _adapter_set(studio, "studio", _STUDIO_KEYS)}
+    for kind, table in _table(studio.get("adapters", {}), "studio.adapters").items():
+        path = f"studio.adapters.{kind}"
+        if kind == ANY_ADAPTER:
+            raise BadKeyError("studio.adapters", "a set in [studio.adapters] has no name")
+        sets[kind] = _adapter_set(_plain(table, path), path, _SET_KEYS)
+    return Contents(dict(_settings(document, "")) | own, sets, unknown_keys)
+
+
+def _adapter_set(table: _Table, path: str, other_keys: tuple[str, ...]) -> AdapterSet:
     switches: dict[Switch, bool] = {}
-    for key, switch, on in _switches(studio, "studio"):
+    for key, switch, on in _switches(table, path, other_keys):
         if switches.setdefault(switch, on) != on:
             raise BadKeyError(key, f"{switch} is switched both on and off")
-    tables = _plain(studio.get("schedules", {}), "studio.schedules")
-    schedules = {key: read_schedule(key, table) for key, table in tables.items()}
-    with at("studio.evidence"):
-        evidence = Evidence.from_table(studio["evidence"]) if "evidence" in studio else None
-    return Contents(
-        dict(_settings(document, "")) | own, switches, schedules, evidence, unknown_keys
-    )
+    differing = {
+        switch: on
+        for switch, on in switches.items()
+        if switch.phase or switch.site or on != find_class(switch.class_id).default
+    }
+    tables = _plain(table.get("schedules", {}), f"{path}.schedules")
+    schedules = ((key, read_schedule(key, tables[key], path)) for key in sorted(tables))
+    with at(where := f"{path}.evidence"):
+        evidence = Evidence.from_table(table["evidence"], where) if "evidence" in table else None
+    return AdapterSet(in_order(differing), tuple(x for x in schedules if x[1]), evidence)
 
 
-def read_schedule(key: str, table: object) -> Schedule:
+def read_schedule(key: str, table: object, under: str = "studio") -> Schedule:
     """Which fields and values are allowed is for the backend to say, when it meets the key."""
-    path = f"studio.schedules.{key}"
+    path = f"{under}.schedules.{key}"
     values = _plain(table, path)
     for name, value in values.items():
         if type(value) is not int:
@@ -100,10 +114,10 @@ def _settings(table: _Table, path: str) -> Iterator[tuple[str, FieldValue]]:
 
 
 def _switches(
-    table: _Table, path: str, phase: str | None = None
+    table: _Table, path: str, other_keys: tuple[str, ...], phase: str | None = None
 ) -> Iterator[tuple[str, Switch, bool]]:
     """Each with its key. `[studio]` holds `classes` and `sites`, as does each of its `phases`."""
-    known = ("classes", "sites", *(() if phase else _STUDIO_KEYS))
+    known = ("classes", "sites", *other_keys)
     for name in table.keys() - known:
         with at(f"{path}.{name}"):
             raise unknown(f"[{path}] key", name, known)
@@ -117,7 +131,7 @@ def _switches(
         if name not in PHASES:
             with at(inner_path):
                 raise unknown("phase", name, PHASES)
-        yield from _switches(_plain(inner, inner_path), inner_path, name)
+        yield from _switches(_plain(inner, inner_path), inner_path, (), name)
 
 
 def _switch(

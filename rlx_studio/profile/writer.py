@@ -9,26 +9,26 @@ from typing import Any
 
 import tomlkit
 
+from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.fields import FieldValue
 from rlx_studio.profile.reader import FORMAT
 from rlx_studio.profile.registry import letters
-from rlx_studio.profile.switches import Switch, SwitchValues
+from rlx_studio.profile.switches import Switch
 from rlx_studio.profile.unknown_keys import unknown_keys_in
 
 _Tree = dict[str, Any]
 
 
 def write_profile(
-    settings: Mapping[str, FieldValue], switches: SwitchValues, tables: _Tree, original: str
+    settings: Mapping[str, FieldValue], sets: Mapping[str, AdapterSet], original: str
 ) -> str:
-    """`tables` are further ones for `[studio]`; an empty one is left out."""
     wanted: _Tree = {}
     for key, value in settings.items():
         _put(wanted, key.split("."), str(value) if isinstance(value, str) else value)
     wanted["studio"] = {"format": FORMAT, "classes": {}, **wanted.pop("studio", {})}
-    for switch, on in switches.items():
-        _put(wanted["studio"], _path(switch), on)
-    wanted["studio"] |= {name: table for name, table in tables.items() if table}
+    wanted["studio"] |= _tables(sets[ANY_ADAPTER])
+    for kind in sorted(sets.keys() - {ANY_ADAPTER}):
+        _put(wanted["studio"], ["adapters", kind], _tables(sets[kind]))
 
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):
@@ -42,6 +42,17 @@ def write_profile(
                 return text + typos
     # The layout needs TOML 1.1, which upstream rejects. Only the data can be kept.
     return tomlkit.dumps(document.unwrap()) + typos
+
+
+def _tables(adapter_set: AdapterSet) -> _Tree:
+    tables: _Tree = {"classes": {}}
+    for switch, on in adapter_set.switches:
+        _put(tables, _path(switch), on)
+    for key, schedule in adapter_set.schedules:
+        _put(tables, ["schedules", key], dict(schedule))
+    if adapter_set.evidence:
+        tables["evidence"] = adapter_set.evidence.to_table()
+    return tables
 
 
 def _take_typos(document: Any) -> str:

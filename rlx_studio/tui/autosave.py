@@ -44,7 +44,7 @@ class Recovery:
         orphans = Draft.orphans(self._model)
         while orphan := await asyncio.wrap_future(self._disk.submit(next, orphans, None)):
             try:
-                profile = orphan.read()
+                profile = self.workbench.session.fitted(orphan.read())
             except StudioError as error:
                 question = f"Edits that an earlier run left are damaged: {error}\n\nDelete them?"
                 unwanted = await self._ask(question)

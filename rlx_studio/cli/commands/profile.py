@@ -40,17 +40,16 @@ def show(source: ProfileArgument, edits: ProfileEdits, as_json: JsonOption = Fal
         value = profile.get(field.key)
         shown = spell(value) + ("" if value == field.default else "*")
         rows.append((field.key, shown, f"{field.effect}\nUpstream: {field.upstream}"))
-    switches = ", ".join(f"{switch} {'on' if on else 'off'}" for switch, on in profile.switches)
-    display(
-        table(("key", "value", "effect (* marks a value that is not the default)"), rows),
-        f"\nClasses: {switches or 'all at their defaults'}",
-    )
-    for key, schedule in profile.schedules:
-        display(f"Schedule of {key}: {', '.join(f'{name} {value}' for name, value in schedule)}")
-    if profile.evidence:
-        from rlx_studio.views.studies.reports import evidence_table
+    display(table(("key", "value", "effect (* marks a value that is not the default)"), rows))
+    for kind, (switches, schedules, evidence) in profile.adapter_sets.items():
+        listed = ", ".join(f"{switch} {'on' if on else 'off'}" for switch, on in switches)
+        display(f"\nClasses{kind and f' on {kind}'}: {listed or 'all at their defaults'}")
+        for key, schedule in schedules:
+            display(f"Schedule of {key}: {', '.join(f'{name} {x}' for name, x in schedule)}")
+        if evidence:
+            from rlx_studio.views.studies.reports import evidence_table
 
-        display("", evidence_table(profile.evidence))
+            display("", evidence_table(evidence))
 
 
 def lint(source: ProfileArgument, as_json: JsonOption = False) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlx_studio.profile import CompileProfile, carry_over
+from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 from rlx_studio.profile.lint import FindingKind, LintFinding
 from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class, fires_on
@@ -68,6 +69,7 @@ def lint_record(findings: Sequence[LintFinding]) -> Record:
 
 
 def profile_record(profile: CompileProfile) -> Record:
+    sets = {kind: _set_record(each) for kind, each in profile.adapter_sets.items()}
     return {
         "settings": [
             {
@@ -81,12 +83,20 @@ def profile_record(profile: CompileProfile) -> Record:
             }
             for field in FIELDS + OWN_FIELDS
         ],
+        **sets.pop(ANY_ADAPTER),
+        "adapters": sets,
+    }
+
+
+def _set_record(adapter_set: AdapterSet) -> Record:
+    switches, schedules, evidence = adapter_set
+    return {
         "switches": [
             {"class": class_id, "on": on, "phase": phase, "site": site}
-            for (class_id, phase, site), on in profile.switches
+            for (class_id, phase, site), on in switches
         ],
-        "schedules": {key: dict(schedule) for key, schedule in profile.schedules},
-        "evidence": profile.evidence and profile.evidence.to_table(),
+        "schedules": {key: dict(schedule) for key, schedule in schedules},
+        "evidence": evidence and evidence.to_table(),
     }
 
 

@@ -1,6 +1,7 @@
 """The tuner: a search within a budget, and the fresh measurement that its winner must survive."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Event
@@ -20,6 +21,7 @@ from rlx_studio.lab.tuning.search import Search
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.evidence import Evidence, StepEvidence
+from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def tune(
     check_max_error(max_error)
     if not 0 < budget < math.inf:
         raise StudioError(f"the budget must be a number of seconds above 0, not {budget}")
-    began = monotonic()
+    began, start = monotonic(), _with_room(start, contexts[0])
     yield Progress(0, "computing the reference")
     checkers = {context: _check_start(context, start, max_error) for context in contexts}
     closing_rounds = samples_needed(corrected(len(contexts))) + RACE_ROUNDS
@@ -84,7 +86,20 @@ def tune(
     evidence = Evidence(contexts[0].model.name, adapter.backend, str(adapter), steps)
     moves = tuple(search.kept) if improved else ()
     profile = replace(winner, evidence=evidence)
+    if len(start.adapter_sets) > 1 and any(
+        winner.get(x.key) != start.get(x.key) for x in FIELDS + OWN_FIELDS
+    ):
+        message = "the search changed keys that all adapters share: `check` it on the others"
+        warnings.warn(message, stacklevel=1)
     return Tuning(profile, improved, moves, search.tried, search.exhausted, monotonic() - began)
+
+
+def _with_room(start: CompileProfile, context: Context) -> CompileProfile:
+    """What was tuned for this model on another kind of adapter stays, beside a new set."""
+    evidence, kind = start.evidence, str(context.adapter)
+    if evidence and evidence.model == context.model.name and evidence.adapter != kind:
+        return start.with_own_set(kind)
+    return start
 
 
 def _check_start(context: Context, start: CompileProfile, max_error: float | None) -> ErrorChecker:
