@@ -41,7 +41,7 @@ def test_the_tutorial_s_commands_end_as_it_says(tmp_path, monkeypatch, capfd):
 def test_a_class_and_a_backend_are_added(tmp_path):
     shutil.copytree(ROOT / "rlx_studio", tmp_path / "rlx_studio")
     page = (ROOT / "docs" / "extending.md").read_text("utf-8")
-    for block in map(textwrap.dedent, re.findall(r"```\w+\n(.*?) *```", page, re.S)):
+    for block in map(textwrap.dedent, re.findall(r"```(?:python|toml)\n(.*?) *```", page, re.S)):
         with (tmp_path / block.splitlines()[0].removeprefix("# ")).open("a") as file:
             file.write(f"\n\n{block}")
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -67,6 +68,22 @@ class ProfileEdits:
             autocompletion=completion.classes,
         ),
     ] = None
+    join: Annotated[
+        list[str] | None,
+        Option(metavar="OP,OP[,...]", help="Run these ops in one launch. Repeatable."),
+    ] = None
+    cut: Annotated[
+        list[str] | None,
+        Option(metavar="OP,OP", help="Keep these ops in separate launches. Repeatable."),
+    ] = None
+    kernels: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Use the edited kernels among those that `inspect` wrote."),
+    ] = None
+    plugins: Annotated[
+        list[Path] | None,
+        Option("--plugin", metavar="FILE.py", help="Add a file's fusion classes. Repeatable."),
+    ] = field(default=None, compare=False)
 
     def applied_to(self, profile: "CompileProfile", quietly: bool = False) -> "CompileProfile":
         from rlx_studio.profile.switches import Switch
@@ -88,6 +105,21 @@ class ProfileEdits:
                 raise StudioError(f"--on {switch} needs {refused}, which is switched --off")
             if added and not quietly:
                 note(f"{switch} needs {', '.join(map(str, added))}: switched on too.")
+        return self._with_experiments(profile, quietly)
+
+    def _with_experiments(self, profile: "CompileProfile", quietly: bool) -> "CompileProfile":
+        for ops in self.join or ():
+            profile = profile.with_join(ops)
+        for ops in self.cut or ():
+            profile = profile.with_cut(ops)
+        if self.kernels:
+            from rlx_studio.lab.kernel_files import read_kernels
+
+            edits = list(read_kernels(self.kernels))
+            if not (edits or quietly):
+                note(f"No kernel in {self.kernels} has been edited.")
+            for edit in edits:
+                profile = profile.with_experiment(edit)
         return profile
 
     def spelt_out(self, profile: "CompileProfile") -> "CompileProfile":
@@ -168,6 +200,11 @@ class Setup:
         )
         if profile is None and session.profile_name.endswith(".toml"):
             note(f"Using the sidecar {session.profile_name}.")
+        if profile is None and self.edits.plugins:
+            from rlx_studio.lab.plugins import LOADED
+
+            for class_id in LOADED[-1].class_ids:
+                session.profile = session.profile.with_class(class_id, True)
         session.profile = self.edits.applied_to(session.profile)
         session.misfits(self.edits.spelt_out(session.profile))
         return session
@@ -178,12 +215,24 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def flattened(**values: Any) -> None:
-        _call(command, values)
+        with _plugins(values.get("plugins") or []):
+            _call(command, values)
 
     parameters = _parameters(command)
     flattened.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flattened.__annotations__ = {each.name: each.annotation for each in parameters}
     return flattened
+
+
+def _plugins(files: list[Path]) -> AbstractContextManager[object]:
+    """With none to load, the compiler is not imported, so that a quick command stays quick."""
+    from importlib.metadata import entry_points
+
+    if not (files or entry_points(group="rlx_studio.classes")):
+        return nullcontext()
+    from rlx_studio.lab.plugins import load_plugins
+
+    return load_plugins(*files)
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:

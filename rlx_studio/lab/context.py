@@ -22,6 +22,8 @@ from rlx_studio.ir.types import Array
 from rlx_studio.lab import device_jobs
 from rlx_studio.lab.class_switches import fired, switched
 from rlx_studio.lab.connection import Connection, SupersededError
+from rlx_studio.lab.edit_guard import EditGuard
+from rlx_studio.lab.kernel_files import with_edits
 from rlx_studio.lab.measurement import Change, Measurement
 from rlx_studio.lab.numerics.assessment import Criteria
 from rlx_studio.lab.numerics.expectation import tapping
@@ -67,6 +69,7 @@ class Context:
         self.model, self.workload, self.backend = model, workload, connection.backend
         self._hir, self._connection, self._inputs = hir, connection, inputs
         self._id = uuid.uuid4()
+        self.edit_guard = EditGuard(connection, workload.past)
         self.compile = lru_cache(_COMPILE_CACHE_SIZE)(self._compile)
 
     @property
@@ -94,6 +97,9 @@ class Context:
 
     def render(self, compilation: Compilation) -> RenderedProgram:
         """What is shown and what is run both come from here."""
+        return with_edits(self.render_unedited(compilation), compilation.profile.kernel_edits)
+
+    def render_unedited(self, compilation: Compilation) -> RenderedProgram:
         return render_program(self.backend, compilation.program)
 
     def runnable(self, hir: Graph, profile: CompileProfile) -> RenderedProgram:
@@ -137,6 +143,11 @@ class Context:
     ) -> Iterator[Measurement]:
         trial, criteria = self.trial(compilation), self.criteria(compilation) if verify else None
         programs = self.render(compilation), baseline and self.render(baseline)
+        self.edit_guard.admit(programs[0])
+        if programs[1] and self.edit_guard.has_refused(programs[1]):
+            programs = programs[0], None  # As after the undo of an edit that never ends.
+        elif programs[1]:
+            self.edit_guard.admit(programs[1])
         return self._connection.host.stream(measuring.measure, trial, *programs, criteria)
 
     def quick_time(self, compilation: Compilation) -> Measurement:
@@ -153,6 +164,9 @@ class Context:
         )
 
     def call(self, job: Job[T], *arguments: object) -> T:
+        for program in arguments:
+            if isinstance(program, RenderedProgram):
+                self.edit_guard.admit(program)
         return self._connection.call(job, *arguments)
 
     def _compile(self, profile: CompileProfile) -> Compilation:

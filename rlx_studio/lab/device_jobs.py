@@ -12,6 +12,7 @@ from rlx_studio.lab.timing import method
 from rlx_studio.lab.timing.measuring import (
     RAISE_CLOCKS,
     SETTLED,
+    TIMESTAMPED,
     raise_clocks,
     with_timestamps,
 )
@@ -67,6 +68,15 @@ def quick_time(
     result = yield from with_timestamps(worker.device.adapter, step, step_ms, _BRIEF)
     worker.note_busy()
     yield result
+
+
+def kernels_in_turns(
+    worker: WorkerState, trial: Trial, program: RenderedProgram, baseline: RenderedProgram
+) -> Iterator[Measurement | None]:
+    """The times of both programs' launches. It is for a device whose clocks are still raised."""
+    step, rival = (trial.step(worker.device, each) for each in (program, baseline))
+    step_ms, adapter = 1e3 * step.seconds(), worker.device.adapter
+    yield (yield from with_timestamps(adapter, step, step_ms, TIMESTAMPED, (baseline, rival)))
 
 
 def start_cold(worker: WorkerState) -> Iterator[bool]:

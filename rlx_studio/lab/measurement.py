@@ -1,8 +1,10 @@
 """Measurement, Change and Accuracy: the results of timing and checking. Times are in ms."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab.timing.kernel_times import KernelTime
 from rlx_studio.lab.timing.noise import contradictions
 
 
@@ -79,6 +81,10 @@ class Measurement:
     time. The totals are then sums of those, and there is no change and no accuracy."""
     host_clock: bool = False
     """True if there were no timestamps, so the host timed each launch in a submit of its own."""
+    edited: frozenset[int] = frozenset()
+    """The launches that ran an edited shader."""
+    before: Mapping[str, KernelTime] | None = field(default=None, compare=False)
+    """The baseline's kernels, timed in turns with these."""
 
     @property
     def wrong(self) -> bool:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import NoAdapterError, StudioError
 from rlx_studio.lab.connection import Connection
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.studies.checking import recorded_steps
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.switches import PHASES
+
+_AS_ASKED = Status.FIRED, Status.OFF
 
 
 def with_its_set(profile: CompileProfile, connection: Connection) -> CompileProfile:
@@ -31,10 +34,8 @@ def _foreign_schedules(profile: CompileProfile, connection: Connection) -> Itera
 
 
 class Fit:
-    def __init__(
-        self, model: Model, compile: Callable[[Workload, CompileProfile], Compilation]
-    ) -> None:
-        self._model, self._compile = model, compile
+    def __init__(self, model: Model, context: Callable[[Workload], Context]) -> None:
+        self._model, self._context = model, context
         self._sites = lru_cache(16)(self._find_sites)
         self._said: set[str] = set()
 
@@ -46,6 +47,9 @@ class Fit:
         if profile.evidence and profile.evidence.model != name:
             found.append(f"the profile's evidence is of {profile.evidence.model}, not of {name}")
         found += _foreign_schedules(profile, connection)
+        if profile.experiments:
+            with suppress(StudioError):  # Whoever compiles it next reports why it cannot be.
+                found += _unapplied(self._context(workload), profile)
         for message in found:
             if message not in self._said:
                 self._said.add(message)
@@ -83,5 +87,23 @@ class Fit:
                     yield self._model.workload(phase, workload.batch)
 
     def _find_sites(self, step: Workload, profile: CompileProfile) -> set[tuple[str, str]]:
-        decisions = self._compile(step, profile).folded.repeated_decisions
+        decisions = self._context(step).compile(profile).folded.repeated_decisions
         return {(x.decision.class_id, site) for x in decisions for site in x.sites}
+
+
+def _unapplied(context: Context, profile: CompileProfile) -> Iterator[str]:
+    """The edits, joins and cuts that have no effect on this step, or on some of its layers."""
+    compilation, step = context.compile(profile), context.workload
+    if profile.kernel_edits:
+        digests = {x.digest for x in context.render_unedited(compilation).kernels.values()}
+        for edit in (x for x in profile.kernel_edits if x.replaces not in digests):
+            yield f"{edit} is stale and is not applied: its kernel is not in this step ({step})"
+    for request in (x for x in profile.regroupings if x.holds_in(step.phase)):
+        wanted = request.kind, request.role
+        own = [x for x in compilation.folded.decisions if (x.class_id, x.role) == wanted]
+        if not own:
+            advice = "`inspect --stage kernels` names the ops, in the order to give them"
+            yield f"{request} matches nothing in {context.model.name}; {advice}"
+        for reason in dict.fromkeys(x.reason for x in own if x.status not in _AS_ASKED):
+            where = " in some layers" if any(x.status is Status.FIRED for x in own) else ""
+            yield f"{request} is declined{where}: {reason}"

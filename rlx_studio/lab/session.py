@@ -15,6 +15,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, Source, find_backend
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
+from rlx_studio.lab import kernel_files
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
 from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.context import Context
@@ -28,6 +29,7 @@ from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning import tuner
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.runtime import jobs
 
 
@@ -177,6 +179,24 @@ class Session:
         """The code of each launch, as the backend runs it."""
         return self._context(self.workload).render(compilation).sources
 
+    def write_kernels(self, folder: str | Path) -> dict[Path, bool]:
+        """Write each distinct kernel as a file to edit. Gives False for a file that was left as it
+        is, since it holds an edit."""
+        generated = self._context(self.workload).render_unedited(self.compile(strict=False))
+        return kernel_files.write_kernels(generated, self.profile.kernel_edits, Path(folder))
+
+    def kernel_file(self, compilation: Compilation, launch: int) -> KernelEdit:
+        """The file of one launch's kernel. `CompileProfile.with_kernel` takes its `text` back."""
+        generated = self._context(self.workload).render_unedited(compilation)
+        edits = compilation.profile.kernel_edits
+        return kernel_files.editable(generated, generated.launches[launch], edits)
+
+    def build_kernels(self, compilation: Compilation) -> None:
+        """Compile each edited kernel on the device. An error in one raises `StudioError`."""
+        context = self._context(self.workload)
+        self.model.check_weights(compilation.hir)
+        context.edit_guard.build(context.render(compilation))
+
     def to_networkx(self, stage: str = "fusion") -> "nx.DiGraph[int]":
         """The nodes of `hir` or `mir` by id, or the launches of `fusion` by index."""
         return stage_network(self.compile(strict=False), stage)
@@ -307,7 +327,7 @@ class Session:
     def _adopt(self, model: Model, request: WorkloadRequest) -> None:
         self.model, self.workload, self._request = model, model.workload(*request), request
         self._graph = lru_cache(8)(model.graph)
-        self._fit = Fit(model, lambda x, profile: self._context(x).compile(profile))
+        self._fit = Fit(model, self._context)
         self._context.cache_clear()
 
     def _new_context(

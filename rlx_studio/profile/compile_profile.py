@@ -14,6 +14,7 @@ from rlx_studio.ir.target import Schedule
 from rlx_studio.limits import PROFILE_BYTES
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.evidence import Evidence
+from rlx_studio.profile.experiments import Experiment, experiment_tables
 from rlx_studio.profile.fields import (
     FIELDS,
     OWN_FIELDS,
@@ -24,8 +25,10 @@ from rlx_studio.profile.fields import (
     find_field,
     plain_key,
 )
+from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.reader import read_profile, read_schedule
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.regrouping import KINDS, Regrouping
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
 from rlx_studio.profile.switches import PHASES, Switch, SwitchValues, in_order, is_on, switched
 
@@ -68,6 +71,10 @@ class CompileProfile(OwnSettings, Settings):
     adapter_kind: str | None = field(default=None, compare=False, repr=False)
     """Whose set `switches`, `schedules` and `evidence` are. Until `for_adapter` has chosen it is
     None, and they are the general set."""
+    kernel_edits: tuple[KernelEdit, ...] = field(default=(), repr=False)
+    """Shaders that replace the backend's own. See `with_kernel`."""
+    regroupings: tuple[Regrouping, ...] = ()
+    """Joins and cuts of launches. See `with_join` and `with_cut`."""
 
     def get(self, key: str) -> FieldValue:
         """A setting, by a key such as `fusion.skip`."""
@@ -130,6 +137,37 @@ class CompileProfile(OwnSettings, Settings):
             self, _sets=tuple((self.adapter_sets | dict(self._sets)).items()), adapter_kind=kind
         )
 
+    def with_kernel(self, text: str) -> Self:
+        """Use the text of a kernel's file, as `inspect --stage wgsl --out` writes and you edit."""
+        return self.with_experiment(KernelEdit.parse(text))
+
+    def with_join(self, ops: str) -> Self:
+        """Ask for one launch of some ops, spelt as for `--join`."""
+        return self.with_experiment(Regrouping.parse("join", ops))
+
+    def with_cut(self, ops: str) -> Self:
+        """Ask for two ops to be in separate launches, spelt as for `--cut`."""
+        return self.with_experiment(Regrouping.parse("cut", ops))
+
+    @property
+    def experiments(self) -> tuple[Experiment, ...]:
+        return *self.kernel_edits, *self.regroupings
+
+    def with_experiment(self, new: Experiment) -> Self:
+        """It takes the place of another edit of its kernel, or another request for its ops."""
+        if isinstance(new, Regrouping):
+            kept = [x for x in self.regroupings if (x.ops, x.phase) != (new.ops, new.phase)]
+            in_turn = sorted([*kept, new], key=lambda x: KINDS.index(x.kind))
+            return replace(self, regroupings=tuple(in_turn))
+        others = [x for x in self.kernel_edits if x.replaces != new.replaces]
+        edits = others if new.changes_nothing else [*others, new]
+        return replace(self, kernel_edits=tuple(sorted(edits)))
+
+    def without_experiment(self, old: Experiment) -> Self:
+        edits = tuple(x for x in self.kernel_edits if x != old)
+        regroupings = tuple(x for x in self.regroupings if x != old)
+        return replace(self, kernel_edits=edits, regroupings=regroupings)
+
     @cached_property
     def _switches(self) -> SwitchValues:
         return dict(self.switches)
@@ -141,7 +179,7 @@ class CompileProfile(OwnSettings, Settings):
     @classmethod
     def _parse(cls, text: str, heading: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, sets, unknown_keys = read_profile(text)
+        settings, sets, unknown_keys, experiments = read_profile(text)
         profile = cls(
             **sets[ANY_ADAPTER]._asdict(),
             _sets=tuple(sets.items()),
@@ -154,6 +192,8 @@ class CompileProfile(OwnSettings, Settings):
             warnings.warn(message, stacklevel=3)
         for key, value in settings.items():
             profile = profile.with_setting(key, value)
+        for experiment in experiments:
+            profile = profile.with_experiment(experiment)
         return profile
 
     @classmethod
@@ -170,7 +210,9 @@ class CompileProfile(OwnSettings, Settings):
         settings = {entry.key: self.get(entry.key) for entry in FIELDS}
         changed = (entry for entry in OWN_FIELDS if self.get(entry.key) != entry.default)
         settings |= {f"studio.{entry.key}": self.get(entry.key) for entry in changed}
-        return write_profile(settings, self.adapter_sets, self._text)
+        named = (x.class_id for each in self.adapter_sets.values() for x, _ in each.switches)
+        experiments = experiment_tables(self.kernel_edits, self.regroupings, named)
+        return write_profile(settings, self.adapter_sets, experiments, self._text)
 
     def save(self, path: str | Path) -> None:
         write_whole(Path(path), self.to_toml_str())

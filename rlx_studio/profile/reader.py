@@ -14,6 +14,7 @@ from rlx_studio.ir.target import Schedule
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.error_lines import BadKeyError, at, naming_lines
 from rlx_studio.profile.evidence import Evidence
+from rlx_studio.profile.experiments import TABLES, Experiment, read_experiments
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, FieldValue, find_field, plain_key
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES, Switch, in_order
@@ -26,7 +27,7 @@ _Table = dict[str, Any]
 _KEYS = {entry.key for entry in FIELDS}
 _OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
 _SET_KEYS = ("phases", "schedules", "evidence")
-_STUDIO_KEYS = (*_SET_KEYS, "format", "adapters", *_OWN_TABLES)
+_STUDIO_KEYS = (*_SET_KEYS, "format", "adapters", *TABLES, *_OWN_TABLES)
 
 
 class Contents(NamedTuple):
@@ -34,6 +35,7 @@ class Contents(NamedTuple):
     sets: dict[str, AdapterSet]
     """By kind of adapter."""
     unknown_keys: tuple[UnknownKey, ...]
+    experiments: tuple[Experiment, ...]
 
 
 def read_profile(text: str) -> Contents:
@@ -55,13 +57,15 @@ def _contents(document: _Table, unknown_keys: tuple[UnknownKey, ...]) -> Content
             with at(f"studio.{section}.{name}"):
                 found = find_field(f"{section}.{name}")
                 own[found.key] = found.parse(value)
+    tables = {name: _plain(studio.get(name, {}), f"studio.{name}") for name in TABLES}
+    experiments = tuple(read_experiments(tables))
     sets = {ANY_ADAPTER: _adapter_set(studio, "studio", _STUDIO_KEYS)}
     for kind, table in _table(studio.get("adapters", {}), "studio.adapters").items():
         path = f"studio.adapters.{kind}"
         if kind == ANY_ADAPTER:
             raise BadKeyError("studio.adapters", "a set in [studio.adapters] has no name")
         sets[kind] = _adapter_set(_plain(table, path), path, _SET_KEYS)
-    return Contents(dict(_settings(document, "")) | own, sets, unknown_keys)
+    return Contents(dict(_settings(document, "")) | own, sets, unknown_keys, experiments)
 
 
 def _adapter_set(table: _Table, path: str, other_keys: tuple[str, ...]) -> AdapterSet:

@@ -21,7 +21,7 @@ SURVEY = Path(__file__).with_name("fires_on.toml")
 class FusionClass:
     name: str
     id: str
-    origin: Literal["logos", "axonml", "studio"]
+    origin: Literal["logos", "axonml", "studio", "plugin"]
     group: str
     kind: Literal["fused", "primitive", "placement", "numerics", "schedule"]
     meaning: str
@@ -45,6 +45,8 @@ class FusionClass:
     """The values of `fusion.target` under which it is off."""
     turned_off_by: tuple[str, ...] = ()
     """Keys of the profile that turn it off when they are set."""
+    plugin: str = ""
+    """The file or the module that it came from, if it is a plug-in's."""
 
     @property
     def label(self) -> str:
@@ -70,6 +72,16 @@ def letters(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+_REGROUPINGS = tuple(
+    FusionClass(name, name.lower(), "studio", "launch", "fused", meaning, default=True)
+    for name, meaning in (
+        ("Join", "Ops that you asked to have in one launch share one."),
+        ("Cut", "Two ops that you asked to have in separate launches stay apart."),
+    )
+)
+"""Their sites come from the profile. They have switches and decisions, but are in no list."""
+
+
 class ClassTable:
     """Entries in their order, and by name."""
 
@@ -77,12 +89,13 @@ class ClassTable:
         self.reset(entries)
 
     def reset(self, entries: Iterable[FusionClass]) -> None:
-        self._entries, self._by_name = tuple(entries), dict[str, FusionClass]()
-        for entry in self._entries:
+        listed, by_name = tuple(entries), dict[str, FusionClass]()
+        for entry in (*_REGROUPINGS, *listed):
             for name in (entry.id, entry.name, *entry.aliases):
-                if self._by_name.setdefault(letters(name), entry) is not entry:
+                if by_name.setdefault(letters(name), entry) is not entry:
                     raise StudioError(f"there is a fusion class called {name!r} already")
-                self._by_name[name] = entry
+                by_name[name] = entry
+        self._entries, self._by_name = listed, by_name
 
     def __iter__(self) -> Iterator[FusionClass]:
         return iter(self._entries)

@@ -72,4 +72,5 @@ def carry_over(profile: CompileProfile) -> CarryOver:
         else:
             studio_only.append(f"{switch} {'on' if on else 'off'}")
     studio_only += [f"the schedule of {key}" for key, _ in profile.schedules]
+    studio_only += map(str, profile.experiments)
     return CarryOver(tuple(differences), tuple(variables), tuple(studio_only))

@@ -20,7 +20,10 @@ _Tree = dict[str, Any]
 
 
 def write_profile(
-    settings: Mapping[str, FieldValue], sets: Mapping[str, AdapterSet], original: str
+    settings: Mapping[str, FieldValue],
+    sets: Mapping[str, AdapterSet],
+    experiments: _Tree,
+    original: str,
 ) -> str:
     wanted: _Tree = {}
     for key, value in settings.items():
@@ -29,6 +32,8 @@ def write_profile(
     wanted["studio"] |= _tables(sets[ANY_ADAPTER])
     for kind in sorted(sets.keys() - {ANY_ADAPTER}):
         _put(wanted["studio"], ["adapters", kind], _tables(sets[kind]))
+    shaders = {x: tomlkit.string(y, multiline=True) for x, y in experiments["kernels"].items()}
+    wanted["studio"] |= {x: y for x, y in (experiments | {"kernels": shaders}).items() if y}
 
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):

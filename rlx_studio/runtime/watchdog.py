@@ -27,7 +27,7 @@ class HangDetector:
     """A job may take any time, so long as it is doing something and is in no other's way."""
 
     def __init__(self) -> None:
-        self._timeout = _timeout()
+        self._timeout = hang_timeout()
         self.interval = min(self._timeout / _LOOKS, 1)
         self._last_active = Signs(0, 0, 0)
         self._idle = self._blocking = 0.0
@@ -48,7 +48,7 @@ class HangDetector:
         return None
 
 
-def _timeout() -> float:
+def hang_timeout() -> float:
     name = HANG_TIMEOUT_VARIABLE if os.environ.get(HANG_TIMEOUT_VARIABLE) else _OLDER_VARIABLE
     given = os.environ.get(name) or HANG_TIMEOUT_S
     try:

@@ -21,7 +21,7 @@ def diff(
         str,
         Argument(
             metavar="B",
-            help="Another. --set, --on and --off change it.",
+            help="Another. --set, --on, --kernels and the like change it.",
             autocompletion=completion.profiles,
         ),
     ],

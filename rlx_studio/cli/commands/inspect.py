@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
-from rlx_studio.cli.output import display, note, print_json
+from rlx_studio.cli.output import display, note, print_json, print_text
 from rlx_studio.errors import StudioError
 
 if TYPE_CHECKING:
@@ -21,18 +22,34 @@ CompileStage = Literal["hir", "mir", "fusion", "kernels", "wgsl", "memory", "pla
 def inspect(
     model: ModelArgument,
     stage: Annotated[CompileStage, Option(help="What to print.")] = "fusion",
+    out: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="With --stage wgsl: write each kernel there, to edit."),
+    ] = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
 ) -> None:
     """Print one stage of a model's compile."""
+    if out and stage != "wgsl":
+        raise StudioError("--out writes the kernels' shaders, so it needs --stage wgsl")
     with setup.open(model) as session:
-        if stage == "hir":  # Even one that cannot be compiled.
+        if out:
+            _print_files(session.write_kernels(out), as_json)
+        elif stage == "hir":  # Even one that cannot be compiled.
             _print_graph(session.hir, as_json)
         elif stage == "plan":
             _print_plan(session, as_json)
         else:
             _print_compiled(session, stage, as_json)
+
+
+def _print_files(written: dict[Path, bool], as_json: bool) -> None:
+    if as_json:
+        print_json({"files": [{"path": str(x), "written": y} for x, y in written.items()]})
+    else:
+        for path, is_new in written.items():
+            print_text(str(path) if is_new else f"{path} holds an edit, and was left as it is")
 
 
 def _print_plan(session: "Session", as_json: bool) -> None:
@@ -89,7 +106,7 @@ def _print_stage(session: "Session", compilation: "Compilation", stage: CompileS
         case "fusion":
             display(dumps.fusion_dump(compilation))
         case "kernels":
-            display(dumps.kernel_table(compilation, None))
+            display(dumps.kernel_table(compilation, None, sources=session.sources(compilation)))
         case "wgsl":
             _print_shaders(session, compilation)
         case "memory":
@@ -98,10 +115,12 @@ def _print_stage(session: "Session", compilation: "Compilation", stage: CompileS
 
 def _print_shaders(session: "Session", compilation: "Compilation") -> None:
     """Each distinct shader once, under the launches that use it."""
+    from rlx_studio.views.tables.kernels import marked
+
     users: dict[str, Counter[str]] = {}
     sources = session.sources(compilation)
     for launch, source in zip(compilation.program.launches, sources, strict=True):
-        users.setdefault(source.text, Counter())[launch.name] += 1
+        users.setdefault(source.text, Counter())[marked(launch.name, source.edited)] += 1
     for text, launches in users.items():
         heading = ", ".join(f"{name} ×{count}" for name, count in launches.items())
         print(f"// ==== {heading} ====\n{text.rstrip()}\n")

@@ -50,6 +50,8 @@ def show(source: ProfileArgument, edits: ProfileEdits, as_json: JsonOption = Fal
             from rlx_studio.views.studies.reports import evidence_table
 
             display("", evidence_table(evidence))
+    if profile.experiments:
+        display(f"\nExperiments: {', '.join(map(str, profile.experiments))}")
 
 
 def lint(source: ProfileArgument, as_json: JsonOption = False) -> None:

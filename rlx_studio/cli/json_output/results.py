@@ -85,6 +85,7 @@ def profile_record(profile: CompileProfile) -> Record:
         ],
         **sets.pop(ANY_ADAPTER),
         "adapters": sets,
+        "experiments": list(map(str, profile.experiments)),
     }
 
 
@@ -168,6 +169,7 @@ def kernels_record(program: "Program", sources: Sequence["Source"]) -> Record:
                 "classes": launch.classes,
                 "grid": source.grid,
                 "source": source.text,
+                "edited": source.edited,
             }
             for launch, source in zip(program.launches, sources, strict=True)
         ],

@@ -90,6 +90,10 @@ def difference_record(difference: "Difference") -> Record:
             {"class": x.class_id, "site": x.site, "a": x.a, "b": x.b} for x in difference.decisions
         ],
         "kernels": [{"name": name, "a": a, "b": b} for name, (a, b) in difference.kernels.items()],
+        "kernel_times": [
+            {"name": name, "a": a and a._asdict(), "b": b and b._asdict()}
+            for name, (a, b) in difference.kernel_times.items()
+        ],
     }
 
 

@@ -15,12 +15,14 @@ from rlx_studio.compiler.fusion.decision import (
 )
 from rlx_studio.compiler.fusion.groups import Groups
 from rlx_studio.compiler.fusion.merging import Merger
+from rlx_studio.compiler.fusion.regrouping import regrouping_sites
 from rlx_studio.compiler.fusion.replacement import mark_parts, replace_sites, take_apart
 from rlx_studio.compiler.fusion.rule import Match, Move, Rule, StepOption
 from rlx_studio.compiler.fusion.sites import Site, find_sites
 from rlx_studio.compiler.fusion.switches import Switches
 from rlx_studio.compiler.kernels.dataflow import dataflow
 from rlx_studio.ir.graph import Graph
+from rlx_studio.profile.registry import find_class
 
 
 class Fusion(NamedTuple):
@@ -72,7 +74,7 @@ class _Driver:
         sites = find_sites(graph, (rule,))
         refusals = [self._refusal(site) or self._kept_by_another(site) for site in sites]
         fired = self._decide(sites, _judge_replacements(graph, sites, refusals))
-        for site in fired:
+        for site in () if find_class(rule.class_id).whole_step else fired:
             if not site.match.into and not site.match.replacement:
                 key = site.scope, site.role.partition("#")[0]
                 self.marks[key] = (*self.marks.get(key, ()), rule.class_id)
@@ -95,7 +97,12 @@ class _Driver:
         return frozenset(inlined)
 
     def merge(self, groups: Groups) -> None:
+        """Cuts hold every class back. Joins come last, and take launches as classes left them."""
         merger = Merger(groups)
+        cuts = self._requested(groups.flow.graph, "cut")
+        for site in cuts:
+            if not self._refusal(site):
+                merger.keep_apart(site)
         for site in self._sites(groups.flow.graph, Move.MERGE):
             refusal = self._refusal(site)
             if (
@@ -105,6 +112,10 @@ class _Driver:
             ):
                 merger.reserve(site.rule.class_id, site.match.nodes, site.rule.chains)
             self._record(site, refusal or merger.attempt(site))
+        for site in self._requested(groups.flow.graph, "join"):
+            self._record(site, self._refusal(site) or merger.join(site))
+        for site in cuts:
+            self._record(site, self._refusal(site) or merger.outcome_of_cut(site))
 
     def report_hidden_sites(self, mir: Graph) -> None:
         """A composite left in parts hides the sites that rest on it: say that they are blocked."""
@@ -120,6 +131,10 @@ class _Driver:
 
     def _sites(self, graph: Graph, *moves: Move) -> tuple[Site, ...]:
         return find_sites(graph, rules_for(self.rules, *moves))
+
+    def _requested(self, graph: Graph, kind: str) -> list[Site]:
+        requests = (x for x in self.settings.profile.regroupings if x.holds_in(self.settings.phase))
+        return [site for x in requests if x.kind == kind for site in regrouping_sites(graph, x)]
 
     def _refusal(self, site: Site) -> Outcome | None:
         refusal = self.settings.refusal(site.rule.class_id, site.key, site.match.needs)

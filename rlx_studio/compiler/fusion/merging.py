@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from rlx_studio.compiler.fusion.decision import FIRED, Outcome, Status, reserved_for, taken_by
 from rlx_studio.compiler.fusion.groups import Group, Groups
@@ -11,6 +12,7 @@ from rlx_studio.compiler.kernels.split_grid import most_bindings
 from rlx_studio.ir.primitives import Pointwise
 
 _MAX_NODES_NAMED = 4
+_ONE_LAUNCH = Outcome(Status.DECLINED, "it is one launch already")
 
 
 class Merger:
@@ -20,6 +22,8 @@ class Merger:
         self._groups = groups
         self._fired: defaultdict[int, list[Site]] = defaultdict(list)
         self._reserved: defaultdict[int, list[tuple[str, set[int], bool]]] = defaultdict(list)
+        self._cuts: list[Site] = []
+        self._cuts_that_held: set[tuple[int, ...]] = set()
         parts: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         for node in map(groups.flow.graph.__getitem__, groups.flow.launching):
             if node.part_of:
@@ -39,15 +43,46 @@ class Merger:
         site = self._launching(site)
         if len(site.match.nodes) < 2:
             owners = [inlined[node] for node in wanted if node in inlined]
-            return (
-                taken_by(*owners)
-                if owners
-                else Outcome(Status.DECLINED, "it is one launch already")
-            )
+            return taken_by(*owners) if owners else _ONE_LAUNCH
         site = self._within_limit(site)
         merged = self._groups.union(site.match.nodes, site.rule.chains)
-        if refusal := self._ownership(site, merged) or self._legality(site, merged):
-            return refusal
+        refusal = self._ownership(site, merged) or self._legality(site, merged, yields=True)
+        return refusal or self._cut_through(merged) or self._fire(site, merged)
+
+    def join(self, site: Site) -> Outcome:
+        """The user's own merge gives way to no class. It is a chain if it cannot be one stage."""
+        site = self._launching(site)
+        if len(set(map(self._groups.of, site.match.nodes))) < 2:
+            return _ONE_LAUNCH
+        for chains in (False, True):
+            site = site._replace(rule=replace(site.rule, chains=chains))
+            merged = self._groups.union(site.match.nodes, chains)
+            if not (refusal := self._legality(site, merged, yields=False)):
+                return self._cut_through(merged) or self._fire(site, merged)
+        assert refusal
+        return refusal
+
+    def keep_apart(self, cut: Site) -> None:
+        """No merge from now on may put the site's first node and its last in one launch."""
+        self._cuts.append(cut)
+
+    def outcome_of_cut(self, cut: Site) -> Outcome:
+        if cut.match.nodes in self._cuts_that_held:
+            return FIRED
+        graph = self._groups.flow.graph
+        for inlined in (graph[x].title for x in cut.match.nodes if x not in self._groups):
+            return Outcome(Status.DECLINED, f"{inlined} is computed in the loads that read it")
+        return Outcome(Status.DECLINED, f"{self._listed(cut)} are in separate launches already")
+
+    def _cut_through(self, merged: Group) -> Outcome | None:
+        for cut in self._cuts:
+            nodes = cut.match.nodes
+            if nodes[0] in merged.members and nodes[-1] in merged.members:
+                self._cuts_that_held.add(nodes)
+                return Outcome(Status.SUPERSEDED, f"you asked to keep {self._listed(cut)} apart")
+        return None
+
+    def _fire(self, site: Site, merged: Group) -> Outcome:
         classes = dict.fromkeys((*merged.classes, site.rule.class_id))
         self._groups.add(Group(merged.members, tuple(classes), merged.chained))
         for node in site.match.nodes:
@@ -94,7 +129,8 @@ class Merger:
                     return reserved_for(owner)
         return None
 
-    def _legality(self, site: Site, merged: Group) -> Outcome | None:
+    def _legality(self, site: Site, merged: Group, yields: bool) -> Outcome | None:
+        """If the site `yields`, a kernel that cannot be formed is laid to the site's rivals."""
         flow, most = self._groups.flow, site.rule.max_nodes
         if most and len(merged.members) > most:
             return Outcome(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
@@ -113,7 +149,7 @@ class Merger:
             ):
                 raise FormingError("it would need another stage")
         except FormingError as error:
-            if not isinstance(error, LimitError) and (rivals := self._rivals(site)):
+            if yields and not isinstance(error, LimitError) and (rivals := self._rivals(site)):
                 return taken_by(*rivals)
             return Outcome(Status.DECLINED, f"{error} (merging {self._listed(site)})")
         return None

@@ -31,12 +31,15 @@ def find_sites(graph: Graph, rules: tuple[Rule, ...]) -> tuple[Site, ...]:
                 scope, role = anchor.scope, anchor.role
                 count = seen[rule.class_id, scope, role] = seen[rule.class_id, scope, role] + 1
                 role = role if count == 1 else f"{role}#{count}"
-                members = [graph[node] for node in match.nodes]
-                titles = tuple(node.title for node in members)
-                origin = tuple(sorted({hir for node in members for hir in node.origin}))
-                key = join_scope(scope, role)
-                sites.append(Site(rule, match, scope, role, titles, origin, key))
+                sites.append(site_at(graph, rule, match, scope, role))
     return tuple(sites)
+
+
+def site_at(graph: Graph, rule: Rule, match: Match, scope: str, role: str) -> Site:
+    members = [graph[node] for node in match.nodes]
+    titles = tuple(node.title for node in members)
+    origin = tuple(sorted({hir for node in members for hir in node.origin}))
+    return Site(rule, match, scope, role, titles, origin, join_scope(scope, role))
 
 
 def _anchors(graph: Graph, rule: Rule) -> list[Node]:

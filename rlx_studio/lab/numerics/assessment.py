@@ -83,6 +83,10 @@ def assessment(
     error = distance
     if has_cost and (unrounded > EXACT or len(names) < len(got)):
         error = yield from _stepwise(worker.device, expectation, program, criteria, got)
+    elif edited := {kernel.body for kernel, x in program.kernels.items() if x.source.edited}:
+        for _, own in launch_errors(worker.device, trial, program, got, only=edited):
+            error = max(error, own)  # The layers after a wrong launch may hide its error.
+            yield None
     flipped = sum(flip.tokens for flip in flips)
     accuracy = Accuracy(error, EXACT, flipped, distance if has_cost else None, criteria.max_error)
     return Assessment(accuracy, outputs, layers, flips)

@@ -5,7 +5,7 @@ program cannot be held tightly to any reference from end to end. It is checked i
 which nothing can grow: each launch against its body, and the bodies together against the model.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -64,11 +64,16 @@ def unrounded_outputs(trial: Trial, program: Program) -> Pausing[dict[str, Array
 
 
 def launch_errors(
-    device: Device, trial: Trial, program: RenderedProgram, outputs: Mapping[str, Array]
+    device: Device,
+    trial: Trial,
+    program: RenderedProgram,
+    outputs: Mapping[str, Array],
+    only: Container[Graph] | None = None,
 ) -> Iterator[tuple[Launch, float]]:
     """Each launch against its body, roundings and all, on the inputs that the device gave it.
 
     The last is also held to `outputs`, which the program gave with its temporaries shared.
+    With `only`, launches of other bodies may pass unchecked.
     """
     walk, held = _walk(program), dict[int, Array]()
     writes = [
@@ -82,11 +87,13 @@ def launch_errors(
 
     for number, (launch, bound, spent) in enumerate(walk):
         body = launch.kernel.body
-        arrays = {name: contents(index) for name, index in bound.items()}
         got = {name: readback[bound[name]] for name in body.output_names}
         # A table is read back only when it is finished, so the rest of it is taken as found.
         unfinished = {name: x for name, x in got.items() if last_writer[bound[name]] != number}
-        errors = _errors(body, arrays | unfinished, trial.position, got)
+        errors = dict.fromkeys(got, 0.0)
+        if only is None or body in only or unfinished:
+            arrays = {name: contents(index) for name, index in bound.items()}
+            errors = _errors(body, arrays | unfinished, trial.position, got)
         for name in unfinished:
             if errors[name] > EXACT:  # These rows are written over later, so its readers check it.
                 got[name] = reference().evaluate(body, arrays, trial.position)[name]

@@ -1,7 +1,8 @@
 """The `diff` study: two profiles side by side."""
 
+import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.errors import NoAdapterError
 from rlx_studio.ir.backend import Adapter
+from rlx_studio.lab import device_jobs
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Accuracy, Change
 from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.timing.kernel_times import KernelTime, kernel_times
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 from rlx_studio.runtime.layer_programs import device_bytes
@@ -48,6 +51,12 @@ class Difference:
     adapter: Adapter | None = None
     change: Change | None = None
     """Of `b`, against `a`. Neither is timed if either result is wrong."""
+    kernel_times: dict[str, tuple[KernelTime | None, KernelTime | None]] = field(
+        default_factory=dict
+    )
+    """Each kernel in `a` and in `b`, timed in turns. None where that program has no such kernel."""
+    edited: frozenset[str] = frozenset()
+    """The names of the kernels that run an edited shader in either."""
 
 
 def diff(context: Context, a: CompileProfile, b: CompileProfile, stop: Event) -> Steps[Difference]:
@@ -82,7 +91,16 @@ def diff(context: Context, a: CompileProfile, b: CompileProfile, stop: Event) ->
         b_ms, change = context.compare(second, first, among=1)
         a_ms = change.baseline_ms
     timed_a, timed_b = result.a._replace(step_ms=a_ms), result.b._replace(step_ms=b_ms)
-    return replace(result, a=timed_a, b=timed_b, change=change)
+    result = replace(result, a=timed_a, b=timed_b, change=change)
+    if result.identical:
+        return result
+    yield Progress(0.9, "timing the kernels", result)
+    programs = context.render(second), context.render(first)
+    turns = context.call(device_jobs.kernels_in_turns, context.trial(second), *programs)
+    before, after = turns.before or {}, kernel_times(programs[0], turns.launch_ms)
+    pairs = {label: (before.get(label), after.get(label)) for label in after | dict(before)}
+    edited = (y.name for x in programs for y in x.launches if x.kernels[y.kernel].source.edited)
+    return replace(result, kernel_times=pairs, edited=frozenset(edited))
 
 
 def _side(compilation: Compilation) -> Side:
@@ -92,10 +110,18 @@ def _side(compilation: Compilation) -> Side:
 
 def _settings(*profiles: CompileProfile) -> dict[str, tuple[str, str]]:
     def spelt(profile: CompileProfile) -> dict[str, str]:
-        return {x.key: spell(profile.get(x.key)) for x in FIELDS + OWN_FIELDS} | {
-            f"studio.schedules.{key}": " ".join(f"{name}={value}" for name, value in schedule)
-            for key, schedule in profile.schedules
+        experiments = {str(x): "on" for x in profile.regroupings} | {
+            str(x): f"version {zlib.crc32(x.text.encode()):08x}" for x in profile.kernel_edits
         }
+        settings = {x.key: spell(profile.get(x.key)) for x in FIELDS + OWN_FIELDS}
+        return (
+            settings
+            | experiments
+            | {
+                f"studio.schedules.{key}": " ".join(f"{name}={value}" for name, value in schedule)
+                for key, schedule in profile.schedules
+            }
+        )
 
     a, b = map(spelt, profiles)
     pairs = {key: (a.get(key, "default"), b.get(key, "default")) for key in a | b}

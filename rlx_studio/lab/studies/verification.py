@@ -33,7 +33,7 @@ class Cause(NamedTuple):
 
     classes: tuple[str, ...]
     settings: tuple[str, ...]
-    """Each as `KEY=VALUE`, or as `studio.schedules.KEY`."""
+    """Each as `KEY=VALUE`, as `studio.schedules.KEY`, or as an edit, a join or a cut in words."""
     kernel: str | None
     scope: str | None
     """The first launch that is wrong, or if only the cost is too high, the first that is lossy."""
@@ -127,6 +127,9 @@ def _suspects(compilation: Compilation) -> list[_Suspect]:
     for key, _ in profile.schedules:
         undo = partial(CompileProfile.with_schedule, key=key, values={})
         suspects.append(_Suspect(f"studio.schedules.{key}", False, undo))
+    for each in profile.experiments:
+        undo = partial(CompileProfile.without_experiment, old=each)
+        suspects.append(_Suspect(str(each), False, undo))
     return suspects
 
 

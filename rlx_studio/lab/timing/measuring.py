@@ -1,16 +1,17 @@
 """The job that times a step and checks its outputs."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from rlx_studio.ir.backend import Adapter, Device
+from rlx_studio.ir.backend import Adapter, Device, LaunchTimes
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.numerics.assessment import Criteria, assessment
+from rlx_studio.lab.timing.kernel_times import kernel_times
 from rlx_studio.lab.timing.method import Budget, Timed, compare, median_ms, repeat
 from rlx_studio.lab.trial import Step, Trial
 from rlx_studio.runtime.layer_programs import LayerProgram, device_bytes, distinct_pieces
@@ -33,14 +34,15 @@ def measure(
     """A provisional figure, then the settled one, then that with its accuracy if one is asked."""
     yield None
     device = worker.device
+    edited = frozenset(index for index, source in enumerate(program.sources) if source.edited)
     if not device.can_hold(device_bytes(program)):
-        yield (yield from _estimate(device, program, trial.position))
+        yield replace((yield from _estimate(device, program, trial.position)), edited=edited)
         return
     state = allocate_state(device, filter(None, (program, baseline)), trial.state)
     step = Step(device.load(program, state), trial.inputs, trial.position)
     finite(step.outputs())
     quick = yield from median_ms(step.seconds, QUICK)
-    yield (yield from with_timestamps(device.adapter, step, quick, QUICK))
+    yield replace((yield from with_timestamps(device.adapter, step, quick, QUICK)), edited=edited)
 
     if baseline:  # Its shaders are built now, while the clocks may fall.
         theirs = load(device, baseline, state).run(trial.inputs, trial.position)
@@ -52,9 +54,10 @@ def measure(
         step_ms, change = yield from compare(loaders[0], loaders[1], software=software)
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
-    settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED)
+    rival = baseline and (baseline, step._replace(executable=load(device, baseline, state)))
+    settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED, rival)
     worker.note_busy()
-    yield (settled := replace(settled, change=change))
+    yield (settled := replace(settled, change=change, edited=edited))
 
     if criteria:
         accuracy = (yield from assessment(worker, trial, program, criteria)).accuracy
@@ -97,19 +100,33 @@ def _time_piece(device: Device, piece: LayerProgram, position: int) -> Pausing[M
 
 
 def with_timestamps(
-    adapter: Adapter, step: Step, step_ms: float, budget: Budget
+    adapter: Adapter,
+    step: Step,
+    step_ms: float,
+    budget: Budget,
+    baseline: tuple[RenderedProgram, Step] | None = None,
 ) -> Pausing[Measurement]:
-    """Timestamps slow a step down, so they get runs of their own."""
-    provisional = budget is QUICK
+    """Timestamps slow a step down, so they get runs of their own. A baseline's take turns."""
+    provisional, steps = budget is QUICK, [step, baseline[1]] if baseline else [step]
+    if baseline:
+        baseline[1].outputs()
     whole = [x for x in (yield from repeat(step.executable.time_device, budget)) if x is not None]
-    each = [x for x in (yield from repeat(step.executable.time_launches, budget)) if x is not None]
+    turns = yield from repeat(lambda: [x.executable.time_launches() for x in steps], budget)
     gpu_ms = statistics.median(whole) * 1e3 if whole else None
-    if not each:
-        return Measurement(adapter, step_ms, gpu_ms, None, 0.0, provisional)
+    launch_ms, timer_ms, by_host = _launch_medians([turn[0] for turn in turns])
+    before = baseline and kernel_times(baseline[0], _launch_medians([x[1] for x in turns])[0])
+    measured = Measurement(adapter, step_ms, gpu_ms, launch_ms, timer_ms, provisional)
+    return replace(measured, host_clock=by_host, before=before)
+
+
+def _launch_medians(
+    runs: Sequence[LaunchTimes | None],
+) -> tuple[tuple[float, ...] | None, float, bool]:
+    """In ms, each launch's time and the timer's cost; and whether the host's clock gave them."""
+    if not (each := [times for times in runs if times is not None]):
+        return None, 0.0, False
     by_host = all(times.host_clock for times in each)
     each = [times for times in each if times.host_clock == by_host]
     cost = statistics.median(times.timer_cost for times in each)
     seconds = np.maximum(np.median([times.seconds for times in each], axis=0) - cost, 0)
-    launch_ms = tuple((seconds * 1e3).tolist())
-    measured = Measurement(adapter, step_ms, gpu_ms, launch_ms, cost * 1e3, provisional)
-    return replace(measured, host_clock=by_host)
+    return tuple((seconds * 1e3).tolist()), cost * 1e3, by_host

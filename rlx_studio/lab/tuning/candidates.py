@@ -8,12 +8,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.compiler.fusion.regrouping import edges, op_names
 from rlx_studio.ir.leaves import State
 from rlx_studio.lab.class_switches import is_active, switched
 from rlx_studio.lab.context import Context
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import find_field, spell
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.regrouping import Regrouping
 
 _HINDRANCES = (
     "fusion.skip",
@@ -73,6 +75,23 @@ def pair_moves(context: Context, profile: CompileProfile, lossy: bool) -> Iterat
     for a, b in sorted(combinations(flips, 2), key=lambda x: active[x[0]] + active[x[1]]):
         if places[a] & places[b] or not (active[a] or active[b]):
             yield together(flips[a], flips[b])
+
+
+def join_moves(context: Context, profile: CompileProfile) -> Iterator[Candidate]:
+    """Each pair of launches with an edge between them. The driver declines the illegal joins, which
+    leaves the program as it was, so only the legal ones are raced."""
+    folded = context.compile(profile).folded
+    names = op_names(folded.fused)
+    launches = {node: x.nodes for x in folded.assembly.launches for node in x.nodes}
+    pairs = {
+        (launches[a], launches[b]): (names[a], names[b])
+        for a, b in edges(folded.fused)
+        if a in launches and b in launches and launches[a] != launches[b]
+    }
+    phase = str(context.workload.phase) if context.model.generates else ""
+    for ops in dict.fromkeys(pairs.values()):
+        join = Regrouping("join", ops, phase)
+        yield Candidate(str(join), partial(CompileProfile.with_experiment, new=join))
 
 
 def _flips(context: Context, compilation: Compilation, lossy: bool) -> dict[str, Candidate]:

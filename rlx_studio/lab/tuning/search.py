@@ -11,7 +11,13 @@ from rlx_studio.errors import StudioError
 from rlx_studio.lab.context import Context, if_it_runs
 from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.timing.method import LEAST_GAIN, Round, slowdown, won
-from rlx_studio.lab.tuning.candidates import Candidate, class_moves, pair_moves, setting_moves
+from rlx_studio.lab.tuning.candidates import (
+    Candidate,
+    class_moves,
+    join_moves,
+    pair_moves,
+    setting_moves,
+)
 from rlx_studio.lab.tuning.schedules import ScheduleSurvey
 from rlx_studio.lab.tuning.timing_cache import TimingCache
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -46,6 +52,7 @@ class Search:
         stages: list[_Stage] = [
             *(partial(self._try_each, partial(class_moves, x, lossy=lossy)) for x in contexts),
             *(partial(self._reschedule, x) for x in contexts),
+            *(partial(self._try_each, partial(join_moves, x)) for x in contexts),
             *(partial(self._try_each, partial(pair_moves, x, lossy=lossy)) for x in contexts),
         ]
         while self._seconds_left() > 0:

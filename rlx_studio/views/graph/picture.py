@@ -14,7 +14,6 @@ from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.ir.regions import layer_of
-from rlx_studio.profile.registry import find_class
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
@@ -141,7 +140,7 @@ def _launch_box(graph: Graph, launch: Launch) -> Box:
         frozenset(),
         holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
         members=tallied(node.op.label for node in work),
-        classes=tuple(x for x in launch.classes if not find_class(x).whole_step),
+        classes=launch.classes,
         parts=frozenset(node.title for node in members),
     )
 

@@ -11,18 +11,20 @@ from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.studies.checking import Check
 from rlx_studio.lab.studies.comparison import Difference, Side
 from rlx_studio.lab.studies.verification import Cause, Verification
+from rlx_studio.lab.timing.kernel_times import KernelTime
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.evidence import Evidence
 from rlx_studio.profile.registry import find_class
 from rlx_studio.sanitise import plain
 from rlx_studio.views.studies.cells import error, gain, grid, measured_on
+from rlx_studio.views.tables.kernels import KERNEL_CHANGE_NOTE, kernel_change, marked
 from rlx_studio.views.tables.timing import (
     accuracy_figures,
     accuracy_in_words,
     change_in_time,
     milliseconds,
 )
-from rlx_studio.views.text import counted, line, size
+from rlx_studio.views.text import counted, figure, line, size
 
 
 def verification_report(result: Verification) -> RenderableType:
@@ -144,8 +146,22 @@ def _changes(difference: Difference) -> Iterator[RenderableType]:
             (f"{find_class(class_id).label}, {counted(count, 'site')}", a or "-", b or "-")
             for (class_id, a, b), count in alike.items()
         ],
-        "kernel runs": [(name, str(a), str(b)) for name, (a, b) in difference.kernels.items()],
     }
+    if not difference.kernel_times:
+        sections["kernel runs"] = [(x, str(a), str(b)) for x, (a, b) in difference.kernels.items()]
     for heading, rows in sections.items():
         if rows:
             yield from ("", grid((heading, "A", "B"), rows, range(0)))
+    if difference.kernel_times:
+        times = (
+            (marked(name, name in difference.edited), _runs(a), _runs(b), kernel_change(a, b))
+            for name, (a, b) in difference.kernel_times.items()
+        )
+        yield from ("", grid(("kernel", "A, µs", "B, µs", "change"), times, range(1, 4)))
+        yield line(KERNEL_CHANGE_NOTE, "dim")
+
+
+def _runs(time: KernelTime | None) -> str:
+    if time is None:
+        return "-"
+    return f"{time.runs} × {'?' if time.ms is None else figure(1000 * time.ms)}"

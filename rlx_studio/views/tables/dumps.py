@@ -1,6 +1,7 @@
 """The stages of a compilation, and its measurement, as rich renderables."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -8,12 +9,19 @@ from rich.text import Text
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.program import Program
+from rlx_studio.ir.rendered import Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.sanitise import plain
 from rlx_studio.views.layers import within_its_layer
 from rlx_studio.views.tables import timing
 from rlx_studio.views.tables.decisions import class_title, decision_table, status_counts
-from rlx_studio.views.tables.kernels import HEADINGS, TRAFFIC_NOTE, kernel_cells, kernel_rows
+from rlx_studio.views.tables.kernels import (
+    HEADINGS,
+    TRAFFIC_NOTE,
+    kernel_cells,
+    kernel_rows,
+    with_edits_marked,
+)
 from rlx_studio.views.tables.lifetimes import bytes_allocated, lifetimes
 from rlx_studio.views.text import counted, line, size, tallied
 
@@ -60,25 +68,28 @@ def _slot_table(program: Program) -> Table:
 
 
 def kernel_table(
-    compilation: Compilation, measurement: Measurement | None, past: int | None = None
+    compilation: Compilation,
+    measurement: Measurement | None,
+    past: int | None = None,
+    sources: Sequence[Source] = (),
 ) -> RenderableType:
     """The launches by name: with their times if there are any, or else with their classes.
 
     GB/s is left out without `past`, the tokens in the caches: it decides what attention reads.
     """
-    rows = kernel_rows(compilation.folded, measurement, past or 0)
+    rows = with_edits_marked(kernel_rows(compilation.folded, measurement, past or 0), sources)
     name, runs = Column(HEADINGS[0], overflow="fold"), _figures(HEADINGS[1])
     if measurement is None or measurement.launch_ms is None:
         table = _table(name, runs, Column("classes", overflow="fold"))
         for row in rows:
             classes = ", ".join(map(class_title, row.classes))
-            table.add_row(Text(plain(row.name)), f"×{len(row.launches)}", classes)
+            table.add_row(Text(plain(row.title)), f"×{len(row.launches)}", classes)
         return table
     shown = len(HEADINGS) - (past is None)
     table = _table(name, runs, *map(_figures, HEADINGS[2:shown]))
     largest = max((row.share for row in rows), default=0)
     for row in rows:
-        table.add_row(Text(plain(row.name)), *kernel_cells(row, _BAR_WIDTH, largest)[1:shown])
+        table.add_row(Text(plain(row.title)), *kernel_cells(row, _BAR_WIDTH, largest)[1:shown])
     return table if past is None else Group(table, Text(TRAFFIC_NOTE, "dim"))
 
 

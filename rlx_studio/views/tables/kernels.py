@@ -1,20 +1,24 @@
 """A program's launches, with those of one name and kernel gathered into a row."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
 from rlx_studio.compiler.layers.folded import FoldedForm, RepeatedLaunch
 from rlx_studio.ir.kernel import Kernel
+from rlx_studio.ir.rendered import Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
+from rlx_studio.lab.timing.kernel_times import KernelTime
 from rlx_studio.views.text import bar, distinct, figure, line
 
 HEADINGS = ("kernel", "runs", "µs each", "share", "~GB/s")
 TRAFFIC_NOTE = "~ bytes estimated from shapes"
+KERNEL_CHANGE_NOTE = "Kernels' times are medians of runs taken in turns, with no interval."
+EDITED = "✎"
 
 
 class KernelRow(NamedTuple):
@@ -28,6 +32,36 @@ class KernelRow(NamedTuple):
     """The time of all its runs."""
     share: float
     """Its part of the time of all kernels."""
+    edited: bool = False
+    wrong: bool = False
+    """Whether its time is of a step that gave wrong numbers."""
+
+    @property
+    def title(self) -> str:
+        return marked(self.name, self.edited)
+
+    @property
+    def time(self) -> KernelTime:
+        runs = len(self.launches)
+        return KernelTime(runs, None if self.ms is None else self.ms / runs)
+
+
+def marked(name: str, edited: bool) -> str:
+    return f"{EDITED} {name}" if edited else name
+
+
+def with_edits_marked(rows: Iterable[KernelRow], sources: Sequence[Source]) -> list[KernelRow]:
+    """For rows that have no measurement to say which are edited."""
+    edited = {index for index, source in enumerate(sources) if source.edited}
+    return [x if edited.isdisjoint(x.launches) else x._replace(edited=True) for x in rows]
+
+
+def kernel_change(before: KernelTime | None, after: KernelTime | None) -> Text:
+    if before is None or after is None:
+        return line("gone" if before else "new", "cyan")
+    if not (before.ms and after.ms):
+        return line("-", "dim")
+    return line(f"{after.ms / before.ms - 1:+.0%}".replace("-", "−"))
 
 
 def kernel_rows(folded: FoldedForm, measurement: Measurement | None, past: int) -> list[KernelRow]:
@@ -66,12 +100,14 @@ def _row(
         sum(bytes_moved(each.launch, past) * len(each.indices) for each in launches),
         ms,
         ms / total if ms and total > 0 else 0.0,
+        measurement is not None and not measurement.edited.isdisjoint(indices),
+        measurement is not None and measurement.wrong,
     )
 
 
 def kernel_cells(row: KernelRow, bar_width: int, largest_share: float) -> tuple[Text, ...]:
     """A cell under each of `HEADINGS`. The largest share fills the bar."""
-    name, runs = line(row.name), line(f"×{len(row.launches)}", "cyan")
+    name, runs = line(row.title), line(f"×{len(row.launches)}", "cyan")
     absent = line("-", "dim")
     if row.ms is None:
         return name, runs, absent, absent, absent
@@ -79,7 +115,8 @@ def kernel_cells(row: KernelRow, bar_width: int, largest_share: float) -> tuple[
         (bar(row.share / (largest_share or 1), bar_width), "magenta"), f"{row.share:4.0%}"
     )
     rate = line(figure(row.nbytes / row.ms / 1e6)) if row.ms > 0 else absent
-    return name, runs, line(figure(1000 * row.ms / len(row.launches))), share, rate
+    each = line(figure(1000 * row.ms / len(row.launches)), "strike" if row.wrong else "")
+    return name, runs, each, share, rate
 
 
 def why_slow(row: KernelRow, analysis: Analysis) -> Text:

@@ -36,6 +36,9 @@ def changes(before: CompileProfile, after: CompileProfile) -> list[str]:
     settings = [f"{x} = {spell(after.get(x))}" for x in keys if after.get(x) != before.get(x)]
     schedules = dict(set(before.schedules) ^ set(after.schedules))
     settings += [counted(len(schedules), "kernel schedule")] * bool(schedules)
+    settings += [str(x) for x in after.experiments if x not in before.experiments]
+    present = set(map(str, after.experiments))
+    settings += [f"without {x}" for x in before.experiments if str(x) not in present]
     touched = dict.fromkeys(x for x, _ in set(before.switches) ^ set(after.switches))
     ordered = sorted(touched, key=str)
     return settings + switch_phrases((x, after.is_on(*x)) for x in ordered)

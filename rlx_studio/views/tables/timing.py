@@ -28,6 +28,8 @@ def step_time(measurement: Measurement) -> Text:
     text = Text.assemble((milliseconds(measurement.step_ms), "bold"))
     if measurement.wrong:
         text = Text.assemble((text.plain, "strike"), (" of a wrong result", "bold red"))
+    if measurement.edited:
+        text.append(" with edited kernels", "cyan")
     if measurement.provisional:
         text.append(" provisional", "yellow")
     elif measurement.too_noisy:
