@@ -246,8 +246,8 @@ def test_a_pair_s_idle_half_is_not_kept(clock, monkeypatch):
 
     pair = together(on("Mla"), on("GemvNormEpilogue"))
     monkeypatch.setattr(search, "class_moves", lambda *_, lossy: [pair])
-    for others in ("pair_moves", "setting_moves"):
-        monkeypatch.setattr(search, others, lambda *_, lossy: [])
+    for others in ("pair_moves", "setting_moves", "join_moves"):
+        monkeypatch.setattr(search, others, lambda *_, **__: [])
     clock.cost, session = launches, llama(CompileProfile().with_class("Mla", False))
     tuning = session.tune(100).result()
     assert tuning.moves == ("GemvNormEpilogue",) and not tuning.profile.is_on("mla")
