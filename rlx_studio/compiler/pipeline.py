@@ -18,7 +18,7 @@ from rlx_studio.compiler.layers.cuts import Cut, IrregularError, find_cuts, shor
 from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.compiler.layers.regularity import check_regular
 from rlx_studio.compiler.passes.canonical import canonicalise
-from rlx_studio.compiler.passes.quantise import quantise_activations, quantise_weights
+from rlx_studio.compiler.passes.quantise import Quantised, quantise_activations, quantise_weights
 from rlx_studio.compiler.passes.simplify import eliminate_dead_code, fold_constants, store_outputs
 from rlx_studio.compiler.passes.split_tensors import split_large_tensors
 from rlx_studio.compiler.passes.view_chains import cut_view_chains
@@ -27,10 +27,10 @@ from rlx_studio.compiler.registry import active_registry
 from rlx_studio.errors import CheckError
 from rlx_studio.ir.composites import Composite
 from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.rewrite import expand, lower
 from rlx_studio.ir.target import Target
-from rlx_studio.ir.types import Format
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -45,7 +45,7 @@ def compile_graph(
     hir: Graph, profile: CompileProfile, phase: str, target: Target, rules: Sequence[Rule] = ()
 ) -> Compilation:
     """Repeated layers are compiled once, unless a log must count what each pass did to them."""
-    settings, lowered = Switches(profile, phase, target), _lowered(hir, profile.fusion.policy)
+    settings, lowered = Switches(profile, phase, target), _with_formats(hir, profile)
     rules = rules or active_registry().rules
     for margin in () if profile.passes.verbose else _MARGINS:
         if cuts := find_cuts(hir, lowered, profile.switches, margin):
@@ -62,15 +62,9 @@ def _compile(
     profile, target = settings.profile, settings.target
     mir = _open_refused_composites(lowered, settings, tuple(rules))
     stages = [("lower", mir)]
-    weights = profile.storage.weights
     passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
         ("constant_folding", profile.passes.constant_folding, fold_constants),
         ("dce", profile.passes.dce, eliminate_dead_code),
-        (
-            "quantise_weights",
-            weights != "as_loaded",
-            lambda x: quantise_weights(x, Format(weights)),
-        ),
         ("quantise_activations", profile.storage.activations == "int8", quantise_activations),
         ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
         ("cut_view_chains", True, cut_view_chains),
@@ -98,6 +92,20 @@ def assert_clean(compilation: Compilation) -> None:
         )
 
 
+def simplified(hir: Graph, profile: CompileProfile) -> Graph:
+    """Every layer, lowered and with its constants folded: the graph whose weights get formats."""
+    graph = _lowered(hir, profile.fusion.policy)
+    graph = fold_constants(graph) if profile.passes.constant_folding else graph
+    return eliminate_dead_code(graph) if profile.passes.dce else graph
+
+
+def _with_formats(hir: Graph, profile: CompileProfile) -> Graph:
+    """Formats come before the cuts, which then tell layers apart by them."""
+    if profile.storage.weights == "as_loaded" and not profile.mix.formats:
+        return _lowered(hir, profile.fusion.policy)
+    return quantise_weights(simplified(hir, profile), profile.storage, profile.mix)
+
+
 @lru_cache(GRAPH_CACHE_SIZE)
 def _lowered(hir: Graph, policy: str) -> Graph:
     verify(hir)
@@ -123,6 +131,9 @@ def _open_refused_composites(mir: Graph, settings: Switches, rules: tuple[Rule, 
 
 def _log(stages: Sequence[tuple[str, Graph]], whole: FoldedForm) -> Iterator[str]:
     yield f"lower: {len(whole.hir.nodes)} HIR nodes to {len(stages[0][1].nodes)} MIR nodes"
+    weights = (x.op.weight for x in stages[0][1].nodes if isinstance(x.op, Param))
+    if formats := Counter(x.format for x in weights if isinstance(x, Quantised)):
+        yield f"quantise_weights: {', '.join(f'{n} in {x}' for x, n in formats.items())}"
     for (_, before), (name, after) in pairwise(stages):
         yield f"{name}: {_census(before)} to {_census(after)}"
     statuses, program = Counter(x.status for x in whole.decisions), whole.assembly.program()

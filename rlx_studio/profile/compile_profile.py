@@ -31,6 +31,8 @@ from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.regrouping import KINDS, Regrouping
 from rlx_studio.profile.sidecar import family_preset, sidecar_path
 from rlx_studio.profile.switches import PHASES, Switch, SwitchValues, in_order, is_on, switched
+from rlx_studio.profile.text_evidence import TextEvidence
+from rlx_studio.profile.weight_mix import SCOPED_KEY, ScopedFormat, WeightMix
 
 PRESETS = (
     "llama32_prefill",
@@ -75,6 +77,10 @@ class CompileProfile(OwnSettings, Settings):
     """Shaders that replace the backend's own. See `with_kernel`."""
     regroupings: tuple[Regrouping, ...] = ()
     """Joins and cuts of launches. See `with_join` and `with_cut`."""
+    mix: WeightMix = field(default_factory=WeightMix)
+    """Weight formats by scope, which override `storage.weights`. See `with_setting`."""
+    text_evidence: TextEvidence | None = field(default=None, compare=False, repr=False)
+    """What `tune` measured on a text. Like `evidence`, it outlasts edits."""
 
     def get(self, key: str) -> FieldValue:
         """A setting, by a key such as `fusion.skip`."""
@@ -82,7 +88,13 @@ class CompileProfile(OwnSettings, Settings):
         return value
 
     def with_setting(self, key: str, value: bool | str | float) -> Self:
-        found = find_field(key)
+        """`storage.weights@PATTERN` sets the format of the weights that the glob matches."""
+        name, at, pattern = key.partition("@")
+        found = find_field(name)
+        if at and found.key != SCOPED_KEY:
+            raise StudioError(f"only {SCOPED_KEY} takes an @PATTERN, and {found.key} does not")
+        if at:
+            return replace(self, mix=self.mix.with_format(ScopedFormat.parse(pattern, value)))
         changed: Self = _replaced(self, found.key, found.parse(value))
         return changed
 
@@ -179,10 +191,12 @@ class CompileProfile(OwnSettings, Settings):
     @classmethod
     def _parse(cls, text: str, heading: str) -> Self:
         text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")
-        settings, sets, unknown_keys, experiments = read_profile(text)
+        settings, sets, unknown_keys, experiments, mix, text_evidence = read_profile(text)
         profile = cls(
             **sets[ANY_ADAPTER]._asdict(),
             _sets=tuple(sets.items()),
+            mix=mix,
+            text_evidence=text_evidence,
             _text=text,
             ignored=tuple(
                 f"{heading}{x.key} is ignored: {x.warning}" for x in unknown_keys if x.warning
@@ -212,7 +226,9 @@ class CompileProfile(OwnSettings, Settings):
         settings |= {f"studio.{entry.key}": self.get(entry.key) for entry in changed}
         named = (x.class_id for each in self.adapter_sets.values() for x, _ in each.switches)
         experiments = experiment_tables(self.kernel_edits, self.regroupings, named)
-        return write_profile(settings, self.adapter_sets, experiments, self._text)
+        on_text = self.text_evidence and self.text_evidence.to_table()
+        tables = {"mix": self.mix.to_table(), "text_evidence": on_text}
+        return write_profile(settings, self.adapter_sets, experiments, self._text, tables)
 
     def save(self, path: str | Path) -> None:
         write_whole(Path(path), self.to_toml_str())

@@ -151,6 +151,18 @@ class WeightStorage(StrEnum):
     AS_LOADED = "as_loaded"
     Q8_0 = "q8_0"
     Q4_0 = "q4_0"
+    F16 = "f16"
+    Q6_K = "q6_k"
+    Q5_1 = "q5_1"
+    Q5_K = "q5_k"
+    Q5_0 = "q5_0"
+    Q4_1 = "q4_1"
+    Q4_K = "q4_k"
+
+
+class ScaleChoice(StrEnum):
+    RANGE = "range"
+    FITTED = "fitted"
 
 
 class ActivationStorage(StrEnum):
@@ -167,12 +179,18 @@ def _own(default: _V, effect: str, limits: tuple[float, float] | None = None) ->
 class StorageSettings:
     weights: WeightStorage = _own(
         WeightStorage.AS_LOADED,
-        "Float matrices whose rows are whole blocks of 32 are quantised as they load.",
+        "Float matrices whose rows are whole blocks are quantised as they load."
+        " storage.weights@PATTERN sets the format of the weights that a glob matches.",
     )
     activations: ActivationStorage = _own(
         ActivationStorage.FLOAT,
         "int8: what a matmul by weights reads is stored in blocks of 32 codes and a scale."
         " Sums stay f32.",
+    )
+    scales: ScaleChoice = _own(
+        ScaleChoice.RANGE,
+        "range: a block's scale comes from its extreme values. fitted: it is searched for the"
+        " least squared error, which is slower to load. The K formats are always fitted.",
     )
 
 

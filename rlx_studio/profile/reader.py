@@ -18,7 +18,9 @@ from rlx_studio.profile.experiments import TABLES, Experiment, read_experiments
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, FieldValue, find_field, plain_key
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES, Switch, in_order
+from rlx_studio.profile.text_evidence import TextEvidence
 from rlx_studio.profile.unknown_keys import UPSTREAM_TABLES, UnknownKey, unknown_keys_in
+from rlx_studio.profile.weight_mix import WeightMix
 
 FORMAT = 1
 
@@ -27,7 +29,7 @@ _Table = dict[str, Any]
 _KEYS = {entry.key for entry in FIELDS}
 _OWN_TABLES = tuple(dict.fromkeys(entry.key.partition(".")[0] for entry in OWN_FIELDS))
 _SET_KEYS = ("phases", "schedules", "evidence")
-_STUDIO_KEYS = (*_SET_KEYS, "format", "adapters", *TABLES, *_OWN_TABLES)
+_STUDIO_KEYS = (*_SET_KEYS, "format", "adapters", "mix", "text_evidence", *TABLES, *_OWN_TABLES)
 
 
 class Contents(NamedTuple):
@@ -36,6 +38,8 @@ class Contents(NamedTuple):
     """By kind of adapter."""
     unknown_keys: tuple[UnknownKey, ...]
     experiments: tuple[Experiment, ...]
+    mix: WeightMix
+    text_evidence: TextEvidence | None
 
 
 def read_profile(text: str) -> Contents:
@@ -65,7 +69,12 @@ def _contents(document: _Table, unknown_keys: tuple[UnknownKey, ...]) -> Content
         if kind == ANY_ADAPTER:
             raise BadKeyError("studio.adapters", "a set in [studio.adapters] has no name")
         sets[kind] = _adapter_set(_plain(table, path), path, _SET_KEYS)
-    return Contents(dict(_settings(document, "")) | own, sets, unknown_keys, experiments)
+    mix = WeightMix.from_table(_plain(studio.get("mix", {}), "studio.mix"))
+    on_text = (
+        TextEvidence.from_table(studio["text_evidence"]) if "text_evidence" in studio else None
+    )
+    settings = dict(_settings(document, "")) | own
+    return Contents(settings, sets, unknown_keys, experiments, mix, on_text)
 
 
 def _adapter_set(table: _Table, path: str, other_keys: tuple[str, ...]) -> AdapterSet:

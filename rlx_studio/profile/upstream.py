@@ -71,6 +71,8 @@ def carry_over(profile: CompileProfile) -> CarryOver:
             variables.append(_WHEN_OFF[switch])
         else:
             studio_only.append(f"{switch} {'on' if on else 'off'}")
+    if profile.mix.formats:
+        studio_only.append("the weight formats by scope")
     studio_only += [f"the schedule of {key}" for key, _ in profile.schedules]
     studio_only += map(str, profile.experiments)
     return CarryOver(tuple(differences), tuple(variables), tuple(studio_only))

@@ -24,7 +24,9 @@ def write_profile(
     sets: Mapping[str, AdapterSet],
     experiments: _Tree,
     original: str,
+    tables: _Tree,
 ) -> str:
+    """`tables` are further ones for `[studio]`; an empty one is left out."""
     wanted: _Tree = {}
     for key, value in settings.items():
         _put(wanted, key.split("."), str(value) if isinstance(value, str) else value)
@@ -34,6 +36,7 @@ def write_profile(
         _put(wanted["studio"], ["adapters", kind], _tables(sets[kind]))
     shaders = {x: tomlkit.string(y, multiline=True) for x, y in experiments["kernels"].items()}
     wanted["studio"] |= {x: y for x, y in (experiments | {"kernels": shaders}).items() if y}
+    wanted["studio"] |= {name: _laid_out(table) for name, table in tables.items() if table}
 
     # A header added among dotted keys captures those after it, where an inline table does not.
     for new_table in (dict, _inline_table):
@@ -58,6 +61,17 @@ def _tables(adapter_set: AdapterSet) -> _Tree:
     if adapter_set.evidence:
         tables["evidence"] = adapter_set.evidence.to_table()
     return tables
+
+
+def _laid_out(value: Any) -> Any:
+    """Each item of a list gets a line of its own, unless they are numbers."""
+    if isinstance(value, dict):
+        return {name: _laid_out(member) for name, member in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    items = tomlkit.array()
+    items.extend(_inline_table(x) if isinstance(x, dict) else x for x in value)
+    return items.multiline(not isinstance(value[0], int | float))
 
 
 def _take_typos(document: Any) -> str:

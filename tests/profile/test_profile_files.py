@@ -35,7 +35,9 @@ def assert_upstream_reads(text, profile):
 
 def test_format_1_opens_whole():
     profile = CompileProfile.from_toml_path(FORMAT_1)
-    assert all(profile.get(field.key) != field.default for field in FIELDS + OWN_FIELDS)
+    for field in FIELDS + OWN_FIELDS:
+        is_newer = field.key in ("storage.scales", "arithmetic.matmul")
+        assert (profile.get(field.key) == field.default) == is_newer
     assert profile.schedules == (("gemv_1x1x576x576x1", (("lanes", 64), ("threads", 128))),)
     step = profile.evidence.steps["decode"]
     assert (step.past, step.bound, step.fired) == (128, 0.01, {"add_norm": 8})

@@ -52,6 +52,8 @@ def show(source: ProfileArgument, edits: ProfileEdits, as_json: JsonOption = Fal
             display("", evidence_table(evidence))
     if profile.experiments:
         display(f"\nExperiments: {', '.join(map(str, profile.experiments))}")
+    if profile.mix.formats:
+        display("", table(("weights", "format"), profile.mix.formats))
 
 
 def lint(source: ProfileArgument, as_json: JsonOption = False) -> None:

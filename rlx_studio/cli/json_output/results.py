@@ -71,6 +71,8 @@ def lint_record(findings: Sequence[LintFinding]) -> Record:
 def profile_record(profile: CompileProfile) -> Record:
     sets = {kind: _set_record(each) for kind, each in profile.adapter_sets.items()}
     return {
+        "mix": [scoped._asdict() for scoped in profile.mix.formats],
+        "text_evidence": profile.text_evidence and profile.text_evidence.to_table(),
         "settings": [
             {
                 "key": field.key,

@@ -114,6 +114,7 @@ def _settings(*profiles: CompileProfile) -> dict[str, tuple[str, str]]:
             str(x): f"version {zlib.crc32(x.text.encode()):08x}" for x in profile.kernel_edits
         }
         settings = {x.key: spell(profile.get(x.key)) for x in FIELDS + OWN_FIELDS}
+        settings |= {x.key: spell(x.format) for x in profile.mix.formats}
         return (
             settings
             | experiments

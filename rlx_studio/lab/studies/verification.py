@@ -21,6 +21,7 @@ from rlx_studio.models.model import Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import find_field, spell
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.weight_mix import WeightMix
 
 _EXACT_SETTINGS = {
     key: find_field(key).default
@@ -124,6 +125,8 @@ def _suspects(compilation: Compilation) -> list[_Suspect]:
         if profile.get(key) != exact:
             undo = partial(CompileProfile.with_setting, key=key, value=exact)
             suspects.append(_Suspect(f"{key}={spell(profile.get(key))}", False, undo))
+    if profile.mix.formats:
+        suspects.append(_Suspect("studio.mix", False, partial(replace, mix=WeightMix())))
     for key, _ in profile.schedules:
         undo = partial(CompileProfile.with_schedule, key=key, values={})
         suspects.append(_Suspect(f"studio.schedules.{key}", False, undo))

@@ -7,6 +7,7 @@ from rlx_studio.ir.regions import layer_of
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS, spell
 from rlx_studio.profile.switches import Switch
+from rlx_studio.profile.weight_mix import WeightMix
 from rlx_studio.views.layers import in_any_layer, spanning
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.text import counted
@@ -30,6 +31,14 @@ def _layers(sites: Iterable[str]) -> list[int]:
     return [layer for layer in map(layer_of, sites) if layer is not None]
 
 
+def _format_changes(before: WeightMix, after: WeightMix) -> list[str]:
+    added = [x for x in after.formats if x not in before.formats]
+    if len(added) == 1:
+        return [f"{added[0].pattern} in {added[0].format}"]
+    count = len(added) or len(set(before.formats) - set(after.formats))
+    return [counted(count, "weight format")] if count else []
+
+
 def changes(before: CompileProfile, after: CompileProfile) -> list[str]:
     """What `after` has that `before` has not."""
     keys = (field.key for field in FIELDS + OWN_FIELDS)
@@ -39,6 +48,7 @@ def changes(before: CompileProfile, after: CompileProfile) -> list[str]:
     settings += [str(x) for x in after.experiments if x not in before.experiments]
     present = set(map(str, after.experiments))
     settings += [f"without {x}" for x in before.experiments if str(x) not in present]
+    settings += _format_changes(before.mix, after.mix)
     touched = dict.fromkeys(x for x, _ in set(before.switches) ^ set(after.switches))
     ordered = sorted(touched, key=str)
     return settings + switch_phrases((x, after.is_on(*x)) for x in ordered)
