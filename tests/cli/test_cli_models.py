@@ -9,6 +9,7 @@ import pytest
 
 from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.target import Target
+from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.measurement import Accuracy
 from rlx_studio.lab.session import Session
 
@@ -70,7 +71,7 @@ def test_shape_options_reach_the_graph(cli, llama):
 
 def test_assert_clean_fails_after_showing_what_was_declined(cli, llama, monkeypatch):
     cramped = Adapter("wgpu", "cramped", "Vulkan", Target(storage_buffers=4))
-    monkeypatch.setattr(Session, "adapter", cramped)
+    monkeypatch.setattr(Connection, "adapter", cramped)
     status, out, err = cli("inspect", llama, "--set", "fusion.assert_clean=true", "--json")
     assert status == 1
     assert "declined" in {decision["status"] for decision in json.loads(out)["decisions"]}
