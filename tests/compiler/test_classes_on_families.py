@@ -90,6 +90,7 @@ WHERE = {
     "conv_silu_l2norm": (DELTA, BOTH),
     "gdn_gate_projections": (DELTA, DECODE),
     "gdn_gating": (DELTA, BOTH),
+    "gemv_quant": ("deepseek-v2-lite", DECODE, (), INT8),
     "gdn_output_quant": (DELTA, BOTH, (), INT8),
     "fused_sampling": (ALL, BOTH, (), {"sampling__on_device": True}),
     "sampling": (ALL, DECODE, (), {"sampling__temperature": 0.7, "sampling__top_p": 0.9}),

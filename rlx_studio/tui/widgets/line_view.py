@@ -39,15 +39,12 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
     def paint(self, look: Look, width: int) -> Strip: ...
 
     def set_content_size(self, size: Size) -> None:
-        """Unless a scroll bar comes or goes, this spares the screen a layout and a full repaint."""
-        room = self.scrollable_content_region.size
-        overflows = size.width > room.width, size.height > room.height
-        if not room or overflows != (self.show_horizontal_scrollbar, self.show_vertical_scrollbar):
+        """Its scroll bars never come or go, so this spares the screen a layout and a repaint."""
+        if not self.size:
             self.virtual_size = size
             return
         self.set_reactive(Lines.virtual_size, size)
-        if self.show_vertical_scrollbar:
-            self.vertical_scrollbar.window_virtual_size = size.height
+        self.vertical_scrollbar.window_virtual_size = size.height
         self.scroll_x = min(self.scroll_x, self.max_scroll_x)
         self.scroll_y = min(self.scroll_y, self.max_scroll_y)
 
