@@ -11,7 +11,6 @@ from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.target import Target
 from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.measurement import Accuracy
-from rlx_studio.lab.session import Session
 
 
 def statuses(record, class_id):
