@@ -15,8 +15,8 @@ from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import find_backend, render_program
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.numerics.error_metric import relative_error
-from rlx_studio.lab.tuning.candidates import LOSSY_SETTINGS
 from rlx_studio.models.open import open_model
+from rlx_studio.profile.fields import LOSSY_SETTINGS
 from rlx_studio.runtime.worker_state import allocate_state
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

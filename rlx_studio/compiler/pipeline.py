@@ -33,6 +33,7 @@ from rlx_studio.ir.rewrite import expand, lower
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import WeightStorage
 
 _MARGINS = 1, 8
 """How many layers back a fusion may reach and its layer still be folded, in the order tried.
@@ -62,10 +63,11 @@ def _compile(
     profile, target = settings.profile, settings.target
     mir = _open_refused_composites(lowered, settings, tuple(rules))
     stages = [("lower", mir)]
+    in_int8 = "int8" in (profile.storage.activations, profile.arithmetic.matmul)
     passes: list[tuple[str, bool, Callable[[Graph], Graph]]] = [
         ("constant_folding", profile.passes.constant_folding, fold_constants),
         ("dce", profile.passes.dce, eliminate_dead_code),
-        ("quantise_activations", profile.storage.activations == "int8", quantise_activations),
+        ("quantise_activations", in_int8, quantise_activations),
         ("split_large_tensors", True, partial(split_large_tensors, limit=target.binding_bytes)),
         ("cut_view_chains", True, cut_view_chains),
         ("store_outputs", True, store_outputs),
@@ -101,9 +103,12 @@ def simplified(hir: Graph, profile: CompileProfile) -> Graph:
 
 def _with_formats(hir: Graph, profile: CompileProfile) -> Graph:
     """Formats come before the cuts, which then tell layers apart by them."""
-    if profile.storage.weights == "as_loaded" and not profile.mix.formats:
+    storage = profile.storage
+    if profile.arithmetic.matmul == "int8" and storage.weights == "as_loaded":
+        storage = replace(storage, weights=WeightStorage.Q8_0)
+    if storage.weights == "as_loaded" and not profile.mix.formats:
         return _lowered(hir, profile.fusion.policy)
-    return quantise_weights(simplified(hir, profile), profile.storage, profile.mix)
+    return quantise_weights(simplified(hir, profile), storage, profile.mix)
 
 
 @lru_cache(GRAPH_CACHE_SIZE)

@@ -168,9 +168,12 @@ class Attention(Composite):
             raise ValueError("the kernels do not broadcast")
         q, k, v = (x.reshape(*x.shape[:2], k.shape[2], -1, x.shape[3]) for x in (q, k, v))
         products = q.transpose(0, 2, 3, 1, 4).matmul(k.transpose(0, 2, 3, 1, 4))
-        weights = self.score(products, *extras).apply(Softmax())
-        mixed = weights.matmul(v.transpose(0, 2, 3, 4, 1))
+        mixed = self.mix(self.score(products, *extras), v)
         return mixed.transpose(0, 3, 1, 2, 4).reshape(batch, queries, heads, -1)
+
+    def mix(self, scores: Value, v: Value) -> Value:
+        """Each query's mean of the values, weighted by the softmax of its scores."""
+        return scores.apply(Softmax()).matmul(v.transpose(0, 2, 3, 4, 1))
 
     def score(self, products: Value, *extras: Value) -> Value:
         """What the softmax sees, from the products `[B, kv_heads, group, Sq, Sk]`."""

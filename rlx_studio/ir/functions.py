@@ -57,6 +57,17 @@ def _rounding_to(format: Format) -> Callable[[Array], Array]:
     return lambda x: x.astype(np.float32).astype(format.numpy).astype(x.dtype)
 
 
+def _f16_operand(x: Array) -> Array:
+    rounded = x.astype(np.float16)
+    return np.where(np.isfinite(rounded), rounded, np.nan)
+
+
+def _ceil_ln2(x: Array) -> Array:
+    """The next multiple of ln 2, added as a step so that a mask's huge score stays as it is."""
+    octaves = x / math.log(2)
+    return np.asarray(x + np.nan_to_num(np.ceil(octaves) - octaves) * math.log(2))
+
+
 def _product_remainder(a: Array, b: Array, divisor: Array) -> Array:
     """Of the whole product, which may need two words."""
     return np.asarray(np.fmod(a.astype(np.int64) * b, divisor))
@@ -119,6 +130,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, np.ceil),
     "round": Function(1, np.rint),
     "round_f16": Function(1, _round_f16),
+    "f16_operand": Function(1, _f16_operand),
+    "ceil_ln2": Function(1, _ceil_ln2),
     "to_f16": Function(1, _rounding_to(Format.F16)),
     "to_bf16": Function(1, _rounding_to(Format.BF16)),
     "tanh": Function(1, np.tanh),

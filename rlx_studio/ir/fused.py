@@ -12,7 +12,8 @@ from rlx_studio.ir.types import Array, DType, Type
 
 @dataclass(frozen=True)
 class NormedMatMul(MatMul):
-    """The matmul of an RMS-normalised x. Operands: x, the weight, the norm's gain."""
+    """The matmul of an RMS-normalised x. Operands: x, the weight, and the norm's gain unless
+    the weight has been multiplied by it."""
 
     eps: float
 
@@ -24,9 +25,9 @@ class NormedMatMul(MatMul):
         return super().infer(*operands[:2])
 
     def evaluate(self, *operands: Array) -> Array:
-        x, weight, gain = operands
+        x, weight, *gain = operands
         scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + self.eps)
-        return np.asarray(super().evaluate(x * gain, weight) * scale)
+        return np.asarray(super().evaluate(x * gain[0] if gain else x, weight) * scale)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from rlx_studio.ir.arithmetic import RoundOperand
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.index import Index, Variable
 from rlx_studio.ir.primitives import ReduceKind
@@ -64,6 +65,12 @@ def loads(*values: Expression) -> Iterator[Load]:
                 yield part
 
 
+def unrounded(operand: Expression) -> Expression | None:
+    """If an operand of a product is rounded to f16, the value that is rounded."""
+    rounded = isinstance(operand, Call) and operand.function == RoundOperand.function
+    return cast(Call, operand).arguments[0] if rounded else None
+
+
 class Store(NamedTuple):
     binding: int
     address: Index
@@ -112,6 +119,11 @@ class MatMulStage:
     squares: bool = False
     """Whether `Σ left²` follows the products, as one more result."""
 
+    @property
+    def in_f16(self) -> bool:
+        """Whether every operand is rounded to f16, so that a matrix unit can multiply them."""
+        return all(map(unrounded, (self.left, *self.rights)))
+
 
 @dataclass(frozen=True, eq=False)
 class AttentionStage:
@@ -134,6 +146,8 @@ class AttentionStage:
     """Which of several equal spans of the keys the thread group covers."""
     lse_stores: tuple[Store, ...]
     """Of that span's log-sum-exp, for a later merge."""
+    in_f16: bool = False
+    """Whether q, k, v and the softmax's weights are rounded to f16: see `RoundedAttention`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,3 +222,7 @@ class Kernel:
     """Its chains' shared-memory intermediates. Loads and stores number them after the bindings."""
     byte_ranges: tuple[range, ...] = ()
     """If it does only a part of the body's work: the bytes of each binding that it touches."""
+
+    @property
+    def rounds_operands(self) -> bool:
+        return any(isinstance(node.op, RoundOperand) for node in self.body.nodes)

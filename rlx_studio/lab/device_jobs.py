@@ -18,7 +18,14 @@ from rlx_studio.lab.timing.measuring import (
 )
 from rlx_studio.lab.timing.method import Budget, Loader, Round
 from rlx_studio.lab.trial import Trial
-from rlx_studio.runtime.worker_state import Pausing, WorkerState, allocate_state, finite, load
+from rlx_studio.runtime.worker_state import (
+    Pausing,
+    WorkerState,
+    allocate_state,
+    finite,
+    load,
+    without_overflow,
+)
 
 _BRIEF = Budget(0.05, 3)
 
@@ -62,7 +69,7 @@ def quick_time(
 ) -> Iterator[Measurement | None]:
     """A step's times from a few runs, with the clocks raised."""
     step = trial.step(worker.device, program)
-    finite(step.outputs())
+    finite(without_overflow(program, step.outputs()))
     yield from raise_clocks(worker, step.seconds)
     step_ms = yield from method.median_ms(step.seconds, _BRIEF)
     result = yield from with_timestamps(worker.device.adapter, step, step_ms, _BRIEF)

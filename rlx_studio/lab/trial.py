@@ -17,7 +17,7 @@ from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.timing.method import Loader, Timed
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
-from rlx_studio.runtime.worker_state import allocate_state, finite, load
+from rlx_studio.runtime.worker_state import allocate_state, finite, load, without_overflow
 
 
 class Prompt(NamedTuple):
@@ -73,7 +73,7 @@ class Trial:
     def loader(self, device: Device, program: RenderedProgram, state: object) -> Loader:
         def fresh() -> Timed:
             step = Step(load(device, program, state), self.inputs, self.position)
-            finite(step.outputs())
+            finite(without_overflow(program, step.outputs()))
             return step.seconds
 
         return fresh

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from rlx_studio.errors import StudioError, unknown
+from rlx_studio.ir.arithmetic import Arithmetic
 
 FieldValue = bool | StrEnum | int | float
 _V = TypeVar("_V", bound=FieldValue)
@@ -212,10 +213,21 @@ class SamplingSettings:
 
 
 @dataclass(frozen=True)
+class ArithmeticSettings:
+    matmul: Arithmetic = _own(
+        Arithmetic.F32,
+        "f16: a matmul, convolution or attention of more than four rows rounds its operands to"
+        " f16, which tensor cores need. int8: the same, and a matmul by weights reads both"
+        " operands in blocks of integer codes. Sums stay f32.",
+    )
+
+
+@dataclass(frozen=True)
 class OwnSettings:
     """What a file keeps under `[studio]`."""
 
     storage: StorageSettings = StorageSettings()
+    arithmetic: ArithmeticSettings = field(default=ArithmeticSettings(), kw_only=True)
     sampling: SamplingSettings = SamplingSettings()
 
 
@@ -272,6 +284,18 @@ FIELDS = tuple(_declared(Settings()))
 """Upstream's 12."""
 
 OWN_FIELDS = tuple(_declared(OwnSettings()))
+
+LOSSY_SETTINGS = (
+    ("precision.compute", "f16"),
+    ("precision.compute", "bf16"),
+    ("arithmetic.matmul", "f16"),
+    ("precision.mixed", "auto"),
+    ("storage.weights", "q8_0"),
+    ("storage.weights", "q4_0"),
+    ("storage.activations", "int8"),
+    ("arithmetic.matmul", "int8"),
+)
+"""Those that round, in the order that `tune` tries them."""
 
 _BY_KEY = {entry.key: entry for entry in FIELDS + OWN_FIELDS}
 

@@ -9,7 +9,13 @@ from rlx_studio.ir.backend import Adapter
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import NEXT_TOKEN
 from rlx_studio.ir.types import Array
-from rlx_studio.runtime.worker_state import WorkerState, allocate_state, finite, load
+from rlx_studio.runtime.worker_state import (
+    WorkerState,
+    allocate_state,
+    finite,
+    load,
+    without_overflow,
+)
 
 
 def describe(worker: WorkerState) -> Iterator[Adapter]:
@@ -24,7 +30,8 @@ def idle(worker: WorkerState) -> Iterator[None]:
 def run(
     worker: WorkerState, program: RenderedProgram, inputs: Mapping[str, Array]
 ) -> Iterator[dict[str, Array]]:
-    yield load(worker.device, program, allocate_state(worker.device, [program])).run(inputs)
+    executable = load(worker.device, program, allocate_state(worker.device, [program]))
+    yield without_overflow(program, executable.run(inputs))
 
 
 def generate(
@@ -50,7 +57,7 @@ def generate(
         else:
             position = len(prompt) + len(tokens) - len(fed)
             outputs = executable.run({"input_ids": np.array([fed], np.int32)}, position)
-        drawn = finite(outputs).get(NEXT_TOKEN)
+        drawn = finite(outputs if tokens else without_overflow(prefill, outputs)).get(NEXT_TOKEN)
         fed = [int(outputs["logits"][0, -1].argmax() if drawn is None else drawn.item())]
         tokens += fed
     yield tokens

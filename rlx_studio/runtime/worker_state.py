@@ -11,6 +11,7 @@ import numpy as np
 from rlx_studio.errors import DeviceError, StudioError
 from rlx_studio.ir.backend import Adapter, Device, Executable, Override, find_backend, reference
 from rlx_studio.ir.builder import trace
+from rlx_studio.ir.functions import F16_MAX
 from rlx_studio.ir.leaves import State
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.rendered import RenderedProgram
@@ -101,6 +102,18 @@ def load(device: Device, program: RenderedProgram, state: object) -> Executable:
     if not device.can_hold(needed := device_bytes(program)):
         raise StudioError(f"this needs {needed / 2**30:.1f} GiB, more than {device.adapter} holds")
     return device.load(program, state)
+
+
+def without_overflow(program: Program, outputs: dict[str, Array]) -> dict[str, Array]:
+    """An operand beyond f16's range becomes NaN, and so does all that is computed from it."""
+    if any(kernel.rounds_operands for kernel in {x.kernel for x in program.launches}):
+        for name, values in outputs.items():
+            if np.isnan(values.max()):
+                raise StudioError(
+                    f"the output {name!r} holds NaN, which is what an operand beyond f16's range"
+                    f" (±{F16_MAX:,.0f}) gives under arithmetic.matmul; set that key to f32"
+                )
+    return outputs
 
 
 def finite(outputs: dict[str, Array]) -> dict[str, Array]:

@@ -105,6 +105,8 @@ ON_FLOATS = {
     "gelu_approx": gated(lambda x: (1 + math.tanh(0.7978845608 * (x + 0.044715 * x * x * x))) / 2),
     "round_f16": as_half,
     "to_f16": to_bits_of_precision(11, -13, 65504),
+    "f16_operand": lambda x: float(np.float16(x)) if abs(x) < 65520 else math.nan,
+    "ceil_ln2": lambda x: math.ceil(x / math.log(2)) * math.log(2) if math.isfinite(x) else x,
     "to_bf16": to_bits_of_precision(8, -125, 255 * 2.0**120),
     "finite_bias": unless_nan(lambda x: x if x >= -1e30 else -1e30 - min(1e34, (-1e30 - x) / 1e5)),
     "to_bits": lambda x: struct.unpack("i", struct.pack("f", x))[0],

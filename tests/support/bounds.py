@@ -10,6 +10,8 @@ SETTINGS = {
     ("storage.weights", "q8_0"): 5e-2,
     ("storage.weights", "q4_0"): 6e-1,
     ("storage.activations", "int8"): 1e-1,
+    ("arithmetic.matmul", "f16"): 1e-2,
+    ("arithmetic.matmul", "int8"): 1.5e-1,
 }
 CLASSES = {"kv_cache_quant": 5e-2, "sparse_attention": 5e-2}
 

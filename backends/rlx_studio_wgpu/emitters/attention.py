@@ -13,6 +13,7 @@ from rlx_studio.schedule.attention import AttentionSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.emitters.shared_sum import shared_sum
 from rlx_studio_wgpu.emitters.thread_groups import ThreadGroups, unravel
+from rlx_studio_wgpu.wgsl.functions import call
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import LARGEST, Code, when_all
 
@@ -117,13 +118,21 @@ def _attend(schedule: AttentionSchedule, shader: Shader, i: int) -> str:
         total = partition.reduce("sum", f"dot({terms}, vec4f(1))")
         lines.append(f"let score{j} = {score_mod}(batch, head, query{i}, key{j}, {total});")
         lines.append(f"m_new = max(m_new, score{j});")
+    weights = [f"exp(score{j} - m_new)" for j in keys]
+    if stage.in_f16:
+        lines.append(f"m_new = select(m_new, {_call(shader, 'ceil_ln2', 'm_new')}, m_new > m{i});")
+        weights = [_call(shader, "round_f16", weight) for weight in weights]
     lines += [f"let alpha = exp(m{i} - m_new);", f"m{i} = m_new;"]
-    lines += [f"let p{j} = select(0f, exp(score{j} - m_new), valid{j});" for j in keys]
+    lines += [f"let p{j} = select(0f, {weights[j]}, valid{j});" for j in keys]
     lines.append(f"l{i} = l{i} * alpha + {' + '.join(f'p{j}' for j in keys)};")
     for part in schedule.parts(stage.width):
         weighted = " + ".join(f"p{j} * v{j}_{part}" for j in keys)
         lines.append(f"acc{i}_{part} = acc{i}_{part} * alpha + {weighted};")
     return "\n".join(["{", *lines, "}"])
+
+
+def _call(shader: Shader, function: str, argument: str) -> str:
+    return call(function, [Code(argument)], shader.functions)
 
 
 def _merge_partitions(schedule: AttentionSchedule, groups: ThreadGroups, i: int) -> str:
@@ -142,8 +151,8 @@ def _merge_partitions(schedule: AttentionSchedule, groups: ThreadGroups, i: int)
     if stage.lse_stores:
         row, lse = [stage.batch, stage.head, stage.query, stage.split], Code("lse")
         keep = shader.stores("store_lse", stage.lse_stores, row, [lse], vector=False)
-        call = f"{keep}(batch, head, query{i}, split, m_all{i} + log(l_all{i}));"
-        lines.append(groups.store(call, first_lanes=1))
+        stored = f"{keep}(batch, head, query{i}, split, m_all{i} + log(l_all{i}));"
+        lines.append(groups.store(stored, first_lanes=1))
     return "\n".join(lines)
 
 
@@ -158,10 +167,10 @@ def _store(schedule: AttentionSchedule, groups: ThreadGroups) -> str:
             f"query < {stage.query.extent}u": stage.query.extent % schedule.rows > 0,
             f"vector < {vectors}u": vectors % schedule.across > 0,
         }
-        call = f"{store}(batch, head, query, split, vector, {totals[0]});"
+        stored = f"{store}(batch, head, query, split, vector, {totals[0]});"
         return f"""let query = block * {schedule.rows}u + {entry} / {len(parts)}u;
             let vector = column + {entry} % {len(parts)}u * {schedule.across}u;
-            {groups.store(when_all(guards, call))}"""
+            {groups.store(when_all(guards, stored))}"""
 
     entries = [[f"acc{i}_{part} * scale{i}"] for i, part in product(range(schedule.rows), parts)]
     return shared_sum(shader, schedule.key_partitions, schedule.across, entries, finish)

@@ -88,6 +88,14 @@ LIBRARY = {
         let infinity = signed_as_F(with_bits_F(U({_INFINITY})), x);
         return select(round_f16_F(x), infinity, (abs(x) >= F(65520)) & is_finite_F(x));
     }}""",
+    "f16_operand": f"""(x: F) -> F {{
+        return select(with_bits_F(U({_NAN})), round_f16_F(x), abs(x) < F(65520));
+    }}""",
+    "ceil_ln2": f"""(x: F) -> F {{
+        let octaves = x * {1 / math.log(2)};
+        let step = clamp(ceil(octaves) - octaves, F(0), F(1)) * {math.log(2)};
+        return select(x, x + step, abs(x) < F(1e30));
+    }}""",
     "to_bf16": """(x: F) -> F {
         let bits = bitcast<U>(x);
         let rounded = (bits + U(0x7fffu) + ((bits >> U(16)) & U(1))) & U(0xffff0000u);

@@ -25,8 +25,9 @@ class Switches:
 
     @property
     def storage(self) -> Storage:
-        precision = self.profile.precision
-        return Storage(self.target, Format(precision.compute), precision.mixed == "auto")
+        precision, arithmetic = self.profile.precision, self.profile.arithmetic.matmul
+        halved = precision.mixed == "auto"
+        return Storage(self.target, Format(precision.compute), halved, arithmetic)
 
     def refusal(
         self, class_id: str, site: str | None = None, needs: tuple[str, ...] = ()

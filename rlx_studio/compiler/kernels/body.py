@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.expressions import FormingError
 from rlx_studio.compiler.kernels.stages import form_kernel
-from rlx_studio.ir.fused import RoundStored
+from rlx_studio.ir.arithmetic import (
+    MAX_UNROUNDED_ROWS,
+    Arithmetic,
+    RoundedAttention,
+    RoundOperand,
+    product_rows,
+)
+from rlx_studio.ir.composites import Attention
+from rlx_studio.ir.fused import NormedMatMul, RoundStored
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.leaves import Input
-from rlx_studio.ir.primitives import Narrow, Reshape
+from rlx_studio.ir.primitives import Narrow, Pointwise, Reshape
 from rlx_studio.ir.types import BufferType, Dims, Format, Type
 
 
@@ -28,6 +36,7 @@ class Outline(NamedTuple):
     evaluated: tuple[tuple[Op, tuple[int, ...], Type], ...]
     stored: tuple[tuple[int, Format, bool, int | None], ...]
     """A value, its format, whether it is rounded to f16, and the table that it is written to."""
+    arithmetic: Arithmetic
 
 
 class _Body:
@@ -35,6 +44,7 @@ class _Body:
         self.nodes: list[Node] = []
         self.bindings: list[Binding] = []
         self._counts = Counter[str]()
+        self._rounded: dict[int, int] = {}
 
     def bind(self, prefix: str, held: BufferType, written: bool) -> Binding:
         self.bindings.append(Binding(f"{prefix}{self._counts[prefix]}", held, written))
@@ -48,6 +58,21 @@ class _Body:
     def add(self, op: Op, inputs: tuple[int, ...], result: Type) -> int:
         self.nodes.append(Node(len(self.nodes), op, inputs, result))
         return len(self.nodes) - 1
+
+    def add_in_f16(self, op: Op, inputs: tuple[int, ...], result: Type) -> int:
+        """`add`, with the operands rounded if it is a product of enough rows."""
+        if product_rows(op, [self.nodes[x].type for x in inputs], result) <= MAX_UNROUNDED_ROWS:
+            return self.add(op, inputs, result)
+        if isinstance(op, NormedMatMul):
+            x, weight, gain = inputs
+            inputs = x, self.add(Pointwise("mul"), (weight, gain), self.nodes[weight].type)
+        op, count = (RoundedAttention(**vars(op)), 3) if isinstance(op, Attention) else (op, 2)
+        return self.add(op, (*map(self._round, inputs[:count]), *inputs[count:]), result)
+
+    def _round(self, operand: int) -> int:
+        if operand not in self._rounded:
+            self._rounded[operand] = self.add(RoundOperand(), (operand,), self.nodes[operand].type)
+        return self._rounded[operand]
 
 
 @lru_cache(4096)
@@ -63,8 +88,9 @@ def build_kernel(outline: Outline, intermediate_bytes: int) -> Kernel | FormingE
         for offset, part in outline.packed:
             span = body.add(Narrow(0, offset, part.size), (whole,), Type((part.size,)))
             ids.append(body.add(Reshape(part.shape), (span,), part))
+    add = body.add if outline.arithmetic is Arithmetic.F32 else body.add_in_f16
     for op, inputs, result in outline.evaluated:
-        ids.append(body.add(op, tuple(ids[x] for x in inputs), result))
+        ids.append(add(op, tuple(ids[x] for x in inputs), result))
 
     names, outputs = [], []
     for number, format, halved, table in outline.stored:

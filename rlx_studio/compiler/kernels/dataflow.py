@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.kernels.body import Outline, build_kernel
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
+from rlx_studio.ir.arithmetic import Arithmetic
 from rlx_studio.ir.fused import ExpertSum, SplitAttention
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise
@@ -42,11 +43,12 @@ _PREFIXES: dict[type[Op], str] = {Param: "w", State: "state", RowWrite: "state"}
 
 
 class Storage(NamedTuple):
-    """How values are held on the device."""
+    """How values are held on the device, and multiplied there."""
 
     target: Target
     matrices: Format = Format.F32
     halve_temporaries: bool = False
+    arithmetic: Arithmetic = Arithmetic.F32
 
 
 class Dataflow:
@@ -149,6 +151,7 @@ def _cut_kernel(
         pack.shape if pack else (),
         tuple([(x.op, tuple(map(number, x.inputs)), x.type) for x in evaluated]),
         tuple([(number(x), format(x), flow.is_halved(x), written.get(x)) for x in stored]),
+        flow.storage.arithmetic,
     )
     kernel = build_kernel(outline, flow.storage.target.intermediate_bytes if chained else 0)
     if isinstance(kernel, FormingError):

@@ -14,7 +14,7 @@ from rlx_studio.lab.numerics.expectation import Expectation, expect
 from rlx_studio.lab.numerics.expert_flips import Arrays, ExpertFlip, near_ties, tap
 from rlx_studio.lab.numerics.rounding import lossy_launches, rounds
 from rlx_studio.lab.trial import Trial
-from rlx_studio.runtime.worker_state import Pausing, WorkerState
+from rlx_studio.runtime.worker_state import Pausing, WorkerState, without_overflow
 
 
 class Criteria(NamedTuple):
@@ -62,7 +62,7 @@ def assessment(
     """Inner values come from the tapped program, which also stores them."""
     expectation = yield from worker.once(trial.key, expect(trial))
     trial, (routing, ends, tapped), expected = expectation
-    got = trial.step(worker.device, program).outputs()
+    got = without_overflow(program, trial.step(worker.device, program).outputs())
     lossy = bool(criteria.faithful or lossy_launches(program))
     names = [name for name in got if name != NEXT_TOKEN or not lossy]  # Other logits, other draw.
     allowed = criteria.max_error or EXACT

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlx_studio.ir.arithmetic import RoundOperand
 from rlx_studio.ir.fused import RoundStored
 from rlx_studio.ir.graph import Op
 from rlx_studio.ir.int8 import Dequantise, Quantise
@@ -15,6 +16,10 @@ from rlx_studio.lab.numerics.error_metric import EXACT, magnitude
 NEAR_TIE = EXACT / 5
 """How near to a boundary, as a fraction of its array's magnitude, a value may go either way."""
 
+_OPERAND_TIE = 2e-6
+"""The same for an operand of a product, as a fraction of the value itself. A product sums many
+operands, so a wider tie would let through a kernel that rounded none of them."""
+
 
 def lossy_launches(program: Program) -> list[Launch]:
     """Those that round where the model does not, or that read a weight which was rounded."""
@@ -22,6 +27,7 @@ def lossy_launches(program: Program) -> list[Launch]:
         launch
         for launch in program.launches
         if any(_is_rounded(program.buffers[index]) for index in launch.buffers)
+        or launch.kernel.rounds_operands
         or any(isinstance(node.op, Quantise | RoundStored) for node in launch.kernel.body.nodes)
     ]
 
@@ -47,11 +53,13 @@ def as_held(values: Array, buffer: Buffer) -> Array:
 def rounds(op: Op) -> bool:
     """Whether it rounds, be that the profile's wish or the model's own."""
     to_nearest = isinstance(op, Pointwise) and op.function in ("round", "round_f16")
-    return to_nearest or isinstance(op, Quantise)
+    return to_nearest or isinstance(op, Quantise | RoundOperand)
 
 
 def tipped(way: int, op: Op, operands: Sequence[Array]) -> Array | None:
     """An override that settles every near tie upwards (1) or downwards (-1)."""
+    if isinstance(op, RoundOperand):
+        return op.evaluate(operands[0] + way * _OPERAND_TIE * np.abs(operands[0]))
     if isinstance(op, Pointwise) and rounds(op):
         near = EXACT if op.function == "round" else NEAR_TIE  # Codes have their block's scale.
         return op.evaluate(operands[0] + way * near * magnitude(operands[0]))
@@ -74,7 +82,7 @@ class Unrounded:
 
     def __call__(self, op: Op, operands: Sequence[Array]) -> Array | None:
         match op:
-            case RoundStored():
+            case RoundStored() | RoundOperand():
                 return operands[0]
             case Quantise():
                 return self._keep(op, operands[0])

@@ -17,7 +17,7 @@ TOLERANCES = {
         "div sqrt rsqrt log sin cos atan finite_bias": Tolerance(1e-6),
         "tan tanh erf": Tolerance(4e-6),
         "exp sigmoid silu softplus": Tolerance(3e-5),
-        "gelu gelu_approx": Tolerance(4e-6, 1e-6),
+        "gelu gelu_approx ceil_ln2": Tolerance(4e-6, 1e-6),
         "pow": Tolerance(1e-4),
     }.items()
     for name in names.split()

@@ -19,14 +19,14 @@ from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.models.model import Workload
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import find_field, spell
+from rlx_studio.profile.fields import LOSSY_SETTINGS, find_field, spell
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.weight_mix import WeightMix
 
-_EXACT_SETTINGS = {
-    key: find_field(key).default
-    for key in ("precision.compute", "precision.mixed", "storage.weights", "storage.activations")
-} | {"passes.constant_folding": False, "passes.dce": False}
+_EXACT_SETTINGS = {key: find_field(key).default for key, _ in LOSSY_SETTINGS} | {
+    "passes.constant_folding": False,
+    "passes.dce": False,
+}
 
 
 class Cause(NamedTuple):

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from rlx_studio.ir.arithmetic import RoundOperand
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.kernel import Kernel
@@ -46,6 +47,6 @@ def _share_for(body: Graph, node: Node, reader: Node, past: int) -> float:
             return (past + reader.shape[1]) / node.shape[1]
         case ExpertMatMul() if operand == 1:
             return body[reader.inputs[2]].type.size / node.shape[0]
-        case View():
+        case View() | RoundOperand():
             return _share(body, reader, past)
     return 1

@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 
+from rlx_studio.ir.arithmetic import RoundOperand
 from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import (
     AttentionStage,
@@ -25,7 +26,8 @@ def operations(launch: Launch, past: int) -> int:
 
 @lru_cache(1024)
 def _operations(kernel: Kernel, past: int) -> int:
-    pointwise = sum(x.type.size for x in kernel.body.nodes if isinstance(x.op, Pointwise))
+    ops = (x for x in kernel.body.nodes if not isinstance(x.op, RoundOperand))
+    pointwise = sum(x.type.size for x in ops if isinstance(x.op, Pointwise))
     return pointwise + sum(_of_anchor(branch, past) for branch in kernel.branches)
 
 

@@ -15,7 +15,14 @@ from rlx_studio.lab.timing.kernel_times import kernel_times
 from rlx_studio.lab.timing.method import Budget, Timed, compare, median_ms, repeat
 from rlx_studio.lab.trial import Step, Trial
 from rlx_studio.runtime.layer_programs import LayerProgram, device_bytes, distinct_pieces
-from rlx_studio.runtime.worker_state import Pausing, WorkerState, allocate_state, finite, load
+from rlx_studio.runtime.worker_state import (
+    Pausing,
+    WorkerState,
+    allocate_state,
+    finite,
+    load,
+    without_overflow,
+)
 
 QUICK = Budget(0.02, 1)
 RAISE_CLOCKS = Budget(1.0, 1)
@@ -40,7 +47,7 @@ def measure(
         return
     state = allocate_state(device, filter(None, (program, baseline)), trial.state)
     step = Step(device.load(program, state), trial.inputs, trial.position)
-    finite(step.outputs())
+    finite(without_overflow(program, step.outputs()))
     quick = yield from median_ms(step.seconds, QUICK)
     yield replace((yield from with_timestamps(device.adapter, step, quick, QUICK)), edited=edited)
 

@@ -13,7 +13,7 @@ from rlx_studio.ir.leaves import State
 from rlx_studio.lab.class_switches import is_active, switched
 from rlx_studio.lab.context import Context
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import find_field, spell
+from rlx_studio.profile.fields import LOSSY_SETTINGS, find_field, spell
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.regrouping import Regrouping
 
@@ -26,15 +26,6 @@ _HINDRANCES = (
     "passes.constant_folding",
 )
 """The keys that hold the compiler back unless they are at their defaults."""
-
-LOSSY_SETTINGS = (
-    ("precision.compute", "f16"),
-    ("precision.compute", "bf16"),
-    ("precision.mixed", "auto"),
-    ("storage.weights", "q8_0"),
-    ("storage.weights", "q4_0"),
-    ("storage.activations", "int8"),
-)
 
 
 class Candidate(NamedTuple):

@@ -7,6 +7,7 @@ from rlx_studio.compiler.kernels.anchors.builder import StageBuilder, flat
 from rlx_studio.compiler.kernels.anchors.matmul import form_expert_sum, form_experts, form_matmul
 from rlx_studio.compiler.kernels.anchors.rows import form_row, form_scan, form_sort, form_top_k
 from rlx_studio.compiler.kernels.expressions import FormingError, broadcast_index
+from rlx_studio.ir.arithmetic import RoundedAttention
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.fused import ExpertSort, ExpertSum, NormedMatMul, SkipPadding, SplitAttention
 from rlx_studio.ir.graph import Op
@@ -23,6 +24,7 @@ FORMERS: dict[type[Op], Callable[[StageBuilder], Stage]] = {
     ExpertSort: form_sort,
     SplitAttention: form_attention,
     Attention: form_attention,
+    RoundedAttention: form_attention,
     TopK: form_top_k,
     DeltaScan: form_scan,
 }

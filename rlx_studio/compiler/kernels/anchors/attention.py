@@ -4,6 +4,7 @@ from functools import partial
 
 from rlx_studio.compiler.kernels.anchors.builder import StageBuilder, call, flat
 from rlx_studio.compiler.kernels.expressions import ExpressionReader, FormingError, Given
+from rlx_studio.ir.arithmetic import RoundedAttention
 from rlx_studio.ir.builder import trace
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.fused import SplitAttention
@@ -50,7 +51,8 @@ def form_attention(builder: StageBuilder) -> AttentionStage:
     if not isinstance(anchor.op, SplitAttention):
         builder.own(anchor, Result(DType.F32, 0), batch, query, head, width)
         stores = builder.stores(builder.outputs, batch, query, head, width)
-        return AttentionStage(*variables, *loads, stores, Variable("split", 1), ())
+        in_f16 = isinstance(anchor.op, RoundedAttention)
+        return AttentionStage(*variables, *loads, stores, Variable("split", 1), (), in_f16)
     (stored, slot), *others = builder.outputs
     if others or stored is not anchor:
         raise FormingError("the spans of a split attention must be stored for their merge")

@@ -37,8 +37,9 @@ def form_matmul(builder: StageBuilder) -> MatMulStage:
             index = broadcast_index(index, (*batches, *right[-2:]), right)
             products.append(Result(DType.F32, len(rights)))
             rights.append(builder.reader.at(anchor.inputs[1], index))
+            for gain in anchor.inputs[2:]:
+                rights[-1] = call("mul", rights[-1], builder.reader.at(gain, flat(k)))
             if isinstance(anchor.op, NormedMatMul):
-                rights[-1] = call("mul", rights[-1], builder.reader.at(anchor.inputs[2], flat(k)))
                 mean = call("div", squares, Number(DType.F32, k.extent))
                 scale = call("rsqrt", call("add", mean, Number(DType.F32, anchor.op.eps)))
                 products[-1] = call("mul", products[-1], scale)
