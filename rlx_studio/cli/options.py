@@ -178,6 +178,9 @@ class Setup:
     random_weights: Annotated[
         bool, Option("--random-weights", help="Read a folder's or a hub id's config alone.")
     ] = False
+    ignore_keys: Annotated[
+        str, Option(metavar="KEY,...", help="Accept these config keys, which Studio does not know.")
+    ] = ""
 
     def open(self, model: str | None, niceness: int = 0) -> "Session":
         from rlx_studio.lab.session import Session
@@ -196,6 +199,7 @@ class Setup:
             backend=self.backend,
             adapter=self.adapter,
             random_weights=self.random_weights,
+            ignore_keys=self.ignore_keys.split(","),
             niceness=niceness,
         )
         if profile is None and session.profile_name.endswith(".toml"):

@@ -1,5 +1,6 @@
 """The model catalogue: what MODEL can name, and the profile that each model starts from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rlx_studio.flow.built_model import BuiltModel
@@ -16,12 +17,12 @@ ModelSource = str | Path | ModelFlow | BuiltModel | None
 EXEMPLAR = "exemplar:"
 
 
-def find_model(source: ModelSource, random_weights: bool) -> Model:
+def find_model(source: ModelSource, random_weights: bool, ignore_keys: Sequence[str] = ()) -> Model:
     if isinstance(source, str) and source.startswith(EXEMPLAR):
         from rlx_studio.compiler.registry import active_registry
 
         source = active_registry().exemplar(source.removeprefix(EXEMPLAR))
-    return open_model(source, random_weights=random_weights)
+    return open_model(source, random_weights=random_weights, ignore_keys=ignore_keys)
 
 
 def starting_profile(

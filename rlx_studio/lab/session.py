@@ -71,9 +71,10 @@ class Session:
         isolate: bool = True,
         random_weights: bool = False,
         niceness: int = 0,
+        ignore_keys: Sequence[str] = (),
     ) -> None:
         self.source = model
-        self._open_model = partial(find_model, model, random_weights)
+        self._open_model = partial(find_model, model, random_weights, ignore_keys)
         self._request = self._first_request = WorkloadRequest(phase, batch, seq, past)
         self._connect = partial(Connection, isolate=isolate, niceness=niceness)
         self._connection = self._connect(backend, adapter)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
@@ -16,6 +17,7 @@ from rlx_studio.limits import NODES
 from rlx_studio.models.families import open_family
 from rlx_studio.models.families.pretrained import ModelFiles
 from rlx_studio.models.files.config import Config
+from rlx_studio.models.files.hub_id import HubId
 from rlx_studio.models.files.json_text import parse_json
 from rlx_studio.models.files.repository import CONFIG, Folder, Hub
 from rlx_studio.models.model import Model
@@ -28,8 +30,8 @@ _READERS = {".gguf": "gguf", ".onnx": "onnx", ".py": "script"}
 """By a file's suffix, the module of `readers` whose `open_file` reads it."""
 
 _WEIGHT_FILE = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|gguf|onnx)(\.index\.json)?$")
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.py)")
-_HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.+-]*/)*\w[\w.+-]*\.(gguf|onnx))")
+_NEVER_A_HUB_ID = re.compile(rf"{_WEIGHT_FILE.pattern}|\.(json|py)$")
+_GGUF_PART = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 _HUB_EXPORT = "onnx/model.onnx"
 _SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 _SCRIPT_FUNCTION = re.compile(r"(.+\.py):(\w+)")
@@ -47,18 +49,26 @@ def samples() -> list[SampleModel]:
 
 
 def open_model(
-    source: str | Path | ModelFlow | BuiltModel | None = None, *, random_weights: bool = False
+    source: str | Path | ModelFlow | BuiltModel | None = None,
+    *,
+    random_weights: bool = False,
+    ignore_keys: Sequence[str] = (),
 ) -> Model:
     """Open a flow, a path, a bundled sample or a hub id; a name is tried in that order.
 
-    With `random_weights`, a folder or a hub id is opened from its config alone.
+    With `random_weights`, a folder or a hub id is opened from its config alone. `ignore_keys` are
+    config keys that its family does not know, and that the user holds to be harmless.
     """
-    model = _open(source, random_weights)
+    model = _open(source, random_weights, ignore_keys)
     model.name = short(model.name)
     return model
 
 
-def _open(source: str | Path | ModelFlow | BuiltModel | None, random_weights: bool) -> Model:
+def _open(
+    source: str | Path | ModelFlow | BuiltModel | None,
+    random_weights: bool,
+    ignore_keys: Sequence[str],
+) -> Model:
     if isinstance(source, ModelFlow | BuiltModel):
         return open_flow(source)
     try:
@@ -69,6 +79,7 @@ def _open(source: str | Path | ModelFlow | BuiltModel | None, random_weights: bo
         if random_weights and not found.random_weights:
             raise StudioError(f"random weights apply to a folder or a hub id, not to {source}")
         return found
+    found.config.ignore(*(key.strip().lower() for key in ignore_keys))
     if random_weights:
         found = replace(found, has_weights=False)
     elif isinstance(found.repository, Hub) and _is_export_alone(found.repository):
@@ -92,10 +103,12 @@ def _find(source: str | Path) -> ModelFiles | Model:
         raise StudioError(f"no such file or folder: {source}")
     if source in _sample_files():
         return _file(_sample_files()[source])
-    if _HUB_ID.fullmatch(source) and not _WEIGHT_FILE.search(source) and not path.parent.exists():
-        return _hub(source)
-    if (named := _HUB_FILE.fullmatch(source)) and not Path(path.parts[0]).exists():
-        return _hub_file(Hub.open(named[1], first=named[2]), named[2])
+    if (hub_id := HubId.parse(source)) and not Path(path.parts[0]).exists():
+        repo_id, revision, inner = hub_id
+        if inner.endswith((".gguf", ".onnx")):
+            return _hub_file(Hub.open(repo_id, inner, revision), inner)
+        if not _NEVER_A_HUB_ID.search(inner or repo_id):
+            return _hub(hub_id)
     if nearest := get_close_matches(source.lower(), _sample_files(), n=1):
         raise StudioError(f"no such file, folder or sample: {source}; did you mean {nearest[0]!r}?")
     hint = " (a hub id is written owner/name)" if re.fullmatch(r"[\w-]+", source) else ""
@@ -138,18 +151,28 @@ def _read(reader: str, file: Path, *options: object) -> Model:
     return model
 
 
-def _hub(repo_id: str) -> ModelFiles:
-    hub = Hub.open(repo_id)
-    file = hub.fetch(CONFIG)
-    assert file, "opening has just fetched it"
-    config = Config.read(file, origin=f"{repo_id}/{CONFIG}")
+def _hub(hub_id: HubId) -> ModelFiles:
+    repo_id, revision, path = hub_id
+    subfolder = f"{path}/" if path else ""
+    hub = replace(Hub.open(repo_id, subfolder + CONFIG, revision), subfolder=subfolder)
+    config = Config.read(_required(hub, CONFIG), origin=f"{hub}/{CONFIG}")
     return ModelFiles(repo_id.rpartition("/")[2], config, hub, has_weights=True)
 
 
 def _hub_file(hub: Hub, name: str) -> Model:
+    """All the parts of a split GGUF file are fetched, whichever of them is named."""
+    names = [name]
+    if split := _GGUF_PART.fullmatch(name):
+        stem, count = split.groups()
+        names += (f"{stem}-{part + 1:05}-of-{count}.gguf" for part in range(int(count)))
+    file, *_ = (_required(hub, each) for each in dict.fromkeys(names))
+    return _read("onnx", file, hub) if file.suffix == ".onnx" else _read("gguf", file)
+
+
+def _required(hub: Hub, name: str) -> Path:
     if (file := hub.fetch(name)) is None:
         raise StudioError(f"{hub} has no {name}")
-    return _read("onnx", file, hub) if file.suffix == ".onnx" else _read("gguf", file)
+    return file
 
 
 def _is_export_alone(hub: Hub) -> bool:

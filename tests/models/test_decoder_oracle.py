@@ -26,6 +26,8 @@ DECODERS = [
     "llama",
     "llama_bf16_sharded",
     "mistral",
+    "mixtral",
+    "granite",
     "phi3",
     "phi3_long",
     "qwen2",

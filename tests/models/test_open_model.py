@@ -160,7 +160,7 @@ def test_a_head_that_only_the_download_shows_is_never_passed_over(hub, copy, tmp
     ("source", "message"),
     [
         ("./nowhere", "no such file or folder: ./nowhere"),
-        ("no/such/folder", "no such file or folder"),
+        ("/no/such/folder", "no such file or folder"),
         ("model/config.json", "no such file or folder"),
         (Path("cases/llama"), "no such file or folder"),
         ("tiny-lama", "did you mean 'tiny-llama'"),
@@ -178,12 +178,11 @@ def test_bad_names_never_reach_the_hub(hub, source, message):
     ("case", "key", "value"),
     [
         ("llama", "model_type", "mamba"),
-        ("llama", "architectures", ["LlamaForSequenceClassification"]),
+        ("llama", "architectures", ["LlamaForTokenClassification"]),
         ("llama", "rope_parameters", {"rope_type": "dynamic", "factor": 4}),
         ("llama", "rope_scaling", {"factor": 4}),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "rope_interleaved", True),
-        ("llama", "quantization_config", {"bits": 4}),
         ("llama", "hidden_act", "mish"),
         ("llama", "hidden_size", None),
         ("llama", "hidden_size", "48"),

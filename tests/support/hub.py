@@ -30,9 +30,11 @@ class _Handler(BaseHTTPRequestHandler):
         if not hub.reachable:
             return None
         model, _, rest = unquote(self.path).removeprefix("/owner/").partition("/resolve/")
-        name = rest.partition("/")[2]
+        revision, _, name = rest.partition("/")
         if not (rest and (hub.root / model).is_dir()):
             return self._reply(401, {"X-Error-Code": "RepoNotFound"})
+        if revision not in ("main", "v2", hub.commit):
+            return self._reply(404, {"X-Error-Code": "RevisionNotFound"})
         if model in hub.gated:
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
         if not (file := hub.root / model / name).is_file():

@@ -29,11 +29,16 @@ def decoder_layer(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:
         gain = NormSpec(f"{spec.prefix}.{key}.weight", spec.eps, spec.norm_kind)
         return norm(emit, x, gain, name)
 
+    def added(x: Value, branch: Value, name: str) -> Value:
+        if spec.branch_scale != 1:
+            branch = branch.map("mul", spec.branch_scale, name=f"{name}_scale")
+        return x.map("add", branch, name=f"{name}_residual")
+
     norms = spec.norms
     mixed = _mix(emit, normed(x, norms.before_attention, "input_norm"), spec)
-    x = x.map("add", normed(mixed, norms.after_attention, "attn_out_norm"), name="attn_residual")
+    x = added(x, normed(mixed, norms.after_attention, "attn_out_norm"), "attn")
     fed = _feed(emit, normed(x, norms.before_ffn, "post_norm"), spec.ffn)
-    return x.map("add", normed(fed, norms.after_ffn, "mlp_out_norm"), name="mlp_residual")
+    return added(x, normed(fed, norms.after_ffn, "mlp_out_norm"), "mlp")
 
 
 def _mix(emit: Emit, x: Value, spec: DecoderLayerSpec) -> Value:

@@ -207,3 +207,5 @@ class DecoderLayerSpec:
     norms: LayerNorms = PRE_NORMS
     output: str = "self_attn.o_proj"
     output_bias: bool = False
+    branch_scale: float = 1.0
+    """Multiplies what each branch adds to the residual stream."""

@@ -1,5 +1,6 @@
 """The base class of models that a config.json describes, and the files that they read."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from rlx_studio.models.files.repository import Repository
 from rlx_studio.models.files.safetensors import WHOLE, Checkpoint, Renames
 from rlx_studio.models.files.tokenizer import Tokenizer, build_tokenizer
 from rlx_studio.models.model import Model, Workload
+
+QUANTISATION = "quantization_config"
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,13 @@ class Pretrained(Model):
     weights_file: ClassVar[str] = WHOLE
 
     def __init__(self, source: ModelFiles) -> None:
-        source.config.require(quantization_config=None)
+        source.config.ignore(QUANTISATION)
+        if QUANTISATION in source.config and not source.has_weights:
+            warnings.warn(
+                f"{source.name}'s {QUANTISATION} is not applied to random weights;"
+                " --set storage.weights chooses their format",
+                stacklevel=2,
+            )
         self.name = source.name
         self.family = source.config.values[family_key(source.config)]
         self.random_weights = not source.has_weights
@@ -59,6 +68,12 @@ class Pretrained(Model):
     @abstractmethod
     def flow(self, workload: Workload) -> ModelFlow:
         """The recipe. It gives every stage its sizes, so that building reads no weights."""
+
+    def check_weights(self, graph: Graph) -> None:
+        if QUANTISATION in self._source.config and not self.random_weights:
+            reason = "Studio reads no such weights; time it with --random-weights, or use GGUF"
+            raise self._source.config.refusal(QUANTISATION, reason)
+        super().check_weights(graph)
 
     def _graph(self, workload: Workload) -> Graph:
         key = replace(workload, past=0)

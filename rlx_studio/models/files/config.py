@@ -1,7 +1,7 @@
 """Config: checked access to a model's JSON files. A bad value is refused by name."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -126,6 +126,11 @@ class Config:
         """A list of names, in lower case."""
         return [_folded(name) for name in self.items(key, str)]
 
+    def labels(self) -> int:
+        """How many classes a classifier tells apart."""
+        named = self.values.get("id2label")
+        return len(named) if named and isinstance(named, dict) else self.size("num_labels", 2)
+
     def section(self, key: str) -> "Config":
         value = self._get(key, {})
         if not isinstance(value, dict):
@@ -146,13 +151,24 @@ class Config:
         self._known.update(self.path + key for key in keys)
 
     def refuse_unknown(self) -> None:
-        """Once a family has read all that it knows, refuse any other key that may matter."""
+        """Once a family has read all that it knows, refuse every other key that may matter."""
+        if not (unknown := list(self._unknown())):
+            return
+        (section, key), paths = unknown[0], [x.path + key for x, key in unknown]
+        reason = "Studio does not know that key in this family, and it may change the maths"
+        message = str(section.refusal(key, reason))
+        if paths[1:]:
+            message += f". The same goes for {', '.join(paths[1:])}"
+        if self.text:
+            message += f". To go on regardless, give --ignore-keys {','.join(paths)}"
+        raise StudioError(message)
+
+    def _unknown(self) -> Iterator[tuple["Config", str]]:
         for key, value in self.values.items():
             if f"{self.path}{key}." in self._known:
-                self.section(key).refuse_unknown()
+                yield from self.section(key)._unknown()
             elif self.path + key not in self._known and may_change_maths(key, value):
-                reason = "Studio does not know that key in this family, and it may change the maths"
-                raise self.refusal(key, reason)
+                yield self, key
 
     def refusal(self, key: str, reason: str) -> StudioError:
         shown = json.dumps(value := self.values.get(key))

@@ -51,37 +51,42 @@ class Folder(Repository):
 class Hub(Repository):
     repo_id: str
     commit: str
+    subfolder: str = ""
+    """Where the model's files are, with a slash at its end."""
 
     @classmethod
-    def open(cls, repo_id: str, first: str = CONFIG) -> "Hub":
+    def open(cls, repo_id: str, first: str, revision: str | None) -> "Hub":
         """Fetch one file alone, and pin every later file to the same commit."""
-        file = _download(repo_id, first, revision=None)
+        file = _download(repo_id, first, revision, pinned=False)
         if file is None:
-            raise StudioError(f"{repo_id} has no {first}")
+            hint = f"; to open a file of it, name that, as in {repo_id}/model.gguf"
+            raise StudioError(f"{repo_id} has no {first}{hint if first == CONFIG else ''}")
         return cls(repo_id, commit=file.parents[first.count("/")].name)
 
     def offers(self, name: str) -> bool:
         """Whether a file can be had now. Asking downloads nothing, and is never retried."""
-        return _ask(self.repo_id, name, self.commit) is None
+        return _ask(self.repo_id, self.subfolder + name, self.commit) is None
 
     def name_of(self, file: Path) -> str:
         """What the hub calls a file that is, or will be, in the cache."""
-        return file.as_posix().rpartition(f"/{self.commit}/")[2]
+        return file.as_posix().rpartition(f"/{self.commit}/{self.subfolder}")[2]
 
     def find(self, name: str) -> Path | None:
         return Path(cached) if isinstance(cached := self._cached(name), str) else None
 
     def fetch(self, name: str) -> Path | None:
-        return self.find(name) if self._cached(name) else _download(self.repo_id, name, self.commit)
+        if self._cached(name):
+            return self.find(name)
+        return _download(self.repo_id, self.subfolder + name, self.commit, pinned=True)
 
     def _cached(self, name: str) -> object:
         """The file's path; or a mark, if this commit is known to lack it; or else None."""
         from huggingface_hub import try_to_load_from_cache
 
-        return try_to_load_from_cache(self.repo_id, name, revision=self.commit)
+        return try_to_load_from_cache(self.repo_id, self.subfolder + name, revision=self.commit)
 
     def __str__(self) -> str:
-        return self.repo_id
+        return f"{self.repo_id}/{self.subfolder}".removesuffix("/")
 
 
 def _ask(repo_id: str, name: str, revision: str | None) -> Exception | None:
@@ -95,7 +100,7 @@ def _ask(repo_id: str, name: str, revision: str | None) -> Exception | None:
     return None
 
 
-def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
+def _download(repo_id: str, name: str, revision: str | None, pinned: bool) -> Path | None:
     from huggingface_hub import errors, hf_hub_download
 
     # Left to itself, the client would retry a network that is not there for half a minute a file.
@@ -106,16 +111,18 @@ def _download(repo_id: str, name: str, revision: str | None) -> Path | None:
         return Path(hf_hub_download(repo_id, name, revision=revision, local_files_only=offline))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.RevisionNotFoundError:
+        cause = f"it has no branch, tag or commit named {revision!r}"
     except errors.GatedRepoError:
         cause = "the model is gated; accept its terms on the hub, then run `hf auth login`"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         cause = "there is no such folder, and no model of that name that you can see on the hub"
     except errors.LocalEntryNotFoundError:
-        if revision and answer is not None and answer.status_code == HTTPStatus.NOT_FOUND:
+        if pinned and answer is not None and answer.status_code == HTTPStatus.NOT_FOUND:
             return None  # A mirror does not say what it did not find.
         fault = "cannot be reached" if offline else "did not supply it"
         cause = f"{name} is not cached, and the hub {fault}"
-        cause = cause if revision else f"there is no such folder, {cause}"
+        cause = cause if pinned else f"there is no such folder, {cause}"
         cause += f" ({str(obstacle).splitlines()[0]})" if str(obstacle or "") else ""
     except Exception as error:
         cause = f"downloading {name} failed: {error}".splitlines()[0]

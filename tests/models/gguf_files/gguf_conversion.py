@@ -14,6 +14,8 @@ from safetensors.numpy import load_file
 ARCHITECTURES = {
     "llama": "LLAMA",
     "mistral": "LLAMA",
+    "mixtral": "LLAMA",
+    "granite": "GRANITE",
     "phi3": "PHI3",
     "qwen2": "QWEN2",
     "qwen3": "QWEN3",
@@ -51,6 +53,10 @@ COPIED = {
     "expert_group_used_count": ["topk_group"],
     "expert_weights_scale": ["routed_scaling_factor"],
     "leading_dense_block_count": ["first_k_dense_replace"],
+    "embedding_scale": ["embedding_multiplier"],
+    "residual_scale": ["residual_multiplier"],
+    "attention_scale": ["attention_multiplier"],
+    "logit_scale": ["logits_scaling"],
     "q_lora_rank": ["q_lora_rank"],
     "kv_lora_rank": ["kv_lora_rank"],
     "ssm_conv_kernel": ["linear_conv_kernel_dim"],
@@ -157,6 +163,8 @@ class Conversion:
             )
 
         self._change(r"\.[qk]_proj\.", paired)
+
+    _granite = _llama
 
     def _gemma2(self):
         """GGUF has no key for the query's scale, so the tiny cases' odd one goes into a weight."""

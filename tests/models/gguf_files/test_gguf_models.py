@@ -24,6 +24,8 @@ CONVERTED = [
     "llama",
     "llama_bf16_sharded",
     "mistral",
+    "mixtral",
+    "granite",
     "phi3",
     "phi3_long",
     "qwen2",

@@ -41,7 +41,7 @@ def test_a_damaged_file(tmp_path, message):
     ("name", "key", "value", "message"),
     [
         ("llama", "general.architecture", "mamba", 'is "mamba", but Studio supports llama, '),
-        ("llama", "llama.expert_count", 8, "llama.expert_count is 8, but"),
+        ("llama", "llama.expert_count", 8, "llama.expert_used_count is missing"),
         ("llama", "llama.attention.causal", False, "attention.causal is false, but"),
         ("llama", "llama.attention.clamp_kqv", 8.0, "llama.attention.clamp_kqv is 8.0, but"),
         ("qwen2", "qwen2.attention.sliding_window", 4, "sliding_window is 4, but"),

@@ -18,6 +18,8 @@ from rlx_studio.flow.stages import transform
 from rlx_studio.flow.weights import WeightSource
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.leaves import Iota
+from rlx_studio.ir.primitives import Gather
 from rlx_studio.ir.types import Array
 from rlx_studio.models.families.decoders.spec import DecoderSpec, derive_plan
 from rlx_studio.models.families.decoders.tied_head import HEAD, Ends, tied_ends
@@ -34,12 +36,16 @@ class Decoder(Pretrained):
         (r"^(language_model|transformer)\.", ""),
         (r"^model\.language_model\.", "model."),
         (r"^(embed_tokens|layers|norm)\.", r"model.\1."),
+        (r"\.block_sparse_moe\.", ".mlp."),
+        (r"\.w1\.", ".gate_proj."),
+        (r"\.w2\.", ".down_proj."),
+        (r"\.w3\.", ".up_proj."),
     )
 
     def __init__(self, source: ModelFiles, spec: DecoderSpec) -> None:
         super().__init__(source)
         self.spec = spec
-        self.generates = spec.causal
+        self.generates = spec.causal and not spec.classifier
         self._ends = Ends(spec.embedding_key, spec.embedding_key if spec.tied_head else HEAD)
         with suppress(StudioError):  # Inspecting fetches no weights, and bears with damaged ones.
             if spec.tied_head and self.checkpoint and self.checkpoint.is_local:
@@ -75,6 +81,8 @@ class Decoder(Pretrained):
             flow.position_add(spec.positions.key, rows=spec.positions.count)
         for index, layer in enumerate(spec.layers):
             flow.decoder_layer(index, layer)
+        if spec.classifier:
+            return flow.stage(transform("score", self._scores)).output("logits")
         if seq > 1 and not workload.all_logits:
             flow.gather_last_token_at(batch, seq)
         return flow.stage(transform("lm_head", self._logits)).output("logits")
@@ -89,10 +97,23 @@ class Decoder(Pretrained):
         spec = self.spec
         x = norm(emit, x, spec.final_norm, "final_norm")
         logits = linear(emit, x, self._ends.head, spec.vocab_size, "lm_head")
+        if spec.logit_divisor != 1:
+            logits = logits.map("mul", 1 / spec.logit_divisor, name="logit_scale")
         if cap := spec.final_logit_softcap:
             squashed = logits.map("div", cap, name="softcap").map("tanh", name="softcap")
             return squashed.map("mul", cap, name="softcap")
         return logits
+
+    def _scores(self, emit: Emit, x: Value) -> Value:
+        head, ids = self.spec.classifier, emit.flow_input("input_ids")
+        assert head is not None and ids is not None
+        (batch, seq), places = ids.shape, emit.module.add(Iota(ids.shape[1]))
+        if head.padding is not None:
+            places = ids.map("eq", head.padding).map("where", 0, places, name="unpadded")
+        last = places.reduce("max").reshape(-1) + emit.module.add(Iota(batch)) * seq
+        rows = x.reshape(batch * seq, -1).apply(Gather(), last, name="last_token")
+        rows = norm(emit, rows, self.spec.final_norm, "final_norm")
+        return linear(emit, rows, "score.weight", head.labels, "score")
 
     @property
     def weights(self) -> WeightSource:
@@ -103,7 +124,8 @@ class Decoder(Pretrained):
     ) -> Workload:
         if not self.generates:
             if phase == "decode" or past:
-                raise StudioError(f"{self.name} attends both ways, so it has no cache to decode on")
+                nature = "is a classifier" if self.spec.classifier else "attends both ways"
+                raise StudioError(f"{self.name} {nature}, so it has no cache to decode on")
             return Workload("prefill", batch, seq or DEFAULT_TOKENS, all_logits=True)
         several = seq not in (None, 1)
         if phase == "decode" and several:
@@ -128,7 +150,7 @@ class Decoder(Pretrained):
             raise StudioError(f"{self.name} has {self._longest} positions, but {tokens} are needed")
 
     def preset(self, workload: Workload) -> str:
-        return f"{self.spec.presets}_{workload.phase if self.generates else 'diffusion'}"
+        return f"{self.spec.presets}_{workload.phase if self.spec.causal else 'diffusion'}"
 
     def bind(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
         batch, seq = token_shape(inputs, optional=["attention_mask"])

@@ -19,8 +19,8 @@ from rlx_studio.flow.specs import MaskKind
 from rlx_studio.limits import LAYERS
 from rlx_studio.models.families.decoders.base import Decoder
 from rlx_studio.models.families.decoders.rope_config import read_rope
-from rlx_studio.models.families.decoders.spec import DecoderSpec
-from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.families.decoders.spec import Classifier, DecoderSpec
+from rlx_studio.models.families.pretrained import QUANTISATION, ModelFiles
 from rlx_studio.models.files.config import ACTIVATIONS, Config
 
 
@@ -39,8 +39,10 @@ class ConfigReader:
         plus_one: bool = False,
         partial_rope: bool = False,
     ) -> None:
-        known = [name.lower() for name in classes]
-        if any(name not in known for name in source.config.names("architectures")):
+        scorers = [x.replace("ForCausalLM", "ForSequenceClassification") for x in classes]
+        named, known = source.config.names("architectures"), [x.lower() for x in classes]
+        self._classifies = any(name not in known for name in named)
+        if not set(named) <= {*known, *map(str.lower, scorers)}:
             raise source.config.refusal("architectures", f"Studio runs {' or '.join(classes)}")
         self.config = config = _text_part(source.config).with_defaults(defaults or {})
         config.require(is_causal=True, add_cross_attention=False, rope_interleaved=False)
@@ -141,7 +143,8 @@ class ConfigReader:
             hidden_size=config.size("hidden_size"),
             layers=tuple(map(layer, range(self.depth))),
             final_norm=self.norm("model.norm"),
-            tied_head=config.flag("tie_word_embeddings"),
+            tied_head=config.flag("tie_word_embeddings") and not self._classifies,
+            classifier=_classifier(config) if self._classifies else None,
             **fields,
         )
         decoder = Decoder(self._source, spec)
@@ -149,11 +152,16 @@ class ConfigReader:
         return decoder
 
 
+def _classifier(config: Config) -> Classifier:
+    padding = config.count("pad_token_id") if "pad_token_id" in config else None
+    return Classifier(config.labels(), padding)
+
+
 def _text_part(config: Config) -> Config:
     """The language model of a config that also describes a vision tower."""
     if "text_config" not in config:
         return config
-    config.require(quantization_config=None)
-    text, shared = config.section("text_config"), ("tie_word_embeddings", "eos_token_id")
+    text = config.section("text_config")
+    shared = "tie_word_embeddings", "eos_token_id", QUANTISATION
     outer = {key: config.values[key] for key in shared if key in config}
     return replace(text, values={"model_type": config.values["model_type"], **text.values, **outer})

@@ -26,7 +26,9 @@ def llada2(source: ModelFiles) -> Decoder:
     config = read.config
     config.require(score_function="sigmoid", moe_router_enable_expert_bias=True)
     config.require(use_bias=False, use_sliding_window=False)
-    config.ignore("sliding_window", "max_window_layers")
+    config.require(use_rmsnorm=True, norm_head=False, norm_softmax=False)
+    config.require(rotary_dim=2 * len(read.rope.frequencies))
+    config.ignore("sliding_window", "max_window_layers", "using_split_qkv_in_self_attention")
     bias, qk_norm = config.flag("use_qkv_bias"), config.flag("use_qk_norm", True)
     dense, shared = config.count("first_k_dense_replace"), config.count("num_shared_experts")
 

@@ -51,6 +51,7 @@ def qwen3_moe(source: ModelFiles) -> Decoder:
     read = ConfigReader(
         source, "Qwen3MoeForCausalLM", defaults={**DEFAULTS, "num_key_value_heads": 4}
     )
+    read.config.require(qkv_bias=False, use_qk_norm=True, shared_expert_intermediate_size=0)
     return _qwen3(read, _masks(read, lambda *_: True), lambda index: _sparse_ffn(read, index))
 
 

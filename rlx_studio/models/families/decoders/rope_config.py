@@ -1,6 +1,7 @@
 """RoPE frequencies and their scaling, from a config's older or newer keys."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -121,6 +122,9 @@ def _yarn(plain: _Unscaled) -> RopeSpec:
     first, last = max(first, 0), min(last, 2 * pairs - 1)
     share = np.clip((np.arange(pairs) - first) / (last - first or 1e-3), 0, 1)
 
+    if rope.number("attn_factor", 1) != 1:
+        unread = "transformers does not read it, and neither does Studio, though some runtimes do"
+        warnings.warn(str(rope.refusal("attn_factor", unread)), stacklevel=2)
     gain = yarn_gain(plain.factor)
     own, common = (rope.number(key, 0, zero=True) for key in ("mscale", "mscale_all_dim"))
     if own and common:

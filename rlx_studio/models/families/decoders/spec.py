@@ -31,6 +31,14 @@ class LearnedPositions:
     count: int
 
 
+@dataclass(frozen=True)
+class Classifier:
+    """A head that scores each sequence by its last token that is not padding."""
+
+    labels: int
+    padding: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class DecoderSpec:
     presets: str
@@ -44,6 +52,8 @@ class DecoderSpec:
     embedding_scale: float | None = None
     positions: LearnedPositions | None = None
     final_logit_softcap: float | None = None
+    logit_divisor: float = 1.0
+    classifier: Classifier | None = None
 
     @property
     def attentions(self) -> list[SelfAttnPrefillSpec]:
@@ -91,7 +101,7 @@ def _family(spec: DecoderSpec) -> DecoderFamily:
         DecoderFamily.HYBRID: DeltaNetSpec in kinds,
         DecoderFamily.MLA: LatentAttentionSpec in kinds,
         DecoderFamily.DEDICATED: not spec.causal or not spec.ropes,
-        DecoderFamily.GEMMA_FAMILY: spec.embedding_scale is not None,
+        DecoderFamily.GEMMA_FAMILY: any(x.norms.after_ffn for x in spec.layers),
         DecoderFamily.PHI_FAMILY: any(x.fused for x in spec.attentions),
         DecoderFamily.QWEN3_FAMILY: any(x.q_norm for x in spec.attentions),
     }

@@ -101,9 +101,7 @@ def labels(config: Config, stem: str) -> int | None:
     if not set(names) <= {bare.lower(), classifier.lower()}:
         raise config.refusal("architectures", f"Studio runs {bare} and {classifier}")
     config.ignore("out_features", "out_indices", "stage_names")  # For use as a backbone.
-    named = config.values.get("id2label")
-    count = len(named) if named and isinstance(named, dict) else config.size("num_labels", 2)
-    return count if classifier.lower() in names else None
+    return config.labels() if classifier.lower() in names else None
 
 
 def rope_theta(config: Config, kind: str, old_key: str, default: float) -> float:

@@ -1,5 +1,6 @@
 """The base class of text encoders, whose input is token ids."""
 
+import warnings
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -22,6 +23,12 @@ class TextEncoder(Encoder[Workload]):
     max_tokens: int
 
     def read(self, config: Config) -> None:
+        heads = [name for name in config.items("architectures", str) if "For" in name]
+        if heads and not self.random_weights:
+            warnings.warn(
+                f"{self.name} is a {heads[0]}, but only its encoder is run, without that task head",
+                stacklevel=2,
+            )
         self.vocab_size = config.size("vocab_size")
         self.token_types = config.size("type_vocab_size", 2)
 

@@ -43,12 +43,29 @@ def _is_zero(value: object) -> bool:
 
 
 def _llama(keys: Config, header: GgufHeader) -> Values:
-    """Mistral's files say `llama` too."""
+    """Mistral's and Mixtral's files say `llama` too."""
     values = _grouped_query(keys, header) | _window(keys)
+    if "expert_count" in keys:
+        return values | {
+            "model_type": "mixtral",
+            "num_local_experts": keys.size("expert_count"),
+            "num_experts_per_tok": keys.size("expert_used_count"),
+        }
     return values | {
         "model_type": "mistral" if "sliding_window" in values else "llama",
         "attention_bias": "blk.0.attn_q.bias" in header.tensors,
         "mlp_bias": "blk.0.ffn_up.bias" in header.tensors,
+    }
+
+
+def _granite(keys: Config, header: GgufHeader) -> Values:
+    values = _llama(keys, header)
+    return values | {
+        "model_type": "granite",
+        "embedding_multiplier": keys.number("embedding_scale", 1),
+        "residual_multiplier": keys.number("residual_scale", 1),
+        "attention_multiplier": keys.number("attention.scale", values["head_dim"] ** -0.5),
+        "logits_scaling": keys.number("logit_scale", 1),
     }
 
 
@@ -263,6 +280,7 @@ def _rope_divisors(keys: Config, header: GgufHeader) -> Values:
 
 _ARCHITECTURES: dict[str, Callable[[Config, GgufHeader], Values]] = {
     "llama": _llama,
+    "granite": _granite,
     "phi3": _phi3,
     "qwen2": _qwen2,
     "qwen2moe": _qwen2_moe,

@@ -44,7 +44,7 @@ class GgufDecoder(Decoder):
             config,
             has_weights=True,
             weights=self._weights,
-            interleaved_rope=self._weights.architecture == "llama",
+            interleaved_rope=self._weights.architecture in ("llama", "granite"),
             gains_include_one=True,
             files=header.files,
         )
