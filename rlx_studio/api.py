@@ -22,6 +22,8 @@ from rlx_studio.flow.specs import (
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
 from rlx_studio.lab.generation import Generation
 from rlx_studio.lab.measurement import Measurement
+from rlx_studio.lab.quality.divergence import Quality
+from rlx_studio.lab.quality.outputs import OutputQuality
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain, Sweep
 from rlx_studio.lab.studies.checking import Check
@@ -87,10 +89,12 @@ __all__ = [
     "ModelFlow",
     "ModelRecipe",
     "NoAdapterError",
+    "OutputQuality",
     "PlanConfig",
     "PlanGeometry",
     "Progress",
     "QkNormStyle",
+    "Quality",
     "RandomWeights",
     "RopeLayout",
     "RopeTablesStage",

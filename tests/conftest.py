@@ -29,6 +29,7 @@ def nothing_is_left_behind(monkeypatch, tmp_path_factory):
     own = tmp_path_factory.getbasetemp() / uuid.uuid4().hex
     monkeypatch.setenv("RLX_STUDIO_DRAFTS", str(own / "drafts"))
     monkeypatch.setenv("RLX_STUDIO_MEASUREMENTS", str(own / "measurements"))
+    monkeypatch.setenv("RLX_STUDIO_LOGITS", str(own / "logits"))
     yield
     monkeypatch.undo()
     after, moved_to = _variables(), Path.cwd()

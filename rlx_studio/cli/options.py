@@ -32,6 +32,13 @@ MaxErrorOption = Annotated[
     float | None,
     Option(metavar="E", help="The cost to allow, as a fraction of the largest output."),
 ]
+TextOption = Annotated[
+    Path | None, Option(metavar="FILE", help="A text like those that the model will read.")
+]
+MaxKlOption = Annotated[
+    float | None,
+    Option(metavar="NATS", help="The mean KL from the unquantised model to allow on the text."),
+]
 CsvOption = Annotated[
     Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")
 ]

@@ -24,6 +24,13 @@ from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.networks import stage_network
 from rlx_studio.lab.profile_fit import Fit, with_its_set
 from rlx_studio.lab.profile_history import Configuration, ProfileHistory
+from rlx_studio.lab.quality import scorer
+from rlx_studio.lab.quality.checking import check_on_text
+from rlx_studio.lab.quality.divergence import Quality
+from rlx_studio.lab.quality.outputs import OutputQuality, compare_outputs
+from rlx_studio.lab.quality.search import tune_on_text
+from rlx_studio.lab.quality.sensitivity import rank_weights
+from rlx_studio.lab.quality.text import Text, TextSource
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning import tuner
@@ -294,8 +301,40 @@ class Session:
         self.misfits()
         return Study(partial(tuner.tune, contexts, self.profile, budget, max_error))
 
-    def check(self, *, slower_by: float | None = None) -> Study[checking.Check]:
-        """Whether the profile's evidence still holds. Times count only if given a tolerance."""
+    def quality(
+        self, text: TextSource, *, window: int = scorer.WINDOW, max_tokens: int = scorer.MAX_TOKENS
+    ) -> Study[Quality]:
+        """How far the profile moves a decoder's predictions on the text in a file."""
+        self.misfits()
+        subject = self.model, self._context, self.profile, Text.read(text)
+        return Study(partial(scorer.measure_quality, *subject, window, max_tokens))
+
+    def output_quality(self, inputs: Mapping[str, Array]) -> Study[OutputQuality]:
+        """How far the profile moves each output of any model, on these inputs."""
+        self.misfits()
+        context = self._new_context(*self.model.bind(inputs))
+        return Study(partial(compare_outputs, context, self.profile))
+
+    def sensitivity(self, text: TextSource, windows: int = 4) -> Study[dict[str, float]]:
+        """By name, an estimate of the KL that each matrix would add if it alone were in Q4_0."""
+        return Study(partial(rank_weights, self.model, self.profile, Text.read(text), windows))
+
+    def tune_on_text(
+        self, text: TextSource, max_kl: float, objective: str = "time", budget: float = 60
+    ) -> Study[tuner.Tuning]:
+        """Search for the fastest or the smallest mix of formats whose KL is within `max_kl`."""
+        self.misfits()
+        subject = self._context(self.workload), self._context, self.profile, Text.read(text)
+        return Study(partial(tune_on_text, *subject, max_kl, objective, budget))
+
+    def check(
+        self, *, slower_by: float | None = None, text: TextSource | None = None
+    ) -> Study[checking.Check]:
+        """Whether the profile's evidence still holds. Times count only if given a tolerance, and
+        the bound on KL only if given a text."""
+        if text:
+            subject = self.model, self._context, self.profile, Text.read(text)
+            return Study(partial(check_on_text, self.check(slower_by=slower_by), *subject))
         workloads = checking.recorded_steps(self.model, self.workload, self.profile)
         contexts = [self._context(workload) for workload in workloads]
         self.misfits()

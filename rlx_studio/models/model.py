@@ -124,6 +124,11 @@ class Model(ABC):
     def stop_tokens(self) -> frozenset[int]:
         return frozenset()
 
+    @property
+    def context_length(self) -> int | None:
+        """The most tokens that it was made to read at once, if its files say."""
+        return None
+
     def tokenizer(self) -> Tokenizer | None:
         return None
 

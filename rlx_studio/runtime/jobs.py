@@ -34,6 +34,13 @@ def run(
     yield without_overflow(program, executable.run(inputs))
 
 
+def require_same_caches(*programs: RenderedProgram) -> None:
+    if len({frozenset(x.state for x in each.buffers if x.state) for each in programs}) > 1:
+        raise StudioError(
+            "prefill and decode must keep their caches in one form: switch both alike"
+        )
+
+
 def generate(
     worker: WorkerState,
     prefill: RenderedProgram,
@@ -43,10 +50,7 @@ def generate(
     stop: frozenset[int],
 ) -> Iterator[list[int]]:
     """Both programs are loaded over the same caches. One that gives no token is read greedily."""
-    if len({frozenset(x.state for x in each.buffers if x.state) for each in (prefill, decode)}) > 1:
-        raise StudioError(
-            "prefill and decode must keep their caches in one form: switch both alike"
-        )
+    require_same_caches(prefill, decode)
     state = allocate_state(worker.device, [prefill])
     executable, fed, tokens = load(worker.device, prefill, state), list(prompt), list[int]()
     while len(tokens) < count and not stop.intersection(tokens[-1:]):

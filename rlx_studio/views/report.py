@@ -12,7 +12,7 @@ from rlx_studio.models.model import Workload
 from rlx_studio.sanitise import plain
 from rlx_studio.views import text
 from rlx_studio.views.graph.svg import graph_svg
-from rlx_studio.views.studies import cells
+from rlx_studio.views.studies import cells, quality
 from rlx_studio.views.studies.ablation import gain_of, shares_of_step
 from rlx_studio.views.tables import decisions, timing
 from rlx_studio.views.tables.kernels import kernel_rows
@@ -36,6 +36,7 @@ def report_html(
 
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.globals |= {"decisions": decisions, "text": text, "timing": timing, "cells": cells}
+    pages.globals |= {"quality": quality}
     pages.filters |= {"runs": _runs, "gain": gain_of, "plain": plain}
     return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         compilation=compilation,

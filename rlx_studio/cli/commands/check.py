@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, with_profile
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, TextOption, with_profile
 from rlx_studio.cli.output import display, print_json
 from rlx_studio.errors import CheckError, StudioError
 
@@ -24,6 +24,7 @@ def check(
         float | None,
         Option(min=0, metavar="PERCENT", help="Also fail if a step is this much slower."),
     ] = None,
+    text: TextOption = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -37,7 +38,7 @@ def check(
         shaped = setup.phase or setup.seq or setup.past is not None or setup.batch > 1
         if shaped and session.profile.evidence:
             raise StudioError(f"{source} records its own shapes, so check takes none")
-        result = follow(session.check(slower_by=slower_by and slower_by / 100))
+        result = follow(session.check(slower_by=slower_by and slower_by / 100, text=text))
     if as_json:
         print_json(check_record(result))
     else:

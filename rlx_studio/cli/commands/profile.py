@@ -1,14 +1,18 @@
 """`profile show`, `profile lint` and `profile export`: explain, check and write a profile."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from rlx_studio.cli import completion
 from rlx_studio.cli.options import JsonOption, ProfileEdits
 from rlx_studio.cli.output import display, note, print_json, print_text, table
-from rlx_studio.errors import CheckError
+from rlx_studio.errors import CheckError, StudioError
+
+if TYPE_CHECKING:
+    from rlx_studio.profile import CompileProfile
 
 ProfileArgument = Annotated[
     str,
@@ -54,6 +58,10 @@ def show(source: ProfileArgument, edits: ProfileEdits, as_json: JsonOption = Fal
         display(f"\nExperiments: {', '.join(map(str, profile.experiments))}")
     if profile.mix.formats:
         display("", table(("weights", "format"), profile.mix.formats))
+    if profile.text_evidence:
+        from rlx_studio.views.studies.quality import text_evidence_report
+
+        display("", text_evidence_report(profile.text_evidence))
 
 
 def lint(source: ProfileArgument, as_json: JsonOption = False) -> None:
@@ -89,6 +97,10 @@ def export(
     out: Annotated[
         Path | None, Option("-o", "--out", metavar="OUT.rlx.toml", help="Default: print it.")
     ] = None,
+    engine: Annotated[
+        Literal["rlx", "llama.cpp"],
+        Option("--for", help="llama.cpp: print the llama-quantize options for its weight formats."),
+    ] = "rlx",
     *,
     edits: ProfileEdits,
     as_json: JsonOption = False,
@@ -98,6 +110,13 @@ def export(
     from rlx_studio.profile import carry_over, load_profile
 
     profile = edits.applied_to(load_profile(source))
+    if engine == "llama.cpp":
+        if out:
+            raise StudioError(
+                "--for llama.cpp prints options and writes no file, so it takes no -o"
+            )
+        _print_quantize_options(profile, as_json)
+        return
     if out:
         profile.save(out)
     if as_json:
@@ -107,3 +126,15 @@ def export(
     else:
         print_text(profile.to_toml_str(), end="")
         note(carry_over(profile))
+
+
+def _print_quantize_options(profile: "CompileProfile", as_json: bool) -> None:
+    from rlx_studio.lab.quality.llama_cpp import BASE_TYPE, quantize_options
+
+    found = quantize_options(profile)
+    if as_json:
+        print_json(found._asdict() | {"type": BASE_TYPE})
+        return
+    print_text(shlex.join(found.options))
+    note(f"Run: llama-quantize OPTIONS IN.gguf OUT.gguf {BASE_TYPE}", "What it cannot reproduce:")
+    note(*(f"  {gap}" for gap in found.not_reproduced))

@@ -63,7 +63,7 @@ def verification_record(result: "Verification") -> Record:
 
 
 def tuning_record(tuning: "Tuning") -> Record:
-    evidence = tuning.profile.evidence
+    evidence, on_text = tuning.profile.evidence, tuning.profile.text_evidence
     return {
         "improved": tuning.improved,
         "moves": tuning.moves,
@@ -71,6 +71,7 @@ def tuning_record(tuning: "Tuning") -> Record:
         "exhausted": tuning.exhausted,
         "seconds": tuning.seconds,
         "evidence": evidence and evidence.to_table(),
+        "text_evidence": on_text and on_text.to_table(),
     }
 
 

@@ -26,7 +26,7 @@ _MAX_REASONS = 3
 
 class Claim(NamedTuple):
     phase: str
-    kind: Literal["fusion", "error", "time"]
+    kind: Literal["fusion", "error", "time", "quality"]
     holds: bool
     message: str
 

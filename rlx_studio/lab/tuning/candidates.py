@@ -41,14 +41,14 @@ def together(*moves: Candidate) -> Candidate:
 
 def setting_moves(profile: CompileProfile, lossy: bool) -> Iterator[Candidate]:
     defaults = ((key, find_field(key).default) for key in _HINDRANCES)
-    freeing = [_setting(key, value) for key, value in defaults if profile.get(key) != value]
+    freeing = [setting(key, value) for key, value in defaults if profile.get(key) != value]
     if len(freeing) > 1:
         yield together(*freeing)
     yield from freeing
     if any(not on for _, on in profile.switches):
         yield Candidate("no class switched off", _without_offs)
     if lossy:
-        yield from (_setting(key, x) for key, x in LOSSY_SETTINGS if profile.get(key) != x)
+        yield from (setting(key, x) for key, x in LOSSY_SETTINGS if profile.get(key) != x)
 
 
 def class_moves(context: Context, profile: CompileProfile, lossy: bool) -> list[Candidate]:
@@ -116,7 +116,7 @@ def _caches(compilation: Compilation) -> set[State]:
     return {buffer.state for buffer in compilation.program.buffers if buffer.state}
 
 
-def _setting(key: str, value: bool | str | float) -> Candidate:
+def setting(key: str, value: bool | str | float) -> Candidate:
     return Candidate(
         f"{key}={spell(value)}", partial(CompileProfile.with_setting, key=key, value=value)
     )

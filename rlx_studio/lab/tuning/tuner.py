@@ -44,6 +44,11 @@ def steps_to_tune(model: Model, step: Workload, both_phases: bool) -> list[Workl
     return [step, model.workload("prefill" if step.phase == "decode" else "decode", step.batch)]
 
 
+def check_budget(budget: float) -> None:
+    if not 0 < budget < math.inf:
+        raise StudioError(f"the budget must be a number of seconds above 0, not {budget}")
+
+
 def tune(
     contexts: Sequence[Context],
     start: CompileProfile,
@@ -52,8 +57,7 @@ def tune(
     stop: Event,
 ) -> Steps[Tuning]:
     check_max_error(max_error)
-    if not 0 < budget < math.inf:
-        raise StudioError(f"the budget must be a number of seconds above 0, not {budget}")
+    check_budget(budget)
     began, start = monotonic(), _with_room(start, contexts[0])
     yield Progress(0, "computing the reference")
     checkers = {context: _check_start(context, start, max_error) for context in contexts}
@@ -92,6 +96,17 @@ def tune(
         message = "the search changed keys that all adapters share: `check` it on the others"
         warnings.warn(message, stacklevel=1)
     return Tuning(profile, improved, moves, search.tried, search.exhausted, monotonic() - began)
+
+
+def with_evidence(
+    context: Context, winner: CompileProfile, start: CompileProfile
+) -> CompileProfile:
+    """For the winner of another search: verify its kernels, and time it against the start."""
+    checker, adapter = ErrorChecker(context, context.compile(winner)), context.adapter
+    step = _evidence(context, checker, winner, None, *_against([context], winner, start)[context])
+    steps = {str(context.workload.phase): step}
+    evidence = Evidence(context.model.name, adapter.backend, str(adapter), steps)
+    return replace(_with_room(winner, context), evidence=evidence)
 
 
 def _with_room(start: CompileProfile, context: Context) -> CompileProfile:

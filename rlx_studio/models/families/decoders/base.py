@@ -141,6 +141,10 @@ class Decoder(Pretrained):
         """Learned positions run out, and RoPE does not."""
         return self.spec.positions.count if self.spec.positions else MAX_TOKENS
 
+    @property
+    def context_length(self) -> int:
+        return min(self._source.config.size("max_position_embeddings", MAX_TOKENS), self._longest)
+
     def _capacity(self, tokens: int) -> int:
         self._require_positions(tokens)
         return min(bucket(tokens), self._longest)
