@@ -20,6 +20,7 @@ from rlx_studio.flow.specs import (
     RopeTablesStage,
 )
 from rlx_studio.flow.weights import MapWeights, RandomWeights, WeightSource
+from rlx_studio.lab.bundling import Bundle
 from rlx_studio.lab.generation import Generation
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.quality.divergence import Quality
@@ -55,6 +56,7 @@ __all__ = [
     "BertEncoderLayerSpec",
     "BertQkvStyle",
     "BuiltModel",
+    "Bundle",
     "Check",
     "CheckError",
     "ClassGain",

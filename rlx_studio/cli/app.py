@@ -11,6 +11,7 @@ import typer
 from rlx_studio.cli.commands import (
     ablate,
     bench,
+    bundle,
     check,
     classes,
     diff,
@@ -44,6 +45,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "tune": tune.tune,
     "check": check.check,
     "diff": diff.diff,
+    "bundle": bundle.bundle,
     "svg": svg.svg,
     "report": report.report,
     "classes": classes.classes,

@@ -19,6 +19,12 @@ def profiles(incomplete: str) -> list[str]:
     return _or_files(incomplete, ("default", *PRESETS))
 
 
+def targets(incomplete: str) -> list[str]:
+    from rlx_studio.profile.targets import TARGETS
+
+    return _or_files(incomplete, tuple(TARGETS))
+
+
 def classes(incomplete: str) -> list[str]:
     """By name, or by id once a small letter is typed."""
     from rlx_studio.profile.registry import CLASSES

@@ -42,6 +42,20 @@ MaxKlOption = Annotated[
 CsvOption = Annotated[
     Path | None, Option(metavar="OUT.csv", help="Also write the table to this file.")
 ]
+TargetOption = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FILE",
+        help="Compile for webgpu, apple, nvidia, or a device that `doctor --save-target` recorded.",
+        autocompletion=completion.targets,
+    ),
+]
+MeasuredOption = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="Take the times, profile and step from what a bundle's page saved."
+    ),
+]
 
 _SWITCH = "CLASS[:PHASE][@SITE]"
 
@@ -189,10 +203,19 @@ class Setup:
         str, Option(metavar="KEY,...", help="Accept these config keys, which Studio does not know.")
     ] = ""
 
-    def open(self, model: str | None, niceness: int = 0) -> "Session":
+    def open(
+        self,
+        model: str | None,
+        niceness: int = 0,
+        target: str | None = None,
+        measured: Path | None = None,
+    ) -> "Session":
         from rlx_studio.lab.session import Session
         from rlx_studio.profile import CompileProfile, load_profile
 
+        shaped = self.seq or self.past is not None or self.batch > 1
+        if measured and (target or self.profile or shaped or self.edits != ProfileEdits()):
+            raise StudioError(f"{measured} records its own target, profile and shapes")
         # A mistake in the options should be reported before a model is downloaded.
         profile = None if self.profile is None else load_profile(self.profile)
         self.edits.applied_to(CompileProfile(), quietly=True)
@@ -208,8 +231,11 @@ class Setup:
             random_weights=self.random_weights,
             ignore_keys=self.ignore_keys.split(","),
             niceness=niceness,
+            target=target,
         )
-        if profile is None and session.profile_name.endswith(".toml"):
+        if measured:
+            session.use_measured(measured)
+        elif profile is None and session.profile_name.endswith(".toml"):
             note(f"Using the sidecar {session.profile_name}.")
         if profile is None and self.edits.plugins:
             from rlx_studio.lab.plugins import LOADED

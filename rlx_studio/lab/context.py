@@ -3,21 +3,23 @@
 A session and its studies reach the compiler and the device only through this.
 """
 
+import copy
 import hashlib
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial, reduce
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.errors import DeviceError, StudioError
-from rlx_studio.ir.backend import Adapter, render_program
+from rlx_studio.ir.backend import Adapter, find_backend, render_program
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import Sample, with_sampler
+from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import device_jobs
 from rlx_studio.lab.class_switches import fired, switched
@@ -34,6 +36,7 @@ from rlx_studio.lab.trial import Prompt, Trial
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.targets import NamedTarget
 from rlx_studio.runtime.host import Job
 
 T = TypeVar("T")
@@ -58,6 +61,9 @@ def if_it_runs(candidate: str) -> Iterator[None]:
 class Context:
     """`hir` is the model's graph for `workload`. Without `inputs`, they are seeded and random."""
 
+    elsewhere: NamedTarget | None = None
+    """The device to compile for, if it is not the connection's. Nothing can then be run."""
+
     def __init__(
         self,
         model: Model,
@@ -77,6 +83,19 @@ class Context:
         return self._connection.adapter
 
     @property
+    def target(self) -> Target:
+        return self.elsewhere.target if self.elsewhere else self._connection.target
+
+    def for_target(self, elsewhere: NamedTarget | None) -> Self:
+        """A device that is not here takes WGSL, whatever the connection's backend."""
+        if elsewhere == self.elsewhere:
+            return self
+        other = copy.copy(self)
+        other.elsewhere, other.compile = elsewhere, lru_cache(_COMPILE_CACHE_SIZE)(other._compile)
+        other.backend = find_backend("wgpu") if elsewhere else self._connection.backend
+        return other
+
+    @property
     def hir(self) -> Graph:
         return self._hir(self.workload)
 
@@ -93,7 +112,7 @@ class Context:
         return with_sampler(self.hir, self.workload.seq, sample, keep_logits)
 
     def compile_graph(self, hir: Graph, profile: CompileProfile) -> Compilation:
-        return compile_graph(hir, profile, self.workload.phase, self._connection.target)
+        return compile_graph(hir, profile, self.workload.phase, self.target)
 
     def render(self, compilation: Compilation) -> RenderedProgram:
         """What is shown and what is run both come from here."""
@@ -174,6 +193,11 @@ class Context:
 
     def _preflight(self, hir: Graph) -> None:
         """Fail before any download if there is no adapter, and before any upload on bad weights."""
+        if self.elsewhere:
+            raise StudioError(
+                f"this is compiled for {self.elsewhere.name}, so it is not run here;"
+                " the page of a `bundle` measures it on that device"
+            )
         _ = self.adapter
         self.model.check_weights(hir)
 

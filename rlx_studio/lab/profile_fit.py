@@ -13,22 +13,28 @@ from rlx_studio.lab.studies.checking import recorded_steps
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.switches import PHASES
+from rlx_studio.profile.targets import NamedTarget
 
 _AS_ASKED = Status.FIRED, Status.OFF
 
 
-def with_its_set(profile: CompileProfile, connection: Connection) -> CompileProfile:
+def with_its_set(
+    profile: CompileProfile, connection: Connection, target: NamedTarget | None
+) -> CompileProfile:
     """With the adapter's set in force. A profile with only one does not wait for the adapter."""
     if len(profile.adapter_sets) > 1:
         with suppress(NoAdapterError):
-            return profile.for_adapter(str(connection.adapter))
+            return profile.for_adapter(target.name if target else str(connection.adapter))
     return profile
 
 
-def _foreign_schedules(profile: CompileProfile, connection: Connection) -> Iterator[str]:
+def _foreign_schedules(
+    profile: CompileProfile, connection: Connection, target: NamedTarget | None
+) -> Iterator[str]:
     with suppress(NoAdapterError):
-        if profile.schedules and profile.evidence and connection.adapter.backend != "numpy":
-            tuned_on, here = profile.evidence.adapter, str(connection.adapter)
+        tuned = profile.schedules and profile.evidence
+        if tuned and (target or connection.adapter.backend != "numpy"):
+            tuned_on, here = tuned.adapter, target.name if target else str(connection.adapter)
             if tuned_on != here:
                 yield f"the profile's schedules were tuned for {tuned_on}, not for {here}"
 
@@ -40,13 +46,17 @@ class Fit:
         self._said: set[str] = set()
 
     def misfits(
-        self, profile: CompileProfile, workload: Workload, connection: Connection
+        self,
+        profile: CompileProfile,
+        workload: Workload,
+        connection: Connection,
+        target: NamedTarget | None,
     ) -> list[str]:
         """Each is also a warning, the first time that it is found."""
         found, name = self.stale_switches(profile, workload), self._model.name
         if profile.evidence and profile.evidence.model != name:
             found.append(f"the profile's evidence is of {profile.evidence.model}, not of {name}")
-        found += _foreign_schedules(profile, connection)
+        found += _foreign_schedules(profile, connection, target)
         if profile.experiments:
             with suppress(StudioError):  # Whoever compiles it next reports why it cannot be.
                 found += _unapplied(self._context(workload), profile)

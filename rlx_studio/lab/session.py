@@ -15,11 +15,12 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, Source, find_backend
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
-from rlx_studio.lab import kernel_files
+from rlx_studio.lab import bundling, kernel_files
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
 from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.generation import Generation, generate
+from rlx_studio.lab.measured import Measured
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.networks import stage_network
 from rlx_studio.lab.profile_fit import Fit, with_its_set
@@ -37,6 +38,7 @@ from rlx_studio.lab.tuning import tuner
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.kernel_edit import KernelEdit
+from rlx_studio.profile.targets import NamedTarget, find_target
 from rlx_studio.runtime import jobs
 
 
@@ -58,10 +60,12 @@ class Session:
 
     The device lives in a worker process, which starts while the model loads, unless `isolate` is
     false. The methods that return a `Study` do nothing until it is iterated or asked its result.
+    With a `target`, a name or a file, it compiles for that device, and runs nothing.
     """
 
     workload: Workload
     history: ProfileHistory
+    _measured: Measured | None = None
     _graph: Callable[[Workload], Graph]
 
     def __init__(
@@ -79,8 +83,10 @@ class Session:
         random_weights: bool = False,
         niceness: int = 0,
         ignore_keys: Sequence[str] = (),
+        target: NamedTarget | str | Path | None = None,
     ) -> None:
         self.source = model
+        self.target = None if target is None else find_target(target)
         self._open_model = partial(find_model, model, random_weights, ignore_keys)
         self._request = self._first_request = WorkloadRequest(phase, batch, seq, past)
         self._connect = partial(Connection, isolate=isolate, niceness=niceness)
@@ -109,12 +115,16 @@ class Session:
 
     @profile.setter
     def profile(self, profile: CompileProfile) -> None:
-        profile = with_its_set(profile, self._connection)
+        profile = with_its_set(profile, self._connection, self.target)
         self.history = ProfileHistory(Configuration.named(self.profile_name, profile))
 
     def fitted(self, profile: CompileProfile) -> CompileProfile:
         """The profile with this adapter's set in force, unless a set has been chosen already."""
-        return with_its_set(profile, self._connection) if profile.adapter_kind is None else profile
+        return (
+            with_its_set(profile, self._connection, self.target)
+            if profile.adapter_kind is None
+            else profile
+        )
 
     @property
     def hir(self) -> Graph:
@@ -144,6 +154,26 @@ class Session:
         workload = self.model.workload(*request)
         self._graph(workload)
         self.workload, self._request = workload, request
+
+    def use_measured(self, path: str | Path) -> None:
+        """Take the target, profile, step and times from a file that a bundle's page saved.
+
+        Of a decoder's two steps, it takes the one in the session's phase.
+        """
+        measured = Measured.read(Path(path))
+        for step in sorted(measured.steps, key=lambda x: x.workload.phase != self.workload.phase):
+            for workload in step.workloads(self.model):
+                context = self._new_context(workload).for_target(measured.target)
+                if context.fingerprint(context.compile(measured.profile)) == step.fingerprint:
+                    self.target, self.workload, self._measured = measured.target, workload, measured
+                    self.profile_name = name = measured.path.name
+                    self.history = ProfileHistory(Configuration.named(name, measured.profile))
+                    self._context.cache_clear()
+                    return
+        raise StudioError(
+            f"{path} holds the times of other kernels than {self.model.name} compiles to;"
+            " name the model that was bundled, or bundle it again with this release"
+        )
 
     def continue_from(self, other: "Session") -> None:
         """Take over the workload and the history of a session of the same model."""
@@ -180,7 +210,7 @@ class Session:
         Whatever compiles, runs or studies a profile asks this too. Each is warned of once.
         """
         return self._fit.misfits(
-            self.fitted(profile or self.profile), self.workload, self._connection
+            self.fitted(profile or self.profile), self.workload, self._connection, self.target
         )
 
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
@@ -244,8 +274,11 @@ class Session:
         if isinstance(baseline, CompileProfile):
             baseline = self.compile(baseline)
         for result in self.measurements(self.compile(), baseline, verify=verify):
-            if result.estimated or result.accuracy or not (verify or result.provisional):
+            final = result.estimated or result.accuracy or self._measured
+            if final or not (verify or result.provisional):
                 return result
+        if self._measured:
+            raise StudioError(f"{self._measured.path} holds no times for this profile and step")
         raise StudioError("the measurement gave way to a newer request")
 
     def measurements(
@@ -255,7 +288,15 @@ class Session:
 
         It ends early when a newer request is made of the device, from any thread.
         """
-        return self._context(self.workload).measurements(compilation, baseline, verify)
+        context = self._context(self.workload)
+        if self._measured:
+            return filter(None, [self._measured.of(context.fingerprint(compilation))])
+        return context.measurements(compilation, baseline, verify)
+
+    @property
+    def has_times(self) -> bool:
+        """False under a target, unless that device's own times were read by `use_measured`."""
+        return self.target is None or self._measured is not None
 
     def interrupt(self) -> None:
         """End a running `measurements` early, from any thread, to leave the machine to others."""
@@ -354,13 +395,35 @@ class Session:
         context = self._context(self.workload)
         return Study(partial(roofline.analyse, context, compilation.program, measurement))
 
+    def bundle(
+        self,
+        folder: str | Path,
+        *,
+        target: str | Path | None = None,
+        context: int | None = None,
+        chunk: int | None = None,
+        inputs: Mapping[str, Array] | None = None,
+    ) -> Study[bundling.Bundle]:
+        """Write a folder that runs without Studio, for `target`, the session's, or else `webgpu`.
+
+        A decoder takes up to `context` tokens, `chunk` at a time. Any other model is built for the
+        shapes of `inputs`, or of the session's step.
+        """
+        aim = find_target(target or self.target or "webgpu")
+
+        def context_for(workload: Workload, given: Mapping[str, Array] | None) -> Context:
+            return self._new_context(workload, given).for_target(aim)
+
+        plan = bundling.plan(self.model, self.workload, context_for, inputs, context, chunk)
+        return Study(partial(bundling.write, plan, self.profile, Path(folder)))
+
     def export(self, path: str | Path) -> None:
         """Write the session's profile as a `.rlx.toml`."""
         self.profile.save(path)
 
     def _change_set(self) -> None:
         """After a change of adapter."""
-        profile = with_its_set(self.profile, self._connection)
+        profile = with_its_set(self.profile, self._connection, self.target)
         if profile.adapter_kind != self.profile.adapter_kind:
             self.history.change(profile)
 
@@ -373,7 +436,8 @@ class Session:
     def _new_context(
         self, workload: Workload, inputs: Mapping[str, Array] | None = None
     ) -> Context:
-        return Context(self.model, workload, self._graph, self._connection, inputs)
+        context = Context(self.model, workload, self._graph, self._connection, inputs)
+        return context.for_target(self.target)
 
     def _uncached_workload(self) -> Workload:
         """For a decoder it is a prefill, of one token only if that length was asked for."""

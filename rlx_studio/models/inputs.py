@@ -37,6 +37,11 @@ def conform(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name: _conform(graph, node, np.asarray(arrays[name])) for name, node in nodes.items()}
 
 
+def id_limits(graph: Graph) -> dict[str, int]:
+    """For each input that holds ids, how many rows there are to look up."""
+    return {name: rows for name, x in _inputs(graph).items() if (rows := _table_rows(graph, x))}
+
+
 def require_names(
     given: Collection[str], required: Collection[str], optional: Collection[str] = ()
 ) -> None:

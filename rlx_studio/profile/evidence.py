@@ -3,9 +3,12 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
+from rlx_studio.errors import StudioError
+from rlx_studio.ir.target import Target
 from rlx_studio.profile.error_lines import BadKeyError
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES
+from rlx_studio.profile.targets import target_from_table, target_table
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,14 @@ class Evidence:
     adapter: str
     steps: dict[str, StepEvidence]
     """By phase."""
+    target: Target | None = None
+    """What it was compiled for. Files from before this was recorded have none."""
 
     def to_table(self) -> dict[str, Any]:
         table = asdict(self)
+        del table["target"]
+        if self.target:
+            table["target"] = target_table(self.target)
         for step in table["steps"].values():
             if not step["cost"]:
                 del step["cost"]
@@ -62,6 +70,11 @@ class Evidence:
             facts["fired"] = {find_class(name).id: count for name, count in facts["fired"].items()}
             steps[phase] = StepEvidence(**facts)
         values["steps"] = steps
+        if values["target"] is not None:
+            try:
+                values["target"] = target_from_table(values["target"], f"{key}.target")
+            except StudioError as error:
+                raise BadKeyError(f"{key}.target", str(error)) from None
         return cls(**values)
 
 
@@ -69,6 +82,7 @@ _KINDS: dict[object, tuple[tuple[type, ...], str]] = {
     int: ((int,), "a whole number"),
     float: ((int, float), "a number"),
     str: ((str,), "a string"),
+    Target | None: ((dict, type(None)), "a table"),
 }
 
 

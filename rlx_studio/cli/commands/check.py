@@ -5,7 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, TextOption, with_profile
+from rlx_studio.cli.options import (
+    JsonOption,
+    ModelArgument,
+    Setup,
+    TargetOption,
+    TextOption,
+    with_profile,
+)
 from rlx_studio.cli.output import display, print_json
 from rlx_studio.errors import CheckError, StudioError
 
@@ -25,6 +32,7 @@ def check(
         Option(min=0, metavar="PERCENT", help="Also fail if a step is this much slower."),
     ] = None,
     text: TextOption = None,
+    target: TargetOption = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -34,7 +42,7 @@ def check(
     from rlx_studio.cli.progress import follow
     from rlx_studio.views.studies.reports import check_report
 
-    with with_profile(setup, source).open(model) as session:
+    with with_profile(setup, source).open(model, target=target) as session:
         shaped = setup.phase or setup.seq or setup.past is not None or setup.batch > 1
         if shaped and session.profile.evidence:
             raise StudioError(f"{source} records its own shapes, so check takes none")

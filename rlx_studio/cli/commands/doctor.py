@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -27,15 +28,21 @@ def doctor(
         bool, typer.Option("--selftest", help="Check every kind of kernel against the reference.")
     ] = False,
     adapter: Annotated[
-        str | None, typer.Option(metavar="INDEX|NAME", help="The one to test. Default: the best.")
+        str | None,
+        typer.Option(metavar="INDEX|NAME", help="The one to test or save. Default: the best."),
+    ] = None,
+    save_target: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the adapter, for --target.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the adapters. On Linux with none, offer to fetch a software one."""
     from rlx_studio.ir.backend import find_backend
 
-    if adapter is not None and not selftest:
-        raise StudioError("--adapter names the one for --selftest to check")
+    if adapter is not None and not (selftest or save_target):
+        raise StudioError("--adapter names the one for --selftest to check, or for --save-target")
+    if save_target:
+        _save_target(save_target, adapter)
     adapters = _adapters()
     may_ask = not (quiet or as_json) and sys.stdin.isatty()
     if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
@@ -53,6 +60,17 @@ def doctor(
         raise CheckError(f"no adapter can run WGSL here. {_remedy(install)}")
     if tested and not tested["passed"]:
         raise CheckError(f"{tested['adapter']} failed the self-test, so its results may be wrong")
+
+
+def _save_target(path: Path, wanted: str | None) -> None:
+    from rlx_studio.files import write_whole
+    from rlx_studio.ir.backend import find_backend
+    from rlx_studio.profile.targets import NamedTarget
+
+    adapter = find_backend(_GPU_BACKEND).choose(wanted)
+    record = NamedTarget(str(adapter), adapter.target).to_record()
+    write_whole(path, json.dumps(record, indent=2) + "\n")
+    note(f"Wrote the target of {adapter} to {path}.")
 
 
 def _selftest(adapter: str | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, TargetOption
 from rlx_studio.cli.output import display, note, print_json, print_text
 from rlx_studio.errors import StudioError
 
@@ -26,6 +26,7 @@ def inspect(
         Path | None,
         Option(metavar="FOLDER", help="With --stage wgsl: write each kernel there, to edit."),
     ] = None,
+    target: TargetOption = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -33,7 +34,7 @@ def inspect(
     """Print one stage of a model's compile."""
     if out and stage != "wgsl":
         raise StudioError("--out writes the kernels' shaders, so it needs --stage wgsl")
-    with setup.open(model) as session:
+    with setup.open(model, target=target) as session:
         if out:
             _print_files(session.write_kernels(out), as_json)
         elif stage == "hir":  # Even one that cannot be compiled.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
+from rlx_studio.cli.options import JsonOption, MeasuredOption, ModelArgument, Setup
 from rlx_studio.cli.output import announce_file, require_writable
 from rlx_studio.files import write_whole
 
@@ -14,6 +14,7 @@ def report(
     model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="OUT.html", help="The file to write.")],
     ablate: Annotated[bool, Option("--ablate", help="Add what each class gains.")] = False,
+    measured: MeasuredOption = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -23,7 +24,7 @@ def report(
     from rlx_studio.views.report import report_html
 
     require_writable(out)
-    with setup.open(model) as session:
+    with setup.open(model, measured=measured) as session:
         compilation, measurement = session.compile(), session.measure()
         ablation = follow(session.ablate(), keeps_part=True) if ablate else None
         write_whole(out, report_html(compilation, session.workload, measurement, ablation))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, TargetOption
 from rlx_studio.cli.output import announce_file, note, require_writable
 from rlx_studio.files import write_whole
 
@@ -31,6 +31,7 @@ def svg(
             autocompletion=completion.profiles,
         ),
     ] = None,
+    target: TargetOption = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -45,7 +46,7 @@ def svg(
     draw = graph_dot if out.suffix.lower() == ".dot" else graph_svg
     if draw is graph_svg:
         prepare_layout()
-    with setup.open(model) as session:
+    with setup.open(model, target=target) as session:
         compilation = None if stage == "hir" else session.compile()
         if compilation:
             note(*compilation.log)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import MODEL_HELP, Setup
+from rlx_studio.cli.options import MODEL_HELP, MeasuredOption, Setup, TargetOption
 from rlx_studio.errors import StudioError
 from rlx_studio.process.environment import unless_set, variables
 
@@ -18,11 +18,13 @@ def tui(
     model: Annotated[
         str | None, Argument(metavar="[MODEL]", help=MODEL_HELP, autocompletion=completion.models)
     ] = None,
+    target: TargetOption = None,
+    measured: MeasuredOption = None,
     *,
     setup: Setup,
 ) -> None:
     """Open the TUI. This is the command when none is named."""
-    with setup.open(model, _NICENESS) as session:
+    with setup.open(model, _NICENESS, target, measured) as session:
         if not (sys.stdin.isatty() or sys.stderr.isatty()):
             raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")
         from rlx_studio.views.graph.layout import prepare_layout

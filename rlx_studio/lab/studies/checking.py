@@ -20,6 +20,7 @@ from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.evidence import StepEvidence
 from rlx_studio.profile.registry import find_class
+from rlx_studio.profile.targets import NamedTarget
 
 _MAX_REASONS = 3
 
@@ -64,19 +65,27 @@ def check(
     slower_by: float | None,
     _: Event,
 ) -> Steps[Check]:
-    """It cannot be stopped early, since part of a check would pass for the whole."""
+    """It cannot be stopped early, since part of a check would pass for the whole.
+
+    Fusions are those of the target that was asked for, or else recorded. The error can only be
+    that of this adapter's own program.
+    """
     if slower_by is not None:
         _require_same_adapter(contexts[0], profile)
     claims = [Claim(contexts[0].workload.phase, "fusion", False, x) for x in stale_switches]
-    for done, context in enumerate(contexts):
+    for done, asked in enumerate(contexts):
+        aimed = asked.for_target(asked.elsewhere or _recorded_target(profile))
+        context = asked.for_target(None)
         yield Progress(done / len(contexts), f"checking {context.workload}")
         phase, compilation = context.workload.phase, context.compile(profile)
         record = profile.evidence.steps.get(phase) if profile.evidence else None
-        missing = [x + _elsewhere(context, profile) for x in _missing(compilation, phase, record)]
+        where = f" for {aimed.elsewhere.name}" if aimed.elsewhere else ""
+        hint = f", compiled{where}" if where else _elsewhere(context, profile)
+        missing = [x + hint for x in _missing(aimed.compile(profile), phase, record)]
         claims += [Claim(phase, "fusion", False, message) for message in missing]
         if not missing:
             what = "every recorded fusion" if record else "every class that it switches on"
-            claims.append(Claim(phase, "fusion", True, f"{what} fires"))
+            claims.append(Claim(phase, "fusion", True, f"{what} fires{where}"))
         max_error = record.max_error if record else None
         claims += _of_accuracy(
             phase, ErrorChecker(context, compilation).accuracy(compilation, max_error)
@@ -88,6 +97,11 @@ def check(
                 Claim(phase, "time", step_ms <= record.step_ms * (1 + slower_by), message)
             )
     return Check(tuple(claims))
+
+
+def _recorded_target(profile: CompileProfile) -> NamedTarget | None:
+    evidence = profile.evidence
+    return NamedTarget(evidence.adapter, evidence.target) if evidence and evidence.target else None
 
 
 def _of_accuracy(phase: str, found: Accuracy) -> Iterator[Claim]:

@@ -64,7 +64,7 @@ class LaunchCost(NamedTuple):
 @dataclass(frozen=True)
 class Analysis:
     ceilings: Ceilings | None
-    """None on an adapter without timestamps."""
+    """None on an adapter without timestamps, and for a device that is not here."""
     launches: tuple[LaunchCost, ...]
     """One for each of the program's."""
 
@@ -80,10 +80,11 @@ _measured: dict[Adapter, Ceilings | None] = {}
 def analyse(
     context: Context, program: Program, measurement: Measurement, _: Event
 ) -> Steps[Analysis]:
-    if context.adapter not in _measured:
+    if not context.elsewhere and context.adapter not in _measured:
         yield Progress(0, "measuring the adapter's ceilings")
         _measured[context.adapter] = _measure_ceilings(context)
-    ceilings, past = _measured[context.adapter], context.workload.past
+    ceilings = None if context.elsewhere else _measured[context.adapter]
+    past = context.workload.past
     times = measurement.launch_ms or [None] * len(program.launches)
     costs = tuple(
         bounded(LaunchCost(bytes_moved(launch, past), operations(launch, past), ms), ceilings)

@@ -87,7 +87,9 @@ def tune(
         for context in contexts
     }
     adapter = contexts[0].adapter
-    evidence = Evidence(contexts[0].model.name, adapter.backend, str(adapter), steps)
+    evidence = Evidence(
+        contexts[0].model.name, adapter.backend, str(adapter), steps, adapter.target
+    )
     moves = tuple(search.kept) if improved else ()
     profile = replace(winner, evidence=evidence)
     if len(start.adapter_sets) > 1 and any(
@@ -105,7 +107,7 @@ def with_evidence(
     checker, adapter = ErrorChecker(context, context.compile(winner)), context.adapter
     step = _evidence(context, checker, winner, None, *_against([context], winner, start)[context])
     steps = {str(context.workload.phase): step}
-    evidence = Evidence(context.model.name, adapter.backend, str(adapter), steps)
+    evidence = Evidence(context.model.name, adapter.backend, str(adapter), steps, adapter.target)
     return replace(_with_room(winner, context), evidence=evidence)
 
 

@@ -35,9 +35,14 @@ class Header(Widget):
         if model.random_weights:
             facts.append(line("random weights", "yellow"))
 
-        software = loop.adapter and loop.adapter.target.software
+        target, measurement = loop.session.target, loop.fresh_measurement
+        adapter = (measurement and measurement.adapter) if target else loop.adapter
+        software = adapter and adapter.target.software
         self._caveats = [line("CPU times", "yellow")] if software else []
-        device = [*self._caveats, line(str(loop.adapter))] if loop.adapter else []
+        device = [*self._caveats, line(str(adapter))] if adapter else []
+        if target:
+            facts.append(line(f"for {target.name}", "magenta"))
+            device = device or [line("not run here", "yellow")]
 
         figures = _figures(loop.measurement) if loop.measurement else []
         for figure in figures if loop.measurement_is_stale else ():

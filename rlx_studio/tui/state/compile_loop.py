@@ -92,9 +92,10 @@ class CompileLoop:
                 await asyncio.sleep(_QUIET_S)
             self.sources = await self._measuring.run(partial(self.session.sources, compilation))
             self._report()
-            before = await self._compiling.run(partial(self._compile_baseline, baseline))
-            async with self._device:
-                await self._measure(compilation, before)
+            if self.session.has_times:
+                before = await self._compiling.run(partial(self._compile_baseline, baseline))
+                async with self._device:
+                    await self._measure(compilation, before)
             if measurement := self.fresh_measurement:
                 self._begin("analysing")
                 study = self.session.analyse(compilation, measurement)

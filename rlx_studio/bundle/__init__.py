@@ -1,0 +1,1 @@
+"""Bundles: rendered programs as a folder that runs without Studio, in Python or a browser."""

@@ -1,0 +1,371 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["numpy", "safetensors", "wgpu>=0.33,<0.34"]
+# ///
+"""Runs the bundle in this folder on a GPU. With no arguments, it checks the bundle's sample.
+
+As a module: `model = run.load(folder)`, then `model.run(arrays)` or `model.generate(tokens, n)`.
+"""
+
+import argparse
+import json
+import math
+import re
+import sys
+import time
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import wgpu
+from numpy.typing import ArrayLike, NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+FORMAT = 1
+HERE = Path(__file__).parent
+SPIN_SECONDS = 0.005
+"""How long a result is polled for without a pause. A thread that sleeps wakes late."""
+
+Arrays = dict[str, NDArray[Any]]
+Record = dict[str, Any]
+Usage = wgpu.BufferUsage
+
+
+class BundleError(Exception):
+    """The bundle, the input or the device is at fault, as the message says."""
+
+
+def load(folder: str | Path = HERE, adapter: Any = None) -> "Model":
+    """On one of wgpu's adapters, or else on the fastest."""
+    with _reading(path := Path(folder, "manifest.json")):
+        manifest = json.loads(path.read_bytes())
+        if (format := manifest["bundle_format"]) != FORMAT:
+            raise BundleError(f"the bundle has format {format}, and this runner reads {FORMAT}")
+    device = _open_device(adapter or _best_adapter(), manifest["requires"])
+    with _device_faults():
+        return Model(Path(folder), manifest, device)
+
+
+class Model:
+    """A bundle on a device. It runs one step at a time."""
+
+    def __init__(self, folder: Path, manifest: Record, device: Any) -> None:
+        self.folder, self.manifest, self.device = folder, manifest, device
+        usage = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
+        self.buffers = [
+            device.create_buffer(size=x["bytes"], usage=usage) for x in manifest["buffers"]
+        ]
+        self.position = device.create_buffer(size=16, usage=Usage.UNIFORM | Usage.COPY_DST)
+        for shard in manifest["shards"]:
+            self._upload(folder / shard["file"], shard["bytes"])
+        self.pipelines = [self._pipeline(kernel) for kernel in manifest["kernels"]]
+        self.programs = {name: Program(self, x) for name, x in manifest["programs"].items()}
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
+        """The outputs. A decoder takes `input_ids` of any length, and gives the last logits."""
+        if "decoder" not in self.manifest:
+            self.reset()
+            return self.programs["main"].step(inputs)
+        _require_names(inputs, ["input_ids"])
+        ids = np.asarray(inputs["input_ids"])
+        if ids.ndim != 2 or len(ids) != 1:
+            raise BundleError(f"input 'input_ids' has shape {list(ids.shape)}, not [1, tokens]")
+        return self._prompt(ids[0].tolist(), 1)
+
+    def generate(self, tokens: Sequence[int], count: int, stop: Collection[int] = ()) -> list[int]:
+        """The next `count` tokens, or fewer if one is in `stop`."""
+        if "decoder" not in self.manifest:
+            raise BundleError("this model is not a decoder, so it cannot generate")
+        if count < 1:
+            raise BundleError(f"the number of new tokens must be at least 1, not {count}")
+        new = [_next_token(self._prompt(tokens, count))]
+        while len(new) < count and new[-1] not in stop:
+            position = len(tokens) + len(new) - 1
+            outputs = self.programs["decode"].step({"input_ids": [new[-1:]]}, position)
+            new.append(_next_token(outputs))
+        return new
+
+    def check(self) -> float:
+        """The sample's error: the largest difference, as a fraction of the largest value."""
+        with _reading(path := self.folder / self.manifest["sample"]["file"]):
+            sample = load_file(path)
+        given, wanted = (
+            {name.removeprefix(side): x for name, x in sample.items() if name.startswith(side)}
+            for side in ("input/", "output/")
+        )
+        outputs = self.run(given)
+        return max(_error(outputs[name], x) for name, x in wanted.items())
+
+    def reset(self) -> None:
+        """Zero the state, such as a decoder's caches."""
+        with _device_faults():
+            encoder = self.device.create_command_encoder()
+            for buffer, record in zip(self.buffers, self.manifest["buffers"], strict=True):
+                if record["kind"] == "state":
+                    encoder.clear_buffer(buffer)
+            self.device.queue.submit([encoder.finish()])
+
+    def close(self) -> None:
+        """Let the GPU's memory go. wgpu frees only commands that have been submitted."""
+        with suppress(wgpu.GPUError):
+            self.device.queue.write_buffer(self.position, 0, np.zeros(1, np.int32))
+            self.device.queue.submit([program.commands for program in self.programs.values()])
+        self.programs.clear()
+
+    def _prompt(self, tokens: Sequence[int], count: int) -> Arrays:
+        """Whole chunks go through prefill, and the rest through decode."""
+        context, chunk = (self.manifest["decoder"][x] for x in ("context", "chunk"))
+        if not len(tokens):
+            raise BundleError("the prompt is empty")
+        if len(tokens) + count - 1 > context:
+            raise BundleError(
+                f"a prompt of {len(tokens)} tokens and {count} more is past the bundle's"
+                f" context of {context}"
+            )
+        self.reset()
+        at = 0
+        while at < len(tokens):
+            phase, length = ("prefill", chunk) if len(tokens) - at >= chunk else ("decode", 1)
+            outputs = self.programs[phase].step({"input_ids": [tokens[at : at + length]]}, at)
+            at += length
+        return outputs
+
+    def _upload(self, path: Path, size: int) -> None:
+        with _reading(path):
+            if (found := path.stat().st_size) != size:
+                raise BundleError(f"{path} has {found} bytes, not {size}; copy it again")
+            tensors = load_file(path)
+        for name, data in tensors.items():
+            buffer, offset = map(int, name.split("@"))
+            self.device.queue.write_buffer(self.buffers[buffer], offset, data)
+        self.device.queue.submit([])  # Or every shard would wait in memory for the first step.
+        self.device.queue.on_submitted_work_done_sync()
+
+    def _pipeline(self, kernel: Record) -> tuple[Any, Any]:
+        with _reading(path := self.folder / kernel["file"]):
+            code = path.read_text("utf-8").replace("enable subgroups;", "")  # wgpu rejects it.
+        kinds = ["storage" if written else "read-only-storage" for written in kernel["writes"]]
+        entries = [
+            {"binding": slot, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+            for slot, kind in enumerate([*kinds, "uniform"])
+        ]
+        layout = self.device.create_bind_group_layout(entries=entries)
+        return layout, self.device.create_compute_pipeline(
+            layout=self.device.create_pipeline_layout(bind_group_layouts=[layout]),
+            compute={"module": self.device.create_shader_module(label=path.name, code=code)},
+        )
+
+
+class Program:
+    """One step's launches, which are a single pass.
+
+    They take a GPU a few microseconds each, which is less than wgpu's Python wrappers cost. So
+    they are recorded, and the result is read, through its C interface.
+    """
+
+    def __init__(self, model: Model, record: Record) -> None:
+        self._device, self._buffers, self._position = model.device, model.buffers, model.position
+        self.inputs, self.outputs = record["inputs"], record["outputs"]
+        self._launches = [self._bind(model, launch) for launch in record["launches"]]
+        self._copies, size = list[tuple[Any, int, int]](), 0
+        for output in self.outputs.values():
+            for part in output["parts"]:
+                nbytes = 4 * math.prod(output["shape"][:-1]) * part["width"]
+                self._copies.append((model.buffers[part["buffer"]], size, nbytes))
+                size += nbytes
+        self._readback = self._device.create_buffer(
+            size=size, usage=Usage.MAP_READ | Usage.COPY_DST
+        )
+        statuses = self._statuses = list[int]()
+        signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
+        self._callback = ffi.callback(signature, lambda status, *_: statuses.append(status))
+        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
+        self._on_mapped = ffi.new("WGPUBufferMapCallbackInfo *", fields)
+        self.commands = self._encode()
+
+    def step(self, inputs: Mapping[str, ArrayLike], position: int = 0) -> Arrays:
+        """`position` is how many tokens the state holds already."""
+        _require_names(inputs, self.inputs)
+        queue = self._device.queue
+        with _device_faults():
+            for name, record in self.inputs.items():
+                array = _conform(name, record, np.asarray(inputs[name]))
+                queue.write_buffer(self._buffers[record["buffer"]], 0, array)
+            queue.write_buffer(self._position, 0, np.array([position], np.int32))
+            queue.submit([self.commands])
+            self.commands = self._encode()  # The next step's, while the GPU works on this one.
+            data = self._read()
+        pieces, outputs = (data[at : at + nbytes] for _, at, nbytes in self._copies), {}
+        for name, record in self.outputs.items():
+            parts = [next(pieces).reshape(-1, 4 * part["width"]) for part in record["parts"]]
+            whole = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+            if not record.get("guard"):
+                outputs[name] = whole.view(record["dtype"]).reshape(record["shape"])
+            elif whole.any():
+                raise BundleError(f"these inputs cannot be computed exactly: {name}")
+        return outputs
+
+    def _bind(self, model: Model, launch: Record) -> tuple[Any, Any, list[int]]:
+        layout, pipeline = model.pipelines[launch["kernel"]]
+        resources = [
+            {"buffer": model.buffers[buffer], "offset": offset, "size": size}
+            for buffer, offset, size in launch["bindings"]
+        ]
+        bound = enumerate([*resources, {"buffer": model.position}])
+        entries = [{"binding": slot, "resource": resource} for slot, resource in bound]
+        group = self._device.create_bind_group(layout=layout, entries=entries)
+        return pipeline, group, model.manifest["kernels"][launch["kernel"]]["grid"]
+
+    def _encode(self) -> Any:
+        encoder = self._device.create_command_encoder()
+        compute_pass = encoder.begin_compute_pass()
+        handle, no_offsets = compute_pass._internal, ffi.NULL
+        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+        set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+        for pipeline, group, grid in self._launches:
+            set_pipeline(handle, pipeline._internal)
+            set_bind_group(handle, 0, group._internal, 0, no_offsets)
+            dispatch(handle, *grid)
+        compute_pass.end()
+        for buffer, offset, nbytes in self._copies:
+            encoder.copy_buffer_to_buffer(buffer, 0, self._readback, offset, nbytes)
+        return encoder.finish()
+
+    def _read(self) -> NDArray[np.uint8]:
+        handle, size, start = self._readback._internal, self._readback.size, time.perf_counter()
+        lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._on_mapped[0])
+        while not self._statuses:
+            if (waited := time.perf_counter() - start) > SPIN_SECONDS:
+                time.sleep(waited / 100)
+            lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL)
+        if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
+            raise BundleError("the device was lost while a result was being read")
+        mapped = ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size)
+        data = np.frombuffer(mapped, np.uint8).copy()
+        lib.wgpuBufferUnmap(handle)
+        return data
+
+
+def _best_adapter() -> Any:
+    with suppress(RuntimeError):  # wgpu has been started already.
+        set_instance_extras(backends=["Vulkan", "Metal", "DX12"])
+    try:
+        return wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+    except RuntimeError:
+        raise BundleError("there is no Vulkan, Metal or DX12 adapter here") from None
+
+
+def _open_device(adapter: Any, requires: Record) -> Any:
+    """The manifest has WebGPU's names, which wgpu spells a little differently."""
+    features = ["subgroup" if name == "subgroups" else name for name in requires["features"]]
+    lacks = [f"the feature {name}" for name in features if name not in adapter.features]
+    for name, needed in requires["limits"].items():
+        if (limit := adapter.limits[re.sub("(?=[A-Z])", "-", name).lower()]) < needed:
+            lacks.append(f"a {name} of {needed} (it has {limit})")
+    if lacks:
+        raise BundleError(f"{adapter.info['device']} lacks {' and '.join(lacks)}")
+    return adapter.request_device_sync(required_features=features)
+
+
+def _require_names(given: Collection[str], needed: Collection[str]) -> None:
+    if set(given) != set(needed):
+        raise BundleError(f"the inputs must be {list(needed)}, not {list(given)}")
+
+
+def _conform(name: str, record: Record, array: NDArray[Any]) -> NDArray[Any]:
+    if list(array.shape) != record["shape"]:
+        raise BundleError(f"input {name!r} has shape {list(array.shape)}, not {record['shape']}")
+    if array.dtype.kind not in "biuf":
+        raise BundleError(f"input {name!r} must hold real numbers, not {array.dtype}")
+    with np.errstate(invalid="ignore"):
+        held = np.ascontiguousarray(array, record["dtype"])
+    if held.dtype.kind != "f" and (held != array).any():
+        raise BundleError(f"input {name!r} must hold whole numbers that fit {held.dtype}")
+    if "ids" in record and not 0 <= held.min() <= held.max() < record["ids"]:
+        raise BundleError(f"input {name!r} must hold ids from 0 to {record['ids'] - 1}")
+    return held
+
+
+def _next_token(outputs: Arrays) -> int:
+    """The one that the device drew, if the profile samples there, or else the likeliest."""
+    logits = outputs["logits"][0, -1]
+    if not np.isfinite(logits.max()):
+        raise BundleError("the model's logits are not finite")
+    return int(outputs["next_token"].item() if "next_token" in outputs else logits.argmax())
+
+
+def _error(got: NDArray[Any], wanted: NDArray[Any]) -> float:
+    differs = got != wanted
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) or 1
+    apart = np.abs(got[differs].astype(float) - wanted[differs]).max(initial=0)
+    return math.inf if np.isnan(apart) else float(apart / scale)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BundleError(f"cannot open {path}: {error.strerror or error}") from error
+    except (
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        SafetensorError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise BundleError(f"{path} is damaged, or of another kind: {error}") from error
+
+
+@contextmanager
+def _device_faults() -> Iterator[None]:
+    try:
+        yield
+    except wgpu.GPUError as error:
+        raise BundleError(f"the device failed: {' '.join(error.message.split())}") from error
+
+
+def token_ids(text: str) -> list[int]:
+    return [int(word) for word in text.replace(",", " ").split()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--inputs", type=Path, metavar="IN.npz", help="run on these arrays")
+    what.add_argument("--tokens", type=token_ids, metavar="1,2,3", help="continue this prompt")
+    parser.add_argument("--out", type=Path, metavar="OUT.npz", help="where --inputs' results go")
+    parser.add_argument("--max-new", type=int, default=32, metavar="N", help="how many new tokens")
+    arguments = parser.parse_args()
+    if bool(arguments.inputs) != bool(arguments.out):
+        parser.error("--inputs and --out go together")
+    with closing(load()) as model:
+        if arguments.tokens is not None:
+            print(*model.generate(arguments.tokens, arguments.max_new), sep=",")
+        elif arguments.inputs:
+            with _reading(arguments.inputs), np.load(arguments.inputs) as archive:
+                inputs = dict(archive)
+            outputs: Record = model.run(inputs)
+            with _reading(arguments.out), arguments.out.open("wb") as file:
+                np.savez(file, **outputs)
+        else:
+            error, bound = model.check(), model.manifest["sample"]["bound"]
+            verdict = f"the sample's error is {error:.1e}, and the bound {bound or 'none'}"
+            if not error < (bound or math.inf):
+                raise BundleError(verdict)
+            print(f"On {model.device.adapter.info['device']}, {verdict}.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BundleError as fault:
+        sys.exit(f"run.py: {fault}")

@@ -1,0 +1,158 @@
+"""`run.py`, against what transformers and ONNX Runtime computed."""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rlx_studio import CompileProfile, Session
+from rlx_studio.bundle import shards
+from rlx_studio.bundle.runners import run
+from rlx_studio.profile.targets import NamedTarget
+from rlx_studio_wgpu.runtime.adapters import choose_adapter
+from support.bundles import DECODERS, OTHERS, bundle_of, prompt_of, run_bare, zero_half_of
+from support.graphs import assert_close
+from support.oracle import Case
+
+
+def here(**changes):
+    """A software adapter compiles its own target's kernels much sooner than a GPU's."""
+    return NamedTarget("here", replace(choose_adapter(None)[0].target, **changes))
+
+
+def loaded(folder):
+    return closing(run.load(folder, choose_adapter(None)[1]))
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return bundle_of("llama", tmp_path_factory.mktemp("bundles") / "llama", target=here())
+
+
+@pytest.fixture
+def copy(llama, tmp_path):
+    return shutil.copytree(llama, tmp_path / "copy")
+
+
+def check_without_studio(name, tmp_path):
+    case, folder = Case(name), bundle_of(name, tmp_path / "bundle")
+    inputs, expected = case.inputs, case.expected
+    if name in DECODERS:
+        tokens = ",".join(map(str, prompt_of(case)))
+        result = run_bare(folder, "--tokens", tokens, "--max-new", 8)
+        assert result.stdout.strip() == ",".join(map(str, case.facts["greedy_tokens"])), result
+        inputs, expected = (
+            {"input_ids": inputs["input_ids"][:1]},
+            {"logits": expected["logits"][:1, -1:]},
+        )
+    np.savez(tmp_path / "in.npz", **inputs)
+    result = run_bare(folder, "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
+    assert (result.returncode, result.stderr) == (0, "")
+    outputs = np.load(tmp_path / "out.npz")
+    assert outputs.keys() == expected.keys()
+    for key, values in expected.items():
+        assert_close(outputs[key], values)
+
+
+def test_a_bundle_runs_without_studio(tmp_path):
+    check_without_studio("onnx_mlp", tmp_path)
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("name", [*DECODERS, *OTHERS[:1]])
+def test_what_runs_in_the_browser_runs_in_python(name, tmp_path):
+    check_without_studio(name, tmp_path)
+
+
+def test_a_prompt_of_any_length_gives_its_last_logits(llama):
+    case = Case("llama")
+    with loaded(llama) as model:
+        for length in (63, 1, 6, 7, 8, 14):
+            (logits,) = model.run({"input_ids": case.inputs["input_ids"][:1, :length]}).values()
+            assert_close(logits[0, 0], case.expected["logits"][0, length - 1])
+        tokens = case.facts["greedy_tokens"]
+        assert model.generate(prompt_of(case), 8) == tokens
+        assert model.generate(prompt_of(case), 8, stop=[tokens[2]]) == tokens[:3]
+        assert 0 < model.check() < model.manifest["sample"]["bound"]
+
+
+def test_weights_in_many_shards_and_cut_to_fit_a_binding(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 5000)
+    case, on = Case("llama_gguf_q8_0"), here(binding_bytes=8192, dialect="standard")
+    folder = bundle_of("llama_gguf_q8_0", tmp_path / "bundle", target=on, context=40, chunk=33)
+    with loaded(folder) as model:
+        assert len(model.manifest["shards"]) > 10
+        logits = model.run({"input_ids": case.inputs["input_ids"][:1]})["logits"]
+    assert_close(logits[0, 0], case.expected["logits"][0, -1])
+
+
+def test_the_sample_has_the_profile_s_roundings_and_the_device_draws_as_studio_does(tmp_path):
+    profile = CompileProfile().with_setting("precision.compute", "f16")
+    profile = profile.with_setting("sampling.temperature", 1.5)
+    with loaded(bundle_of("llama", tmp_path / "bundle", profile, target=here())) as model:
+        assert model.check() < 1e-5
+        drawn = model.generate(prompt_of(Case("llama")), 8)
+    with Session(Case("llama").model, profile=profile, backend="numpy", isolate=False) as session:
+        assert drawn == session.generate(prompt_of(Case("llama")), 8).tokens
+    assert drawn != Case("llama").facts["greedy_tokens"]
+
+
+def test_bad_inputs_are_named(llama):
+    with loaded(llama) as model:
+        for inputs, cause in [
+            ({"ids": [[1]]}, r"must be \['input_ids'\], not \['ids'\]"),
+            ({"input_ids": [1, 2]}, r"has shape \[2\], not \[1, tokens\]"),
+            ({"input_ids": [[]]}, "the prompt is empty"),
+            ({"input_ids": [[77]]}, "ids from 0 to 76"),
+            ({"input_ids": [[1.5]]}, "whole numbers"),
+            ({"input_ids": [[1] * 81]}, "past the bundle's context of 80"),
+        ]:
+            with pytest.raises(run.BundleError, match=cause):
+                model.run(inputs)
+        with pytest.raises(run.BundleError, match="78 tokens and 4 more is past"):
+            model.generate([1] * 78, 4)
+        assert len(model.generate([1] * 78, 3)) == 3
+        with pytest.raises(run.BundleError, match=r"has shape \[1, 2\], not \[1, 7\]"):
+            model.programs["prefill"].step({"input_ids": [[1, 2]]})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"bundle_format": 2}, "has format 2, and this runner reads 1"),
+        ({"requires": {"features": ["warp-drive"], "limits": {}}}, "lacks the feature warp-drive"),
+        ({"requires": {"features": [], "limits": {"maxBufferSize": 2**70}}}, "a maxBufferSize of"),
+        ({"shards": [{"file": "gone", "bytes": 1}]}, "gone: No such file"),
+    ],
+)
+def test_a_bundle_that_cannot_be_loaded_says_why(copy, change, cause):
+    manifest = copy / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(run.BundleError, match=cause):
+        loaded(copy)
+
+
+def test_a_truncated_shard_is_one_line(copy):
+    shard = copy / "weights" / "00000.safetensors"
+    shard.write_bytes(shard.read_bytes()[:100])
+    result = run_bare(copy, "--tokens", "1")
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert "00000.safetensors has 100 bytes" in line
+
+
+def test_wrong_weights_fail_the_sample(copy):
+    shard = copy / "weights" / "00000.safetensors"
+    zero_half_of(shard)
+    with loaded(copy) as model:
+        assert model.check() > 1e-2
+
+
+def test_a_lost_device_is_named(llama):
+    with loaded(llama) as model:
+        run.lib.wgpuDeviceDestroy(model.device._internal)
+        with pytest.raises(run.BundleError, match=r"device.*lost"):
+            model.generate([1, 2], 2)

@@ -1,0 +1,94 @@
+"""Bundles of the oracle's cases, and the two places that run them: bare Python, and Chromium."""
+
+import http.server
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from rlx_studio import Session
+from rlx_studio_wgpu.runtime import lavapipe
+from support.oracle import Case
+
+DECODERS = ["llama", "qwen3_moe", "qwen3_5_text", "llama_gguf_q8_0"]
+OTHERS = ["resnet", "onnx_mlp"]
+
+CHROMIUM_FLAGS = [
+    "--enable-unsafe-webgpu",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+_NEEDED = "numpy", "safetensors", "wgpu", "cffi", "_cffi_backend", "pycparser"
+
+
+def bundle_of(name, folder, profile=None, **options):
+    """A chunk of 7 leaves some of every case's prompt to decode."""
+    case = Case(name)
+    with Session(case.model, profile=profile, backend="numpy", isolate=False) as session:
+        own = {"context": 80, "chunk": 7} if session.model.generates else {"inputs": case.inputs}
+        session.bundle(folder, **own | options).result()
+    return folder
+
+
+def prompt_of(case):
+    return case.inputs["input_ids"][0, : case.facts["prompt_length"]].tolist()
+
+
+def zero_half_of(shard):
+    data = shard.read_bytes()
+    shard.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+def run_bare(folder, *arguments):
+    """The bundle's `run.py`, in an interpreter that can import only what it says it needs."""
+    packages = folder.parent / "packages"
+    if not packages.exists():
+        packages.mkdir()
+        for name in _NEEDED:
+            origin = Path(importlib.util.find_spec(name).origin)
+            path = origin.parent if origin.name == "__init__.py" else origin
+            (packages / path.name).symlink_to(path)
+    environment = os.environ | {"PYTHONPATH": str(packages), "NODEVICE_SELECT": "1"}
+    if drivers := lavapipe.offer_to_vulkan().get("VK_ADD_DRIVER_FILES"):
+        libraries = str(lavapipe.folder() / "lib")
+        environment |= {"VK_DRIVER_FILES": drivers, "LD_LIBRARY_PATH": libraries}
+    command = [sys.executable, "-S", folder / "run.py", *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+class _Files(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(folder):
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(_Files, directory=folder)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium")
+    assert program, "these tests need chromium on the PATH"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
