@@ -29,6 +29,16 @@ class Target:
     """Those that a profile sets in place of the templates' own, by the backend's keys."""
     dialect: Literal["standard", "wgpu"] = "standard"
     """Browsers and Dawn take standard WGSL, which needs `enable subgroups;`. wgpu rejects that."""
+    integer_dots: bool = False
+    """Whether shaders have a dot product of four signed bytes."""
+    cores: int = 128
+    """The GPU's width in units of 128 lanes, such as NVIDIA's multiprocessors, to the nearest power
+    of two. Too high a figure costs less than too low a one, so the default is the widest card's."""
+
+    @property
+    def resident_threads(self) -> int:
+        """How many threads the GPU needs at once to hide the wait for memory."""
+        return 1024 * self.cores
 
     @property
     def intermediate_bytes(self) -> int:

@@ -10,8 +10,8 @@ from rlx_studio.schedule.sizes import LANES, ceil_div, power_of_two
 
 MAX_VECTORS = 4
 """Of one row, that a lane holds on a software adapter, which is slow to compile many more."""
-THREAD_GROUPS_TO_FILL_A_GPU = 512
-THREADS_TO_FILL_A_GPU = 1 << 15
+THREAD_GROUPS_PER_CORE = 4
+THREADS_PER_CORE = 256
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,11 @@ class AttentionSchedule:
         unroll = unroll if target.subgroups else 1
         spans = stage.batch.extent * stage.head.extent * stage.split.extent
         groups = {rows: spans * ceil_div(stage.query.extent, rows) for rows in (1, 2, 4)}
-        rows = max(
-            x
-            for x in groups
-            if x == 1 or (x <= unroll and groups[x] >= THREAD_GROUPS_TO_FILL_A_GPU)
-        )
+        enough = THREAD_GROUPS_PER_CORE * target.cores
+        rows = max(x for x in groups if x == 1 or (x <= unroll and groups[x] >= enough))
         keys = stage.key.extent // stage.split.extent
         streaming = stage.split.extent > 1  # Twice the threads hide the wait for a long cache.
-        filling = ceil_div(THREADS_TO_FILL_A_GPU * (1 + streaming), groups[rows] * across)
+        filling = ceil_div(THREADS_PER_CORE * target.cores * (1 + streaming), groups[rows] * across)
         key_partitions = min(max(filling, min(8, keys // 32)), ceil_div(keys, unroll))
         lanes = min(across * power_of_two(key_partitions), target.workgroup_threads)
         own = lanes * power_of_two(ceil_div(stage.query.extent, rows))

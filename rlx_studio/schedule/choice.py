@@ -14,17 +14,17 @@ from rlx_studio.ir.kernel import (
     SortStage,
     Stage,
     TopKStage,
-    loads,
 )
 from rlx_studio.ir.target import Target
 from rlx_studio.schedule.attention import AttentionSchedule
-from rlx_studio.schedule.fields import StageSchedule, rescheduled
+from rlx_studio.schedule.fields import StageSchedule, key_of, rescheduled
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 
 MAX_GEMV_ROWS = 4
+"""Up to this, every matmul is a gemv."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,12 @@ def stage_schedules(kernel: Kernel, target: Target) -> list[StageSchedule]:
     ]
 
 
-def _reads_blocks(stage: MatMulStage, kernel: Kernel) -> bool:
-    bindings = kernel.bindings + kernel.intermediates
-    return any(bindings[x.binding].type.format.block.values > 1 for x in loads(*stage.rights))
+def _is_gemv(stage: MatMulStage, target: Target) -> bool:
+    """A profile that holds a gemm's schedule for the stage gets that gemm."""
+    if stage.m.extent <= MAX_GEMV_ROWS:
+        return True
+    scheduled = key_of(GemmSchedule.default(stage, target)) in dict(target.schedules)
+    return GemvSchedule.outruns_gemm(stage, target) and not scheduled
 
 
 def _default(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule:
@@ -76,8 +79,8 @@ def _default(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule:
             return MapSchedule(stage)
         case RowStage():
             return RowSchedule.default(stage, target)
-        case MatMulStage() if stage.m.extent <= MAX_GEMV_ROWS:
-            return GemvSchedule.default(stage, target, _reads_blocks(stage, kernel))
+        case MatMulStage() if _is_gemv(stage, target):
+            return GemvSchedule.default(stage, target, kernel.bindings + kernel.intermediates)
         case MatMulStage():
             return GemmSchedule.default(stage, target)
         case AttentionStage():

@@ -8,11 +8,14 @@ from rlx_studio.ir.target import Target
 from rlx_studio.schedule.sizes import VECTOR_BYTES, ceil_div
 
 THREAD_COLUMNS = 16
-WORKGROUPS_TO_FILL_A_GPU = 256
+WORKGROUPS_PER_CORE = 2
+SHORT_K = 256
+"""Up to this, a tile is done too soon to hide its loads and stores, unless others run beside it."""
 
 _TILES = (
     # threads, rows, columns, depth, across, slices, unroll
     (256, 8, 8, 8, 16, 1, 8),  # 128 × 128
+    (128, 8, 8, 4, 8, 1, 4),  # 128 × 64
     (128, 8, 4, 8, 16, 1, 8),  # 64 × 64
     (128, 4, 4, 8, 8, 1, 2),  # 64 × 32
     (128, 8, 4, 16, 4, 8, 2),  # 32 × 16
@@ -41,12 +44,14 @@ class GemmSchedule:
         count = len(stage.rights)
         if target.software:
             return cls(stage, 64, 4, max(1, 4 // count), depth=0)
+        largest = stage.k.extent > SHORT_K and stage.m.extent > 64
         choices = (
             cls(stage, threads, rows, max(1, columns // count), *rest)
-            for threads, rows, columns, *rest in _TILES
+            for threads, rows, columns, *rest in _TILES[0 if largest else 1 :]
         )
         fitting = [x for x in choices if x.fits(target)] or [cls(stage, 64, 2, 2, depth=0)]
-        return next((x for x in fitting if x.workgroups >= WORKGROUPS_TO_FILL_A_GPU), fitting[-1])
+        enough = WORKGROUPS_PER_CORE * target.cores
+        return next((x for x in fitting if x.workgroups >= enough), fitting[-1])
 
     def fits(self, target: Target) -> bool:
         (height, width), stage = self.shape, self.stage

@@ -17,12 +17,9 @@ from rlx_studio.schedule.sizes import LANES, ROLLED, ceil_div
 from rlx_studio_wgpu.emitters.matmul import define_epilogue, scatter
 from rlx_studio_wgpu.emitters.shared_sum import SCRATCH, shared_sum
 from rlx_studio_wgpu.emitters.thread_groups import unravel
+from rlx_studio_wgpu.wgsl.dots import MULTIPLY_ADD
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import strided_loop, when, when_all
-
-_MULTIPLY_ADD = """fn multiply_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}"""
 
 
 class _Panel(NamedTuple):
@@ -37,7 +34,7 @@ class _Panel(NamedTuple):
 def emit(tile: GemmSchedule, shader: Shader) -> tuple[int, str]:
     tile = tile.with_threads(shader.threads)
     stage, (height, width) = tile.stage, tile.shape
-    shader.functions["multiply_add"] = _MULTIPLY_ADD
+    shader.functions["multiply_add"] = MULTIPLY_ADD
     operands = [("left_prologue", stage.left, stage.m, height)]
     operands += [(f"right{r}_prologue", x, stage.n, width) for r, x in enumerate(stage.rights)]
     panels = [

@@ -1,6 +1,7 @@
-"""The gemv emitter, for very few rows: a thread group streams the weights of a few outputs."""
+"""The gemv emitter, for few rows: a thread group streams the weights of a few outputs."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 from rlx_studio.ir.index import Variable
@@ -8,70 +9,114 @@ from rlx_studio.schedule.gemv import GemvSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.emitters.matmul import define_epilogue
 from rlx_studio_wgpu.emitters.thread_groups import ThreadGroups
+from rlx_studio_wgpu.wgsl.dots import define_dots
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import strided_loop, when
+from rlx_studio_wgpu.wgsl.text import strided_loop, when_all
 
 
 def emit(schedule: GemvSchedule, shader: Shader) -> tuple[int, str]:
-    stage, store = schedule.stage, define_epilogue(shader, schedule.stage)
+    stage = schedule.stage
+    band = Variable("band", ceil_div(stage.m.extent, schedule.rows))
     block = Variable("block", ceil_div(stage.n.extent, schedule.columns))
-    groups = ThreadGroups(
-        shader, schedule.lanes, stage.batch.extent * block.extent * stage.m.extent
-    )
-    columns, rights = range(schedule.columns), range(len(stage.rights))
-    sums = [f"{r}_{j}" for j, r in product(columns, rights)]
-    if stage.squares:
-        sums.append("_squares")
+    schedule = replace(schedule, rows=ceil_div(stage.m.extent, band.extent))
+    groups = ThreadGroups(shader, schedule.lanes, stage.batch.extent * block.extent * band.extent)
+    sums = list(dict.fromkeys(name for cell in _cells(schedule) for name in cell))
     lines = [
-        groups.enter(stage.batch, block, stage.m),
-        *(f"let n{j} = {_column(schedule, j)};" for j in columns),
-        *(f"var sum{x} = 0f;" for x in sums),
+        groups.enter(stage.batch, block, band),
+        *_places(stage.m, band, schedule.rows),
+        *_places(stage.n, block, schedule.columns),
+        *(f"var {name} = 0f;" for name in sums),
         _stream(schedule, shader),
-        *(f"let total{x} = {groups.reduce('sum', f'sum{x}')};" for x in sums),
+        *_add_up(groups, sums),
+        groups.store(_stores(schedule, shader)),
     ]
-    stores = []
-    for j in columns:
-        totals = [f"total{r}_{j}" for r in rights]
-        if stage.squares:
-            totals.append("total_squares")
-        call = f"{store}(batch, m, n{j}, {', '.join(totals)});"
-        stores.append(when(f"block < {block.extent - 1}u", _overhangs(schedule, j), call))
-    return groups.workgroups, "\n".join([*lines, groups.store("\n".join(stores), first_lanes=1)])
+    return groups.workgroups, "\n".join(lines)
 
 
-def _overhangs(schedule: GemvSchedule, column: int) -> bool:
-    """Whether the last block lacks this column."""
-    return 0 < schedule.stage.n.extent % schedule.columns <= column
+def _cells(schedule: GemvSchedule) -> list[list[str]]:
+    """The sums that the epilogue takes for each of a thread group's outputs, row by row."""
+    stage = schedule.stage
+    return [
+        [f"sum{i}_{j}_{r}" for r in range(len(stage.rights))] + [f"squares{i}"] * stage.squares
+        for i, j in product(range(schedule.rows), range(schedule.columns))
+    ]
 
 
-def _column(schedule: GemvSchedule, column: int) -> str:
-    n = f"block * {schedule.columns}u + {column}u" if schedule.columns > 1 else "block"
-    return f"min({n}, {schedule.stage.n.extent - 1}u)" if _overhangs(schedule, column) else n
+def _places(axis: Variable, part: Variable, count: int) -> list[str]:
+    """Declares a thread group's rows or columns. Those past the end repeat the last."""
+    lines = []
+    for offset in range(count):
+        place = f"{part.name} * {count}u + {offset}u" if count > 1 else part.name
+        if 0 < axis.extent % count <= offset:
+            place = f"min({place}, {axis.extent - 1}u)"
+        lines.append(f"let {axis.name}{offset} = {place};")
+    return lines
 
 
 def _stream(schedule: GemvSchedule, shader: Shader) -> str:
     """A lane past the row's end repeats its last run and adds nothing. A branch there would
     hold those loads back until the others had come."""
-    stage, k = schedule.stage, schedule.stage.k
+    stage, k, rows = schedule.stage, schedule.stage.k, range(schedule.rows)
     run = math.gcd(schedule.run * LANES, k.extent) // LANES or 1
-    runs = ceil_div(k.extent, run * LANES)
-    left = shader.run("left_prologue", stage.left, [stage.batch, stage.m, k], run)
-    dots = shader.dots("dots", stage.rights, [stage.batch, stage.n, k], run)
+    runs, rights = ceil_div(k.extent, run * LANES), range(len(stage.rights))
+    left, dots = define_dots(shader, stage, run, schedule.rows)
+    arguments = ", ".join(f"left{i}" for i in rows)
 
     def take(turn: str, overshoots: bool = False) -> str:
         lines = [f"let k = min({turn}, {runs - 1}u);" if overshoots else f"let k = {turn};"]
-        lines.append(f"let x = {left}(batch, m, k);")
+        lines += [f"let left{i} = {left}(batch, m{i}, k);" for i in rows]
         terms = dict[str, str]()
         for j in range(schedule.columns):
-            lines.append(f"let products{j} = {dots}(batch, n{j}, k, x);")
-            terms |= {f"{r}_{j}": f"products{j}[{r}]" for r in range(len(stage.rights))}
-        if stage.squares:
-            terms["_squares"] = " + ".join(f"dot(x[{i}], x[{i}])" for i in range(run))
+            lines.append(f"let products{j} = {dots}(batch, n{j}, k, {arguments});")
+            for place, (i, r) in enumerate(product(rows, rights)):
+                terms[f"sum{i}_{j}_{r}"] = f"products{j}[{place}]"
+        for i in rows if stage.squares else ():
+            terms[f"squares{i}"] = " + ".join(
+                f"dot(left{i}[{v}], left{i}[{v}])" for v in range(run)
+            )
         for name, term in terms.items():
             kept = f"select(0f, {term}, {turn} < {runs}u)" if overshoots else term
-            lines.append(f"sum{name} += {kept};")
+            lines.append(f"{name} += {kept};")
         return "\n".join(["{", *lines, "}"])
 
     whole = runs - runs % schedule.lanes
     tail = [take(f"lane + {whole}u", overshoots=True)] if whole < runs else []
     return "\n".join([strided_loop(whole, schedule.lanes, schedule.unroll, take), *tail])
+
+
+def _add_up(groups: ThreadGroups, sums: list[str]) -> list[str]:
+    """Gives every lane the group's totals. Up to four at a time share the barriers."""
+    if groups.lanes == 1:
+        return []
+    if len(sums) == 1:
+        return [f"{sums[0]} = {groups.reduce('sum', sums[0])};"]
+    lines = []
+    for first in range(0, len(sums), LANES):
+        four = sums[first : first + LANES]
+        vector = f"vec4f({', '.join((four * LANES)[:LANES])})"
+        lines.append(f"let totals{first} = {groups.reduce('sum', vector, 'vec4f')};")
+        lines += [f"{name} = totals{first}.{x};" for name, x in zip(four, "xyzw", strict=False)]
+    return lines
+
+
+def _stores(schedule: GemvSchedule, shader: Shader) -> str:
+    """Each output goes to a lane of its own, so that the epilogues run side by side."""
+    stage, lanes, cells = schedule.stage, schedule.lanes, _cells(schedule)
+    store, lines = define_epilogue(shader, stage), []
+    for first in range(0, len(cells), lanes):
+        own, *others = cells[first : first + lanes]
+        lines += ["{", f"let cell = {'lane + ' * (lanes > 1)}{first}u;"]
+        lines.append(f"let m = band * {schedule.rows}u + cell / {schedule.columns}u;")
+        lines.append(f"let n = block * {schedule.columns}u + cell % {schedule.columns}u;")
+        for r, name in enumerate(own):
+            lines.append(f"var total{r} = {name};")
+            for lane, other in enumerate(others, 1):
+                lines.append(f"total{r} = select(total{r}, {other[r]}, lane == {lane}u);")
+        guards = {
+            f"cell < {len(cells)}u": first + lanes > len(cells),
+            f"m < {stage.m.extent}u": stage.m.extent % schedule.rows > 0,
+            f"n < {stage.n.extent}u": stage.n.extent % schedule.columns > 0,
+        }
+        totals = ", ".join(f"total{r}" for r in range(len(own)))
+        lines += [when_all(guards, f"{store}(batch, m, n, {totals});"), "}"]
+    return "\n".join(lines)

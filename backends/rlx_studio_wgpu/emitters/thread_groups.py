@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlx_studio.ir.index import Variable
-from rlx_studio.ir.types import DType
 from rlx_studio.schedule.sizes import ceil_div
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import when_all
@@ -16,7 +15,7 @@ LARGEST_SUBGROUP = 128
 
 COMBINE: dict[Combine, str] = {"sum": "{} + {}", "max": "max({}, {})"}
 _SUBGROUP: dict[Combine, str] = {"sum": "subgroupAdd", "max": "subgroupMax"}
-_SUFFIX = {DType.F32: "", DType.I32: "_i32"}
+_SUFFIX = {"f32": "", "i32": "_i32", "vec4f": "_vec4f"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class ThreadGroups:
             guards[f"lane < {first_lanes}u"] = first_lanes < self.lanes
         return when_all(guards, code)
 
-    def reduce(self, combine: Combine, value: str, dtype: DType = DType.F32) -> str:
+    def reduce(self, combine: Combine, value: str, dtype: str = "f32") -> str:
         """An expression that gives every lane its group's total. All threads must evaluate it."""
         if self.lanes == 1:
             return value
@@ -72,7 +71,7 @@ class ThreadGroups:
     def _distances(self) -> list[int]:
         return [self.lanes >> level for level in range(1, self.lanes.bit_length())]
 
-    def _through_memory(self, name: str, combine: Combine, dtype: DType) -> str:
+    def _through_memory(self, name: str, combine: Combine, dtype: str) -> str:
         partials = "partials" + _SUFFIX[dtype]
         levels = "\n".join(
             f"""if (lane < {distance}u) {{
@@ -92,7 +91,7 @@ class ThreadGroups:
             return total;
         }}"""
 
-    def _through_subgroups(self, name: str, combine: Combine, dtype: DType) -> str:
+    def _through_subgroups(self, name: str, combine: Combine, dtype: str) -> str:
         """Right for any subgroup size. The driver knows the size, and drops the other paths."""
         join, lanes, partials = COMBINE[combine].format, self.lanes, "partials" + _SUFFIX[dtype]
         shuffles = "\n".join(

@@ -14,6 +14,7 @@ from rlx_studio.ir.target import Target
 from rlx_studio.process.environment import unless_set, variables
 from rlx_studio_wgpu.runtime import lavapipe
 from rlx_studio_wgpu.runtime.defects import defect_of
+from rlx_studio_wgpu.runtime.widths import cores_of
 
 APIS = ["Vulkan", "Metal", "DX12"]
 """Unless it is told otherwise, wgpu falls back to OpenGL without a word."""
@@ -77,6 +78,8 @@ def describe(handle: Any) -> Adapter:
         metal=metal,
         subgroups="subgroup" in features,
         f16="shader-f16" in features,
+        integer_dots=True,
+        cores=cores_of(info["device"], info["adapter_type"]),
         timestamps="timestamp-query" in features,
         binding_bytes=min(largest, _LARGEST_ADDRESSABLE),
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],

@@ -4,7 +4,6 @@ An address is worked out for each of the four lanes. Four that are adjacent and 
 vector access, four that are equal become one scalar, and anything else is gathered.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, cast
@@ -79,18 +78,30 @@ class Body:
     def run(self, expression: Expression) -> list[str]:
         return [self.vector(expression, lanes).text for lanes in self._spans]
 
-    def dot(self, array: str, expression: Expression) -> str:
-        """The dot product of an array of vectors with a run. A block's scale is applied once."""
-        blocks = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
-        for place, lanes in enumerate(self._spans):
-            levels, scale, minimum = self._factors(expression, lanes)
-            blocks[scale, minimum].append((f"{array}[{place}]", levels))
-        sums = []
-        for (scale, minimum), pairs in blocks.items():
-            mixed, plain = " + ".join(f"{x} * {y}" for x, y in pairs), " + ".join(dict(pairs))
-            taken = f" - dot({plain}, vec4f(1)) * {minimum}" if minimum else ""
-            sums.append(self._let(f"dot({mixed}, vec4f({scale or 1})){taken}"))
-        return " + ".join(sums)
+    def factors(self, expression: Expression) -> list[Decoded]:
+        """Each vector of a run, with the scale and the minimum of a block format kept apart."""
+        return [self._factors(expression, lanes) for lanes in self._spans]
+
+    def int8_run(self, expression: Expression) -> list[str] | None:
+        """If a run decodes one block of int8 activations: its words, then its scale's bits."""
+        match expression:
+            case Call(
+                function="mul",
+                arguments=(
+                    Call(
+                        function="to_f32",
+                        arguments=(Call(function="signed_byte", arguments=(word, byte)),),
+                    ),
+                    scale,
+                ),
+            ) if isinstance(byte, Coordinate):
+                places = [self._resolve(byte.index, x) for lanes in self._spans for x in lanes]
+                words = [self.value(word, lanes) for lanes in self._spans]
+                first, *others = {self.value(scale, lanes) for lanes in self._spans}
+                in_order = places == [Index(offset=x) for x in _ALL] * len(self._spans)
+                if in_order and not others and not any(x.vector for x in (first, *words)):
+                    return [f"bitcast<u32>({x.text})" for x in (*words, first)]
+        return None
 
     def returning(self, value: str) -> list[Statement]:
         if self.lines and self.lines[-1].lead == f"let {value} =":
@@ -126,7 +137,7 @@ class Body:
                 return Code(literal(number, dtype, self._helpers), dtype)
             case StepPosition(offset=offset):
                 self._bindings.uses_position = True
-                return Code(self._let(f"position + {offset}i") if offset else "position", dtype)
+                return Code(self.let(f"position + {offset}i") if offset else "position", dtype)
             case Result(number=number):
                 result = self._results[number]
                 return result if len(lanes) > 1 else result.lane(lanes[0])
@@ -137,14 +148,14 @@ class Body:
                 return self._load(slot, [self._resolve(address, lane) for lane in lanes], dtype)
             case Call(function=function, arguments=arguments):
                 vector = any(self.value(x, lanes).vector for x in arguments)
-                return Code(self._let(self._call(function, arguments, lanes)), dtype, vector)
+                return Code(self.let(self._call(function, arguments, lanes)), dtype, vector)
         raise NotImplementedError(expression)
 
     def _call(self, function: str, operands: Sequence[Expression], lanes: Lanes) -> str:
         arguments = [self.value(operand, lanes) for operand in operands]
         if all(isinstance(operand, Number) for operand in operands):
             # WGSL refuses a constant expression that overflows, and a `let` is not one.
-            arguments = [x._replace(text=self._let(x.text)) for x in arguments]
+            arguments = [x._replace(text=self.let(x.text)) for x in arguments]
         return call(function, arguments, self._helpers)
 
     def _load(self, slot: int, addresses: list[Index], dtype: DType) -> Code:
@@ -152,25 +163,25 @@ class Body:
         if not whole:
             return self._gather([self._element(slot, address) for address in addresses], dtype)
         if bindings.is_packed(slot):
-            return Code(self._let(self._decoded(slot, whole).text), dtype, True)
+            return Code(self.let(self._decoded(slot, whole).text), dtype, True)
 
         def read(index: Index, vector: bool) -> str:
             return bindings.decode(slot, bindings.read(slot, self._index(index)), vector)
 
         gathered = f"{type_name(dtype, True)}({', '.join(read(x, False) for x in addresses)})"
-        return Code(self._let(VectorAccess(slot, read(whole, True), gathered)), dtype, True)
+        return Code(self.let(VectorAccess(slot, read(whole, True), gathered)), dtype, True)
 
     def _element(self, slot: int, address: Index) -> str:
         bindings = self._bindings
         if bindings.is_packed(slot):
             vector, lane = address.divmod(LANES)
-            return f"{self._let(self._decoded(slot, vector).text)}[{self._index(lane)}]"
+            return f"{self.let(self._decoded(slot, vector).text)}[{self._index(lane)}]"
         bindings.scalar.add(slot)
-        return bindings.decode(slot, self._let(bindings.read(slot, self._index(address))), False)
+        return bindings.decode(slot, self.let(bindings.read(slot, self._index(address))), False)
 
     def _decoded(self, slot: int, index: Index) -> Decoded:
         held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
-        planes = Planes(read, plane_offsets(held), self._let, self._index, self._helpers)
+        planes = Planes(read, plane_offsets(held), self.let, self._index, self._helpers)
         return FORMATS[held.format].decode(planes, index)
 
     def _factors(self, value: Expression, lanes: Lanes) -> Decoded:
@@ -187,8 +198,8 @@ class Body:
 
     def _gather(self, elements: list[str], dtype: DType) -> Code:
         if len(set(elements)) == 1:
-            return Code(self._let(elements[0]), dtype)
-        return Code(self._let(f"{type_name(dtype, True)}({', '.join(elements)})"), dtype, True)
+            return Code(self.let(elements[0]), dtype)
+        return Code(self.let(f"{type_name(dtype, True)}({', '.join(elements)})"), dtype, True)
 
     def _resolve(self, index: Index, lane: int) -> Index:
         """The index in one lane, over this function's parameters and values."""
@@ -199,7 +210,7 @@ class Body:
         for atom in index.atoms():
             if isinstance(atom, Lookup):
                 found = self.value(cast(Expression, atom.expression), (lane,))
-                within = self._let(f"u32(clamp({found.text}, 0, {atom.extent - 1}))")
+                within = self.let(f"u32(clamp({found.text}, 0, {atom.extent - 1}))")
                 values[atom] = Index.variable(within, atom.extent)
         return index.substitute(values)
 
@@ -214,12 +225,12 @@ class Body:
     def _atom(self, atom: Atom) -> str:
         match atom:
             case Quotient(dividend, divisor):
-                return self._let(f"{self._let(self._index(dividend))} / {divisor}u")
+                return self.let(f"{self.let(self._index(dividend))} / {divisor}u")
             case Remainder(dividend, divisor):
-                return self._let(f"{self._let(self._index(dividend))} % {divisor}u")
+                return self.let(f"{self.let(self._index(dividend))} % {divisor}u")
         return cast(Variable, atom).name
 
-    def _let(self, text: str | VectorAccess) -> str:
+    def let(self, text: str | VectorAccess) -> str:
         """A name for this text, the same one each time."""
         if isinstance(text, str) and text.isidentifier():
             return text

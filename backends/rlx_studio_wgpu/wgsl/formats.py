@@ -12,11 +12,11 @@ from rlx_studio.ir.index import Index
 from rlx_studio.ir.types import Format
 
 HELPERS = {
-    # Converting to floats is what bounds a gemv. NVIDIA has one unit for bytes and another for
-    # words, so each gets half; the third value stays where it is, and `_UNSHIFT` makes up for it.
+    # NVIDIA has one unit that converts bytes to floats and another for words, so each gets half.
     "low_bits": """(word: u32, mask: u32) -> vec4f {
         let bytes = unpack4xU8(word & (mask * 0x01010101u));
-        return vec4f(f32(word & mask), f32(bytes.y), f32(word & (mask << 16u)), f32(bytes.w));
+        let third = f32(word & (mask << 16u)) * 0x1p-16f;
+        return vec4f(f32(word & mask), f32(bytes.y), third, f32(bytes.w));
     }""",
     "signed_bytes": """(word: u32) -> vec4f {
         return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24, 16, 8, 0)) >> vec4u(24));
@@ -30,7 +30,13 @@ HELPERS = {
         return unpack2x16float(head.x) * vec2f(select(bytes.xy & vec2u(63), late, group >= 4u));
     }""",
 }
-_UNSHIFT = "vec4f(1, 1, 0x1p-16, 1)"
+
+
+class Codes(NamedTuple):
+    """Four values as the signed bytes of one word, and the size of their step."""
+
+    word: str
+    scale: str
 
 
 class Decoded(NamedTuple):
@@ -39,6 +45,8 @@ class Decoded(NamedTuple):
     levels: str
     scale: str = ""
     minimum: str = ""
+    codes: Codes | None = None
+    """In a block format: the same levels for an integer dot product, with the same minimum."""
 
     @property
     def text(self) -> str:
@@ -97,13 +105,15 @@ def _bf16(planes: Planes, at: Index) -> Decoded:
 
 
 def _q8_0(planes: Planes, at: Index) -> Decoded:
-    levels = planes.call("signed_bytes", planes.word("quants", at))
-    return Decoded(levels, planes.half("scale", at // 8))
+    codes = Codes(planes.word("quants", at), planes.half("scale", at // 8))
+    return Decoded(planes.call("signed_bytes", codes.word), codes.scale, codes=codes)
 
 
 def _unsigned(planes: Planes, word: str, bits: int, scale: str, minimum: str) -> Decoded:
-    levels = planes.call("low_bits", word, f"{(1 << bits) - 1}u")
-    return Decoded(levels, planes.let(f"{scale} * {_UNSHIFT}"), planes.let(minimum))
+    mask = (1 << bits) - 1
+    levels = planes.call("low_bits", word, f"{mask}u")
+    codes = Codes(f"({word}) & {mask * 0x01010101:#010x}u", scale)
+    return Decoded(levels, scale, planes.let(minimum), codes)
 
 
 def _nibbles(planes: Planes, at: Index) -> str:

@@ -67,22 +67,23 @@ class Shader:
         code = body.vector(value, padding=padding)
         return self._define(name, variables, results, body, code)
 
-    def run(self, name: str, value: Expression, variables: Sequence[Variable], run: int) -> str:
-        """Define a function that gives an array of `run` adjacent vectors along the last variable,
-        which then counts runs."""
-        body = Body(self._bindings, self.functions, variables[-1], run=run)
-        return self._array(name, _parameters(variables), body, "vec4f", body.run(value))
+    def run_body(self, axis: Variable, run: int) -> Body:
+        """For a function of `run` adjacent vectors along an axis, which then counts runs."""
+        return Body(self._bindings, self.functions, axis, run=run)
 
-    def dots(
-        self, name: str, values: Sequence[Expression], variables: Sequence[Variable], run: int
+    def array(
+        self,
+        name: str,
+        variables: Sequence[Variable],
+        body: Body,
+        element: str,
+        items: Sequence[str],
+        parameters: Sequence[str] = (),
     ) -> str:
-        """Define a function that takes such an array last, and gives an array of its dot products
-        with each value's run."""
-        body = Body(self._bindings, self.functions, variables[-1], run=run)
-        parameters = [*_parameters(variables), f"x: array<vec4f, {run}>"]
-        return self._array(
-            name, parameters, body, "f32", [body.dot("x", value) for value in values]
-        )
+        """Define a function that gives an array of values which `body` has worked out."""
+        lines = body.returning(f"array({', '.join(items)})")
+        arrow = f" -> array<{element}, {len(items)}>"
+        return self._function(name, [*_parameters(variables), *parameters], arrow, lines)
 
     def stores(
         self,
@@ -124,12 +125,6 @@ class Shader:
         lines = body.returning(returned.text) if returned else body.lines
         arrow = f" -> {returned.type}" if returned else ""
         return self._function(name, _parameters(variables, results), arrow, lines)
-
-    def _array(
-        self, name: str, parameters: list[str], body: Body, kind: str, items: list[str]
-    ) -> str:
-        lines = body.returning(f"array({', '.join(items)})")
-        return self._function(name, parameters, f" -> array<{kind}, {len(items)}>", lines)
 
     def _function(
         self, name: str, parameters: list[str], arrow: str, lines: list[Statement]
