@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rlx_studio import Session
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter
@@ -22,6 +23,7 @@ from rlx_studio.views.graph.picture import STAGES, graph_picture, stage_picture
 from rlx_studio.views.graph.svg import graph_dot, graph_svg
 from rlx_studio.views.graph.terminal import draw
 from rlx_studio.views.report import report_html
+from support.oracle import Case
 
 
 def stack(*layers):
@@ -216,3 +218,31 @@ def test_layers_that_run_against_their_numbers_are_drawn_apart():
         ("layer1/act", "layer0/act"),
         ("layer0/act", "y"),
     }
+
+
+def compiled(model):
+    return Session(model, backend="numpy", isolate=False).compile()
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ("resnet-50", ["conv 7×7 stride 2", "conv 1×1", "max_pool 3×3 stride 2", "mean_pool 7×7"]),
+        ("qwen3-30b-a3b", ["8 of 128 experts"]),
+    ],
+)
+def test_ops_are_named_in_the_model_s_terms(model, words, stage):
+    shown = " ".join(box.work for box in stage_picture(compiled(model), stage).boxes)
+    assert [x for x in words if x not in shown] == []
+
+
+def test_different_kernels_of_an_export_have_different_names():
+    launches = compiled(Case("onnx_bert").model).program.launches
+    assert len({x.name for x in launches}) == len({(x.name, x.kernel) for x in launches})
+
+
+def test_a_picture_can_run_from_left_to_right():
+    root = ElementTree.fromstring(graph_svg(stack(("tanh", 1), ("relu", 2)), "hir", direction="lr"))
+    width, height = map(float, root.get("viewBox").split()[2:])
+    assert width > 2 * height

@@ -32,6 +32,9 @@ def svg(
         ),
     ] = None,
     target: TargetOption = None,
+    direction: Annotated[
+        Literal["tb", "lr"], Option(help="Top to bottom, or left to right, as suits a slide.")
+    ] = "tb",
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -55,6 +58,7 @@ def svg(
             stage,
             scope=scope,
             unfolded=unfolded,
+            direction=direction,
             measurement=session.measure() if heat else None,
             baseline=session.compile(load_profile(against)) if against else None,
         )

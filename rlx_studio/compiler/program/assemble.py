@@ -1,7 +1,7 @@
 """From groups of nodes to launches and buffers, and from those to a Program."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import count, pairwise, starmap
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ from rlx_studio.compiler.fusion.driver import Fusion
 from rlx_studio.compiler.fusion.groups import Group
 from rlx_studio.compiler.fusion.rule import StepOption
 from rlx_studio.compiler.kernels.dataflow import Dataflow
-from rlx_studio.compiler.program.launches import BufferContents, LaunchPlanner, Place
+from rlx_studio.compiler.program.launches import BufferContents, LaunchPlan, LaunchPlanner, Place
 from rlx_studio.compiler.program.memory_plan import plan_memory
 from rlx_studio.ir.program import Buffer, BufferKind, Launch, Output, Program
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.ir.sampling import NEXT_POSITION, NEXT_TOKEN
 from rlx_studio.ir.target import Target
 
@@ -73,6 +74,7 @@ class _Assembler:
     def __init__(self, flow: Dataflow, marks: Mapping[Place, tuple[str, ...]]) -> None:
         self._planner = LaunchPlanner(flow)
         self._marks = marks
+        self._namesakes: defaultdict[Hashable, dict[Hashable, int]] = defaultdict(dict)
         self._indices: defaultdict[BufferContents, int] = defaultdict(count().__next__)
 
     @property
@@ -87,9 +89,16 @@ class _Assembler:
         plan = self._planner.launch(group.members, group.chained)
         marked = [x for place in plan.places if place in self._marks for x in self._marks[place]]
         classes = tuple(dict.fromkeys((*plan.rewrites, *marked, *plan.inlined, *group.classes)))
+        name = self._distinct_name(plan)
         for kernel, sources in plan.pieces:
             buffers = tuple(map(self._indices.__getitem__, sources))
-            yield Launch(plan.name, plan.scope, kernel, buffers, classes, plan.nodes, plan.origin)
+            yield Launch(name, plan.scope, kernel, buffers, classes, plan.nodes, plan.origin)
+
+    def _distinct_name(self, plan: LaunchPlan) -> str:
+        """Kernels that differ, but have one name in one layer, are told apart as `#2` and so on."""
+        bodies = self._namesakes[layer_of(plan.scope), plan.name]
+        number = bodies.setdefault(plan.pieces[0][0].body, len(bodies) + 1)
+        return plan.name if number == 1 else f"{plan.name}#{number}"
 
     def buffer(self, node: int) -> int:
         return self._indices[self._planner.table(node)]

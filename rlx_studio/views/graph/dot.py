@@ -4,6 +4,7 @@ import html
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import graphviz
 from rich.color import blend_rgb, parse_rgb_hex
@@ -15,6 +16,9 @@ from rlx_studio.views.graph.annotation import Annotation
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.text import distinct, wrapped_name
+
+Direction = Literal["tb", "lr"]
+"""Top to bottom, or left to right."""
 
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _INK, _MUTED, _LINE, _CLASS_INK = "#1f2933", "#52606d", "#9aa5b1", "#0b6b45"
@@ -41,10 +45,12 @@ def picture_dot(
     title: str,
     annotations: Mapping[int, Annotation] | None = None,
     caption: Sequence[str] = (),
+    direction: Direction = "tb",
 ) -> str:
     notes = {box.id: Annotation() for box in picture.boxes} | dict(annotations or {})
     dot = graphviz.Digraph("model")
     dot.attr(fontname=_FONT, pad="0.3", nodesep="0.35", ranksep="0.25", newrank="true")
+    dot.attr(rankdir=direction.upper())
     dot.attr(label=_heading(picture, title, notes, caption), labelloc="t", tooltip=" ")
     dot.attr("node", fontname=_FONT, shape="box", style="rounded,filled", margin="0.16,0.06")
     dot.attr("edge", fontname=_FONT, color=_LINE, arrowsize="0.6")

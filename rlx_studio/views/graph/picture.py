@@ -17,6 +17,7 @@ from rlx_studio.ir.regions import layer_of
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
+from rlx_studio.views.graph.op_names import op_name
 from rlx_studio.views.text import distinct, tallied
 
 GraphStage = Literal["hir", "mir", "fusion"]
@@ -56,7 +57,7 @@ def graph_picture(graph: Graph, folded: bool = True, form: FoldedForm | None = N
             plain(node.scope),
             copies.origin(node.origin),
             tuple(Edge(x.id, str(x.type)) for x in operands if x.id in boxes),
-            op=node.op.label,
+            op=op_name(graph, node, form.hir if form else graph),
             result=str(node.type),
             attributes="" if isinstance(node.op, Leaf) else plain(attributes(node.op)),
             holds=_held(graph, operands),
@@ -117,7 +118,7 @@ def _launch_boxes(form: FoldedForm) -> Iterator[Box]:
     boxes: dict[tuple[int, ...], Box] = {}
     for index, each in enumerate(form.repeated_launches):
         if (nodes := each.launch.nodes) not in boxes:  # The pieces of a cut weight share them.
-            boxes[nodes] = _launch_box(form.fused, each.launch)
+            boxes[nodes] = _launch_box(form, each.launch)
         box, cut = boxes[nodes], each.copies.cut
         if cut and each.indices[1:] and layer_of(box.scope) not in cut.stand_ins:
             each, handed_on[index + each.indices.step] = each.part(0, 1), each.part(1)
@@ -128,7 +129,8 @@ def _launch_boxes(form: FoldedForm) -> Iterator[Box]:
         )
 
 
-def _launch_box(graph: Graph, launch: Launch) -> Box:
+def _launch_box(form: FoldedForm, launch: Launch) -> Box:
+    graph = form.fused
     members = [graph.nodes[node] for node in launch.nodes]
     work = [node for node in members if not isinstance(node.op, _NO_WORK)] or members
     operands = (graph[x] for x in dict.fromkeys(x for node in members for x in node.inputs))
@@ -139,7 +141,7 @@ def _launch_box(graph: Graph, launch: Launch) -> Box:
         plain(_home(*[node.scope for node in work])),
         frozenset(),
         holds=_held(graph, (x for x in operands if isinstance(x.op, Leaf))),
-        members=tallied(node.op.label for node in work),
+        members=tallied(op_name(graph, node, form.hir) for node in work),
         classes=launch.classes,
         parts=frozenset(node.title for node in members),
     )

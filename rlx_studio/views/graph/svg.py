@@ -8,7 +8,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import annotate, launches_not_in
-from rlx_studio.views.graph.dot import picture_dot
+from rlx_studio.views.graph.dot import Direction, picture_dot
 from rlx_studio.views.graph.layout import lay_out
 from rlx_studio.views.graph.narrowing import only_scope
 from rlx_studio.views.graph.picture import graph_picture, stage_picture
@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     """Tint each launch by its share of the time."""
     baseline: Compilation | None
     """Mark the launches that this lacks, and list those that it alone has."""
+    direction: Direction
 
 
 def graph_svg(source: Compilation | Graph, stage: str, **options: Unpack[Options]) -> str:
@@ -55,7 +56,7 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
         raise StudioError(f"the {stage} stage needs a compilation")
     shown = only_scope(picture, scope) if scope else picture
     title = " · ".join(filter(None, (*_title(source, stage), scope)))
-    return picture_dot(shown, plain(title), annotations, caption)
+    return picture_dot(shown, plain(title), annotations, caption, options.get("direction", "tb"))
 
 
 def _title(source: Compilation | Graph, stage: str) -> tuple[str, str]:
