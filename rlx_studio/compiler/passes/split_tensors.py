@@ -26,7 +26,7 @@ def split_large_tensors(graph: Graph, limit: int) -> Graph:
     for node in graph.nodes:
         first_new, operands = len(builder.nodes), [values[x] for x in node.inputs]
         if pieces := _pieces(graph, node, limit):
-            parts[node.id] = [_on_piece(node, operands, *piece) for piece in pieces]
+            parts[node.id] = _on_pieces(node, operands, [piece for _, piece in pieces])
             values.append(_joined(node, operands, parts[node.id], [start for start, _ in pieces]))
         else:
             values.append(builder.add(node.op, *operands))
@@ -70,12 +70,13 @@ def _pieces(graph: Graph, node: Node, limit: int) -> list[tuple[int, Weight]]:
     return [(span.start, weight.rows(span.start, len(span))) for span in spans]
 
 
-def _on_piece(node: Node, operands: Sequence[Value], start: int, piece: Weight) -> Value:
-    builder, inputs = operands[0].builder, list(operands)
-    inputs[_weight_operand(node)] = builder.add(Param(piece))
-    if not isinstance(node.op, MatMul):
-        inputs[-1] = (inputs[-1] - start).map("max", 0).map("min", piece.shape[0] - 1)
-    return builder.add(node.op, *inputs)
+def _on_pieces(node: Node, operands: Sequence[Value], pieces: list[Weight]) -> list[Value]:
+    builder = operands[0].builder
+    if isinstance(node.op, MatMul):
+        return [builder.add(node.op, operands[0], builder.add(Param(x))) for x in pieces]
+    last_row = sum(piece.shape[0] for piece in pieces) - 1
+    rows = operands[1].map("min", last_row).map("remainder", pieces[0].shape[0])
+    return [builder.add(node.op, builder.add(Param(x)), rows) for x in pieces]
 
 
 def _joined(node: Node, operands: Sequence[Value], parts: list[Value], starts: list[int]) -> Value:

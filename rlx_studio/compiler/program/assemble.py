@@ -95,9 +95,11 @@ class _Assembler:
             yield Launch(name, plan.scope, kernel, buffers, classes, plan.nodes, plan.origin)
 
     def _distinct_name(self, plan: LaunchPlan) -> str:
-        """Kernels that differ, but have one name in one layer, are told apart as `#2` and so on."""
-        bodies = self._namesakes[layer_of(plan.scope), plan.name]
-        number = bodies.setdefault(plan.pieces[0][0].body, len(bodies) + 1)
+        """Namesakes in a layer are told apart as `#2` and so on, unless they are one kernel or
+        parts of one op."""
+        numbers, body = self._namesakes[layer_of(plan.scope), plan.name], plan.pieces[0][0].body
+        number = numbers.get(plan.origin) or numbers.get(body) or len(set(numbers.values())) + 1
+        numbers[plan.origin] = numbers[body] = number
         return plan.name if number == 1 else f"{plan.name}#{number}"
 
     def buffer(self, node: int) -> int:
