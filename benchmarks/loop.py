@@ -33,7 +33,8 @@ TOGGLED = (
 KEYS = "space down down up up / n escape 2 down down up 3 down up 4 down up ? escape 1 u"
 
 REST_S = 0.5
-"""Between toggles. That is too short for a measurement to end, so each toggle interrupts one."""
+"""On a class, before its toggle. That is long enough for Studio to prefetch the toggle, and too
+short for a measurement to end, so each toggle interrupts one."""
 
 
 def cpu_figures() -> list[Figure]:
@@ -80,6 +81,9 @@ def _toggle() -> Iterator[Figure]:
 
     for what, model in (("", MODEL), (", 80 layers", DEEP_MODEL)):
         yield _summary(f"Toggle to new dump and graph{what}", _toggles(model, redrawn), 100)
+        yield _summary(
+            "The same, too soon for a prefetch", _toggles(model, redrawn, rest_s=0.1), None
+        )
 
 
 def _first_timing() -> Iterator[Figure]:
@@ -111,7 +115,7 @@ def _memory(sample: str) -> Iterator[Figure]:
 
 
 def _toggles(
-    model: str, shown: Callable[[Frame, int], bool], from_idle: bool = False
+    model: str, shown: Callable[[Frame, int], bool], from_idle: bool = False, rest_s: float = REST_S
 ) -> list[tuple[str, float]]:
     """Each class is flipped from the default profile, to one that was never compiled before."""
     with Session(model) as session:
@@ -125,7 +129,7 @@ def _toggles(
             terminal.wait_for(lambda: not terminal.frame["busy"])
         for profile, name in enumerate(TOGGLED, start=1):
             _go_to(terminal, name)
-            terminal.watch(REST_S)
+            terminal.watch(rest_s)
             pressed = terminal.press("space")
             arrived = terminal.first_frame(lambda frame: shown(frame, profile), pressed)  # noqa: B023
             times.append((name, arrived - pressed))
@@ -152,11 +156,11 @@ def _go_to(terminal: Terminal, name: str) -> None:
     terminal.answer("escape")
 
 
-def _summary(what: str, seconds: Sequence[tuple[str, float]], target: float) -> Figure:
+def _summary(what: str, seconds: Sequence[tuple[str, float]], target: float | None) -> Figure:
     cause, worst = max(seconds, key=itemgetter(1))
     times = [1e3 * each for _, each in seconds]
-    within = sum(each <= target for each in times)
-    beside = f"median of {len(times)}, {within} within; worst {1e3 * worst:.0f} ms ({cause})"
+    within = f", {sum(each <= target for each in times)} within" if target else ""
+    beside = f"median of {len(times)}{within}; worst {1e3 * worst:.0f} ms ({cause})"
     return Figure(what, statistics.median(times), "ms", target, beside=beside)
 
 

@@ -32,6 +32,13 @@ class Flipped(Message):
 
 
 @dataclass
+class Considered(Message):
+    """The cursor has come to a class's switch, which may be flipped next."""
+
+    class_id: str
+
+
+@dataclass
 class Remedied(Message):
     """Asks for the change that these sites' reason proposes."""
 

@@ -21,7 +21,7 @@ from rlx_studio.tui.dialogs.forms import step_form, tune_form
 from rlx_studio.tui.dialogs.history import history_dialog
 from rlx_studio.tui.dialogs.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.keys import COMMANDS
-from rlx_studio.tui.messages import Edited, Flipped, Remedied, Selected
+from rlx_studio.tui.messages import Considered, Edited, Flipped, Remedied, Selected
 from rlx_studio.tui.panes.banner import Banner
 from rlx_studio.tui.panes.classes_tab import ClassesTab
 from rlx_studio.tui.panes.dumps_pane import DumpsPane
@@ -159,6 +159,11 @@ class Workbench(Screen[None]):
     @on(Edited)
     def _edit(self, event: Edited) -> None:
         self.controller.change(event.edit(self.session.profile), event.preset)
+
+    @on(Considered)
+    def _prefetch(self, event: Considered) -> None:
+        flip = Flip(event.class_id, self.session.workload.phase)
+        self.controller.prefetch(flip.applied, self.graph.prefetch)
 
     @on(Flipped)
     def _flip(self, event: Flipped) -> None:

@@ -135,3 +135,20 @@ async def test_redo_history_and_the_pin_know_what_was_tried(studio):
         assert "llama32_decode AddNorm off, MergedQkv off" in user.screen
         await user.press("up", "enter")
         assert user.profile == first and not user.workbench.session.history.can_redo
+
+
+async def test_a_toggle_is_compiled_once_while_the_cursor_rests_on_it(studio, monkeypatch):
+    async with studio() as user:
+        start, compiled = user.profile, []
+        session, compile_profile = user.workbench.session, user.workbench.session.compile
+        monkeypatch.setattr(session, "compile", lambda x: compiled.append(x) or compile_profile(x))
+        await user.find_class("AddNorm")
+        await user.settle()
+        flipped = start.with_class("AddNorm", False)
+        assert flipped in compiled
+        assert user.profile == user.compilation.profile == start
+
+        await user.press("space")
+        await user.settle()
+        assert user.compilation.profile == flipped
+        assert compiled.count(flipped) == 1

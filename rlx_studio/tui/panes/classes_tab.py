@@ -18,7 +18,7 @@ from rlx_studio.compiler.layers.folded import RepeatedDecision
 from rlx_studio.lab.studies.ablation import Ablation, ClassGain
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.registry import CLASSES, FusionClass, letters
-from rlx_studio.tui.messages import ExemplarWanted, Flipped, Remedied
+from rlx_studio.tui.messages import Considered, ExemplarWanted, Flipped, Remedied
 from rlx_studio.tui.panes.site_list import APPLY, SitesDialog, proposal
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
@@ -236,6 +236,8 @@ class ClassesTab(Stack):
             title, *rest = note.split()
             note = Text("\n").join((title, proposal(self._hindered), *rest))
         self.note.show(note)
+        if self.entry:
+            self.post_message(Considered(self.entry.id))
         self.refresh_bindings()
 
 

@@ -1,9 +1,8 @@
 """The model's graph at each stage, laid out in the background."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -12,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
-from rlx_studio.ir.graph import join_scope
+from rlx_studio.ir.graph import Graph, join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
 from rlx_studio.tui.panes.graph_view import GraphView
@@ -26,13 +25,16 @@ from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.search_bar import SearchBar
 from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.graph.annotation import annotate
-from rlx_studio.views.graph.boxes import Box, Picture
+from rlx_studio.views.graph.boxes import Box
 from rlx_studio.views.graph.browsing import Atlas
 from rlx_studio.views.graph.details import box_details, sites_of
 from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
 from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
-from rlx_studio.views.graph.terminal import draw
+from rlx_studio.views.graph.terminal import Drawing, draw
 from rlx_studio.views.text import counted
+
+_KEPT = 3
+"""Pictures: the one that is shown, the one before it, and one that was prefetched."""
 
 
 class GraphPane(Pane):
@@ -65,6 +67,7 @@ class GraphPane(Pane):
         self._fade = Fade(self.view)
         self._lane = SerialExecutor("layout")
         self._up_to_date = asyncio.Event()
+        self._atlas, self._drawing = lru_cache(_KEPT)(_atlas), lru_cache(_KEPT)(_drawing)
 
     @property
     def stage(self) -> GraphStage:
@@ -91,6 +94,11 @@ class GraphPane(Pane):
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_S / 2):
                 await self._up_to_date.wait()
+
+    async def prefetch(self, compilation: Compilation) -> None:
+        """Lay out a compilation that may be shown next."""
+        if self.stage != "hir":
+            await self._laid_out(compilation, self.stage, self._shut, None)
 
     def on_unmount(self) -> None:
         self._lane.close()
@@ -152,28 +160,34 @@ class GraphPane(Pane):
     def _draw(self, closed: frozenset[str], centre: Box | None) -> None:
         self._fade.show(stale=True)
         self._up_to_date.clear()
-        if self.stage == "hir":
-            self._lay_out(lambda: graph_picture(self._session.hir), closed, centre)
-        elif self._compilation:
-            self._lay_out(partial(stage_picture, self._compilation, self.stage), closed, centre)
+        if source := self._session.hir if self.stage == "hir" else self._compilation:
+            self._lay_out(source, closed, centre)
         else:
             self.workers.cancel_group(self, "layout")
             self.note.show(Text("not compiled yet", "dim"))
 
+    async def _laid_out(
+        self,
+        source: Graph | Compilation,
+        stage: GraphStage,
+        closed: frozenset[str],
+        centre: Box | None,
+    ) -> tuple[Atlas, range, Drawing]:
+        def job() -> tuple[Atlas, range, Drawing]:
+            atlas = self._atlas(source, stage, closed, centre)
+            window = atlas.around(self.view.start_in(atlas))
+            return atlas, window, self._drawing(atlas, window)
+
+        return await self._lane.run(job)
+
     # Without a description, Textual would make one of the arguments' reprs: a whole compilation.
     @work(exclusive=True, group="layout", description="layout")
     async def _lay_out(
-        self, whole: Callable[[], Picture], closed: frozenset[str], centre: Box | None
+        self, source: Graph | Compilation, closed: frozenset[str], centre: Box | None
     ) -> None:
-        def narrowed() -> Atlas:
-            picture = with_closed(whole(), closed)
-            return Atlas(neighbourhood(picture, centre) if centre else picture)
-
-        source = self._compilation if self.stage == "fusion" else None
+        launches = self._compilation if self.stage == "fusion" else None
         try:
-            atlas = await self._lane.run(narrowed)
-            window = atlas.around(await self._lane.run(partial(self.view.start_in, atlas)))
-            drawing = await self._lane.run(lambda: draw(atlas.part(window)))
+            atlas, window, drawing = await self._laid_out(source, self.stage, closed, centre)
         except Exception as error:
             self.note.show(Text(explain(error), "red"))
             if closed:
@@ -181,7 +195,7 @@ class GraphPane(Pane):
                 self._draw(frozenset(), None)
         else:
             self.workers.cancel_group(self, "window")
-            self._shut, self._centre, self._drawn, self._window = closed, centre, source, window
+            self._shut, self._centre, self._drawn, self._window = closed, centre, launches, window
             self.view.show(atlas, drawing)
             self._match()
             self._annotate()
@@ -200,7 +214,7 @@ class GraphPane(Pane):
     @work(exclusive=True, group="window")
     async def _slide(self, atlas: Atlas, window: range) -> None:
         try:
-            self.view.show(atlas, await self._lane.run(lambda: draw(atlas.part(window))))
+            self.view.show(atlas, await self._lane.run(partial(self._drawing, atlas, window)))
         except Exception as error:
             self.note.show(Text(explain(error), "red"))
         self._annotate()
@@ -236,3 +250,15 @@ class GraphPane(Pane):
         reads = ", ".join((*(edge.type for edge in box.inputs), *box.shared))
         facts = " ← ".join(filter(None, (box.result, reads))), ", ".join(box.holds)
         self.note.show(Text.assemble(title, "\n", ("\n".join(facts), "dim")))
+
+
+def _atlas(
+    source: Graph | Compilation, stage: GraphStage, closed: frozenset[str], centre: Box | None
+) -> Atlas:
+    whole = graph_picture(source) if isinstance(source, Graph) else stage_picture(source, stage)
+    picture = with_closed(whole, closed)
+    return Atlas(neighbourhood(picture, centre) if centre else picture)
+
+
+def _drawing(atlas: Atlas, window: range) -> Drawing:
+    return draw(atlas.part(window))

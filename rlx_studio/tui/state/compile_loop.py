@@ -1,6 +1,7 @@
 """The compile loop: from a profile to its compilation and measurement, in the background."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -21,8 +22,12 @@ _T = TypeVar("_T")
 _QUIET_S = 0.05
 """A result is this old before it is rendered and run, so that it is painted first, and in case
 another request follows at once."""
-_COMPILE_CACHE_SIZE = 8
+_COMPILE_CACHE_SIZE = 16
 """So that neither an undo nor a baseline compiles again."""
+_DWELL_S = 0.25
+"""A cursor that stays on a switch this long is not just passing over it."""
+_PREFETCH_LIMIT_S = 0.5
+"""A compile cannot be stopped, so one that is only a guess must not hold up the next for long."""
 
 
 class Compiled(NamedTuple):
@@ -31,6 +36,8 @@ class Compiled(NamedTuple):
     past: int
     """The tokens in the caches."""
     misfits: list[str]
+    seconds: float
+    """The processor's time for the compile."""
 
 
 class CompileLoop:
@@ -106,6 +113,19 @@ class CompileLoop:
             self.failure = explain(error)
         self._begin("")
 
+    async def prefetch(
+        self,
+        edit: Callable[[CompileProfile], CompileProfile],
+        draw: Callable[[Compilation], Awaitable[None]],
+    ) -> None:
+        """Compile and draw the result of an edit, so that making it only has to paint."""
+        await asyncio.sleep(_DWELL_S)
+        shown = None if self.compiled_is_stale else self.compiled
+        if shown and shown.seconds < _PREFETCH_LIMIT_S:
+            with suppress(Exception), collecting_afterwards():  # The edit itself would report it.
+                edited = partial(self._compile, edit(shown.compilation.profile))
+                await draw((await self._compiling.run(edited)).compilation)
+
     async def undisturbed(self, job: Callable[[], _T]) -> _T:
         """Give a job the device in its turn, and until it ends, even if its caller has gone."""
         await self._device.acquire()
@@ -148,12 +168,13 @@ class CompileLoop:
             return self.session.adapter
 
     def _compile_afresh(self, profile: CompileProfile) -> Compiled:
+        started = time.thread_time()
         try:
             compilation, failed_check = self.session.compile(profile), ""
         except CheckError as error:
             compilation, failed_check = self.session.compile(profile, strict=False), str(error)
         past, misfits = self.session.workload.past, self.session.misfits(profile)
-        return Compiled(compilation, failed_check, past, misfits)
+        return Compiled(compilation, failed_check, past, misfits, time.thread_time() - started)
 
     def _compile_baseline(self, profile: CompileProfile | None) -> Compilation | None:
         """A profile that does not compile has already said so, and is no baseline."""

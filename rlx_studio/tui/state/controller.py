@@ -52,6 +52,15 @@ class Controller:
             self.session.history.change(profile, preset)
             self.rerun()
 
+    def prefetch(
+        self,
+        edit: Callable[[CompileProfile], CompileProfile],
+        draw: Callable[[Compilation], Awaitable[None]],
+    ) -> None:
+        """Prepare for an edit that may come next, unless a study is taking times."""
+        if not self.studies.running:
+            self._view.start(partial(self.loop.prefetch, edit, draw), "prefetch")
+
     def go_to(self, configuration: Configuration) -> None:
         if configuration.profile != self.session.profile:
             self.session.history.go_to(configuration)

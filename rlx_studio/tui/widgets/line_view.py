@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from rich.style import Style
@@ -9,6 +10,8 @@ from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
+
+from rlx_studio.tui.widgets.scroll_bar import QuickScrollBar
 
 Look = TypeVar("Look", bound=Hashable)
 
@@ -37,6 +40,13 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
 
     @abstractmethod
     def paint(self, look: Look, width: int) -> Strip: ...
+
+    @cached_property
+    def vertical_scrollbar(self) -> QuickScrollBar:
+        bar = self._vertical_scrollbar = QuickScrollBar(name="vertical")
+        bar.display = False
+        self.app._start_widget(self, bar)
+        return bar
 
     def set_content_size(self, size: Size) -> None:
         """Its scroll bars never come or go, so this spares the screen a layout and a repaint."""
