@@ -15,6 +15,7 @@ tune_interpreter()
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("RLX_STUDIO_")]:
     del os.environ[name]
+os.environ["RLX_STUDIO_BOUNDS_CHECKS"] = "1"
 
 
 def _variables():

@@ -1,5 +1,5 @@
-"""Prints kernels as WGSL and runs them through wgpu, on Vulkan, Metal or DX12."""
+"""Prints kernels as WGSL and runs them through wgpu or Dawn, on Vulkan, Metal or DX12."""
 
-from rlx_studio_wgpu.backend import WgpuBackend
+from rlx_studio_wgpu.backend import DawnBackend, WgpuBackend
 
-__all__ = ["WgpuBackend"]
+__all__ = ["DawnBackend", "WgpuBackend"]

@@ -1,10 +1,18 @@
 """The target: what a device can do, as a value. Rules and schedules read this, never a device."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Schedule = tuple[tuple[str, int], ...]
 """Values for a kernel template's fields, in the order of their names."""
+
+
+class MatrixShape(NamedTuple):
+    """The square f16 matrices that a subgroup multiplies in one step, into f32 sums."""
+
+    size: int
+    lanes: int
+    """The threads of that subgroup."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Target:
     cores: int = 128
     """The GPU's width in units of 128 lanes, such as NVIDIA's multiprocessors, to the nearest power
     of two. Too high a figure costs less than too low a one, so the default is the widest card's."""
+    matrix: MatrixShape | None = None
+    """Its subgroup matrices, which are what a GPU's tensor cores multiply."""
 
     @property
     def resident_threads(self) -> int:

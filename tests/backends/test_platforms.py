@@ -125,10 +125,10 @@ def test_an_old_version_that_completes_a_long_loop_is_used(monkeypatch):
 
 def test_a_lavapipe_that_cuts_loops_short_is_refused(monkeypatch):
     sound, old = adapters.choose_adapter(None), old_lavapipe(monkeypatch, turns=65534)
-    monkeypatch.setattr(adapters, "find_adapters", lambda: [old])
+    monkeypatch.setattr(adapters, "find_adapters", lambda _: [old])
     with pytest.raises(NoAdapterError, match=r"Mesa 22\.3\.6 cuts long loops short.*driver"):
         adapters.choose_adapter(None)
-    monkeypatch.setattr(adapters, "find_adapters", lambda: [sound, old])
+    monkeypatch.setattr(adapters, "find_adapters", lambda _: [sound, old])
     with pytest.raises(StudioError, match="is refused"):
         adapters.choose_adapter("1")
 

@@ -9,7 +9,7 @@ from rlx_studio import CompileProfile, ModelFlow, Session, Shape, StudioError
 from rlx_studio.ir.primitives import Gather, Narrow
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.runtime.layer_programs import device_bytes
-from rlx_studio_wgpu.runtime import native
+from rlx_studio_wgpu.runtime.library import Library
 from support.graphs import Sketch, profile
 from support.oracle import CASES, Case
 
@@ -81,7 +81,7 @@ def test_an_interrupted_measurement_ends_and_the_next_runs(isolate):
 
 
 def test_the_public_fallbacks_give_the_same_logits(monkeypatch):
-    monkeypatch.setattr(native, "lib", None)
+    monkeypatch.setattr(Library, "lib", None)
     case = Case("llama")
     with Session(case.path, past=20, isolate=False) as session:
         np.testing.assert_allclose(

@@ -2,21 +2,18 @@
 
 from functools import cache
 
-import pytest
-from pydawn import utils, webgpu
+from rlx_studio_wgpu.runtime.adapters import choose_adapter
+from rlx_studio_wgpu.runtime.library import find_library
 
 
 @cache
 def _device():
-    """Dawn's null backend offers every feature, and needs no driver."""
-    utils.supported_backends["Null"] = webgpu.WGPUBackendType_Null
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BACKEND_TYPE", "Null")
-        adapter = utils.request_adapter_sync(webgpu.WGPUPowerPreference_HighPerformance)
-    features = [webgpu.WGPUFeatureName_ShaderF16, webgpu.WGPUFeatureName_Subgroups]
-    return utils.request_device_sync(adapter, features)
+    return find_library("dawn").open(choose_adapter(None, "dawn")[1])
 
 
 @cache
 def validate(source):
-    utils.create_shader_module(_device(), source)
+    try:
+        _device().create_shader_module(code=source)
+    except find_library("dawn").error as error:
+        raise RuntimeError(f"{error.message}\n{source}") from None

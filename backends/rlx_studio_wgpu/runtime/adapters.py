@@ -1,12 +1,8 @@
 """Finding adapters, and describing each as a Target."""
 
 import sys
-from contextlib import suppress
 from functools import cache
 from typing import Any
-
-import wgpu
-from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from rlx_studio.errors import NoAdapterError, StudioError
 from rlx_studio.ir.backend import Adapter
@@ -14,10 +10,8 @@ from rlx_studio.ir.target import Target
 from rlx_studio.process.environment import unless_set, variables
 from rlx_studio_wgpu.runtime import lavapipe
 from rlx_studio_wgpu.runtime.defects import defect_of
+from rlx_studio_wgpu.runtime.library import find_library, library_of
 from rlx_studio_wgpu.runtime.widths import cores_of
-
-APIS = ["Vulkan", "Metal", "DX12"]
-"""Unless it is told otherwise, wgpu falls back to OpenGL without a word."""
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 _LARGEST_ADDRESSABLE = (1 << 32) - 16
@@ -25,24 +19,21 @@ _MANY_PASSES = 1 << 14
 
 
 @cache
-def find_adapters() -> list[tuple[Adapter, Any]]:
-    """Each adapter with wgpu's handle for it, best first."""
+def find_adapters(library: str) -> list[tuple[Adapter, Any]]:
+    """Each adapter with the library's handle for it, best first."""
     for_the_loader = {}
     if sys.platform.startswith("linux"):
         # Mesa's device-select layer prints an error wherever there is no desktop session.
         for_the_loader = unless_set("NODEVICE_SELECT", "1") | lavapipe.offer_to_vulkan()
     with variables(for_the_loader):
-        with suppress(RuntimeError):  # wgpu has been started already; the filter below still holds
-            set_instance_extras(backends=APIS)
-        listed = wgpu.gpu.enumerate_adapters_sync()
-    handles = [x for x in listed if "GL" not in x.info["backend_type"]]
+        handles = find_library(library).adapters()
     rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
     handles.sort(key=lambda handle: rank.get(handle.info["adapter_type"], rank["Unknown"]))
     return sorted(((describe(x), x) for x in handles), key=lambda found: bool(found[0].defect))
 
 
-def choose_adapter(wanted: str | None) -> tuple[Adapter, Any]:
-    found = find_adapters()
+def choose_adapter(wanted: str | None, library: str = "wgpu") -> tuple[Adapter, Any]:
+    found = find_adapters(library)
     if all(adapter.defect for adapter, _ in found):
         linux = sys.platform.startswith("linux")
         remedy = "run `rlx-studio doctor` to fetch a software one, or " if linux else ""
@@ -76,7 +67,6 @@ def describe(handle: Any) -> Adapter:
     target = Target(
         software=info["adapter_type"] == "CPU",
         metal=metal,
-        subgroups="subgroup" in features,
         f16="shader-f16" in features,
         integer_dots=True,
         cores=cores_of(info["device"], info["adapter_type"]),
@@ -90,7 +80,8 @@ def describe(handle: Any) -> Adapter:
             usual.workgroups_per_dimension, limits["max-compute-workgroups-per-dimension"]
         ),
         passes_in_flight=usual.passes_in_flight if metal else _MANY_PASSES,
-        dialect="wgpu",
     )
     name, api = info["device"], info["backend_type"]
-    return Adapter("wgpu", name, api, target, info["description"], defect_of(handle))
+    library = library_of(handle)
+    target = library.target(handle, target)
+    return Adapter(library.name, name, api, target, info["description"], defect_of(handle))

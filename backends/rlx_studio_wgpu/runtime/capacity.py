@@ -5,6 +5,7 @@ from typing import Any
 import wgpu
 
 from rlx_studio.ir.backend import fits_in_host_memory
+from rlx_studio_wgpu.runtime.library import library_of
 
 _CHUNK = 256 << 20
 
@@ -16,7 +17,7 @@ def fits(device: Any, nbytes: int, already_held: int) -> bool:
     try:
         for _ in range((nbytes - already_held) // _CHUNK):
             chunks.append(device.create_buffer(size=_CHUNK, usage=wgpu.BufferUsage.STORAGE))
-    except wgpu.GPUError:
+    except library_of(device).error:
         return False
     finally:
         for chunk in chunks:

@@ -11,6 +11,8 @@ wgpu 0.33 bundles that release. When Studio requires a later wgpu, a test in
 
 from typing import Any
 
+from rlx_studio_wgpu.runtime.library import library_of
+
 try:
     from wgpu.backends.wgpu_native._ffi import ffi, lib_version_info
 except ImportError:
@@ -24,6 +26,6 @@ _FLAG = 16
 
 def finish(encoder: Any) -> Any:
     commands = encoder.finish()
-    if _LEAKS:
+    if _LEAKS and library_of(encoder).name == "wgpu":
         ffi.cast("uint8_t *", commands._internal)[_FLAG] = 1
     return commands

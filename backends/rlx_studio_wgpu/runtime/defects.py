@@ -5,6 +5,7 @@ from typing import Any
 
 import wgpu
 
+from rlx_studio_wgpu.runtime.library import library_of
 from rlx_studio_wgpu.runtime.native import Dispatch, record_pass
 
 SOUND_MESA = 26
@@ -31,7 +32,7 @@ def defect_of(handle: Any) -> str:
 
 
 def _turns_completed(handle: Any) -> int:
-    device, usage = handle.request_device_sync(), wgpu.BufferUsage
+    device, usage = library_of(handle).open(handle), wgpu.BufferUsage
     word = device.create_buffer_with_data(
         data=_TURNS.to_bytes(4, "little"), usage=usage.STORAGE | usage.COPY_SRC
     )

@@ -1,9 +1,11 @@
 """An open adapter, and loading a rendered program onto it."""
 
+import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
+import numpy as np
 import wgpu
 
 from rlx_studio.errors import StudioError
@@ -14,6 +16,7 @@ from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weight_layout import padded
 from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
+from rlx_studio_wgpu.runtime.library import library_of
 from rlx_studio_wgpu.runtime.native import Dispatch
 from rlx_studio_wgpu.runtime.queues import CHECKSUM_SHADER, MetalQueue, Queue
 from rlx_studio_wgpu.runtime.resources import (
@@ -26,22 +29,29 @@ from rlx_studio_wgpu.runtime.resources import (
 )
 from rlx_studio_wgpu.runtime.timer import Timer
 
-FEATURES = {"shader-f16", "subgroup", "timestamp-query"}
-"""Never all that an adapter lists: asking for some of those fails."""
+BOUNDS_CHECKS = "RLX_STUDIO_BOUNDS_CHECKS"
+"""Set to 1, this variable keeps the checks on for Studio's own shaders too."""
 
 _TINY = """@group(0) @binding(0) var<storage, read_write> count: array<u32>;
 @compute @workgroup_size(1) fn main() { count[0] += 1u; }"""
 
 
 class WgpuDevice:
+    """The compiler bounds every address in Studio's own shaders, so those run without bounds
+    checks where the library allows it. That is a setting of the whole device, so the first edited
+    shader moves all later work to a device that checks."""
+
     def __init__(self, adapter: Adapter, handle: Any) -> None:
-        self.adapter = adapter
-        device = handle.request_device_sync(required_features=sorted(FEATURES & handle.features))
-        self._device = device
+        self.adapter, self._handle, self._library = adapter, handle, library_of(handle)
+        self._open(not self._library.can_skip_bounds_checks or os.getenv(BOUNDS_CHECKS) == "1")
+
+    def _open(self, bounds_checks: bool) -> None:
+        self.bounds_checks = bounds_checks
+        self._device = device = self._library.open(self._handle, bounds_checks)
         self._known_to_fit = 0
-        self._pipelines, target = Pipelines(device), adapter.target
+        self._pipelines, target = Pipelines(device), self.adapter.target
         self._queue = Queue(device, target)
-        if target.metal:
+        if target.metal and self._library.name == "wgpu":
             words = allocate(device, 8)
             self._queue = MetalQueue(device, target, words, self._alone(CHECKSUM_SHADER, words))
         self._weights = Weights(self._queue)
@@ -70,12 +80,14 @@ class WgpuDevice:
     def load(self, program: RenderedProgram, state: object) -> WgpuExecutable:
         ranges = [self._bound_ranges(program, launch) for launch in program.launches]
         sources = program.sources
+        if not self.bounds_checks and any(source.edited for source in sources):
+            self._open(bounds_checks=True)
         recipes = [
             Recipe(source.text, tuple(bound.written for bound in own))
             for source, own in zip(sources, ranges, strict=True)
         ]
         with self._explained():
-            held = cast(Mapping[str, Any], state)
+            held = self._brought_here(cast(dict[str, Any], state))
             buffers, position = self._buffers(program, held), self._uniform()
             dispatches = []
             for source, own, pipeline in zip(
@@ -93,6 +105,14 @@ class WgpuDevice:
             return WgpuExecutable(
                 self._queue, program, buffers, held, position, dispatches, self._timer
             )
+
+    def _brought_here(self, state: dict[str, Any]) -> dict[str, Any]:
+        """State that was allocated before the checks came on is copied to the new device."""
+        for name, buffer in state.items():
+            if (owner := getattr(buffer, "_device", self._device)) is not self._device:
+                words = np.frombuffer(owner.queue.read_buffer(buffer), np.int32)
+                state[name] = upload(self._device, words, Format.I32)
+        return state
 
     def _buffers(self, program: RenderedProgram, state: Mapping[str, Any]) -> list[Any]:
         layouts = program.weight_layouts
@@ -148,5 +168,5 @@ class WgpuDevice:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except wgpu.GPUError as error:
+        except self._library.error as error:
             raise StudioError(f"{self.adapter} refused the model: {error.message}") from error

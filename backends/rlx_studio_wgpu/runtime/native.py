@@ -1,4 +1,4 @@
-"""The few private calls into wgpu-native, each beside a fallback on the public API.
+"""The few private calls into the WebGPU library, each beside a fallback on the public API.
 
 A decode step is a few hundred launches of a few microseconds each, so the Python wrappers around
 these calls would cost more than the GPU's work.
@@ -10,10 +10,7 @@ from typing import Any, NamedTuple
 
 import wgpu
 
-try:
-    from wgpu.backends.wgpu_native._ffi import ffi, lib
-except ImportError:
-    ffi = lib = None
+from rlx_studio_wgpu.runtime.library import library_of
 
 
 class Dispatch(NamedTuple):
@@ -30,13 +27,14 @@ def record_pass(encoder: Any, dispatches: Sequence[Dispatch], **options: Any) ->
 
 
 def _record(compute_pass: Any, dispatches: Sequence[Dispatch]) -> None:
-    if lib is None:
+    library = library_of(compute_pass)
+    if (lib := library.lib) is None:
         for pipeline, bind_group, grid in dispatches:
             compute_pass.set_pipeline(pipeline)
             compute_pass.set_bind_group(0, bind_group)
             compute_pass.dispatch_workgroups(*grid)
         return
-    handle, no_offsets = compute_pass._internal, ffi.NULL
+    handle, no_offsets = compute_pass._internal, library.ffi.NULL
     set_pipeline = lib.wgpuComputePassEncoderSetPipeline
     set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
     dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
@@ -48,15 +46,17 @@ def _record(compute_pass: Any, dispatches: Sequence[Dispatch]) -> None:
 
 def nanoseconds_per_tick(device: Any) -> float | None:
     """The public API leaves timestamps as raw ticks, so without this call they are of no use."""
-    return None if lib is None else float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
+    library = library_of(device)
+    return None if library.lib is None else library.nanoseconds_per_tick(device)
 
 
 def poll(device: Any, block: bool) -> bool:
     """Run the callbacks of finished work, and say whether all is finished."""
-    if lib is None:
+    library = library_of(device)
+    if library.lib is None:
         device.queue.on_submitted_work_done_sync()
         return True
-    return bool(lib.wgpuDevicePoll(device._internal, block, ffi.NULL))
+    return library.poll(device, block)
 
 
 class Readback:
@@ -65,6 +65,8 @@ class Readback:
     def __init__(self, device: Any, size: int) -> None:
         usage = wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ
         self.buffer = device.create_buffer(size=size, usage=usage)
+        self._library = library_of(device)
+        ffi, lib = self._library.ffi, self._library.lib
         if lib is not None:
             statuses = self._statuses = list[int]()
             signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
@@ -75,6 +77,7 @@ class Readback:
 
     def read(self, poll: Callable[[float], object]) -> bytearray:
         """Copy the buffer out. Until that can be done, `poll` is called with the seconds so far."""
+        ffi, lib = self._library.ffi, self._library.lib
         if lib is None:
             self.buffer.map_sync(wgpu.MapMode.READ)
             data = bytearray(self.buffer.read_mapped(copy=False))
@@ -86,7 +89,7 @@ class Readback:
         while not self._statuses:
             poll(time.perf_counter() - start)
         if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
-            raise wgpu.GPUError("the device was lost while a result was being read")
-        data = bytearray(ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size))
+            raise self._library.error("the device was lost while a result was being read")
+        data = bytearray(ffi.buffer(self._library.readable(self.buffer, size), size))
         lib.wgpuBufferUnmap(handle)
         return data
