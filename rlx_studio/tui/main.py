@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rlx_studio.errors import StudioError
+from rlx_studio.lab.quality.text import Text
 from rlx_studio.lab.session import Session
 from rlx_studio.process.signals import GRACE_S, endings, exit_after
 from rlx_studio.tui.app import StudioApp
@@ -16,9 +17,10 @@ _LOOK_EVERY_S = 0.2
 _UNASKED = 1
 
 
-def run_tui(session: Session) -> None:
+def run_tui(session: Session, text: Text | None = None) -> None:
     with endings() as signals:
         app = GuardedApp(session, signals)
+        app.model.controller.judge.use(text)
         try:
             app.run()
         finally:

@@ -20,6 +20,7 @@ from rlx_studio.tui.dialogs.base import Confirm, Details, SaveAs
 from rlx_studio.tui.dialogs.forms import step_form, tune_form
 from rlx_studio.tui.dialogs.history import history_dialog
 from rlx_studio.tui.dialogs.saving import graph_dialog, profile_dialog, report_dialog
+from rlx_studio.tui.dialogs.text_form import text_form
 from rlx_studio.tui.keys import COMMANDS
 from rlx_studio.tui.messages import Considered, Edited, Flipped, Remedied, Selected
 from rlx_studio.tui.panes.banner import Banner
@@ -115,7 +116,7 @@ class Workbench(Screen[None]):
     def show(self) -> None:
         loop, studies, history = self.controller.loop, self.controller.studies, self.session.history
         compiled = loop.compiled
-        self.header.show(loop, history)
+        self.header.show(loop, history, self.controller.judge)
         self.banner.show(loop, history, studies)
         self.switches.show(self.session.profile, compiled and compiled.compilation)
         self.switches.show_gains(studies.ablation, stale=studies.ablated != self.session.profile)
@@ -134,6 +135,7 @@ class Workbench(Screen[None]):
             return
         self.kernels.show(compiled, loop.sources, loop.fresh_measurement, loop.analysis)
         self.graph.show(compiled.compilation, loop.fresh_measurement)
+        self.graph.tint_by(self.controller.studies.sensitivity)
         if compiled is not self._shown:
             self._shown = compiled
             self.dumps.show(compiled.compilation)
@@ -192,7 +194,7 @@ class Workbench(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         running = self.controller.studies.running
-        if action in ("ablate", "tune", "verify"):
+        if action in ("ablate", "tune", "verify", "sensitivity"):
             return (running.name == action if running else bool(self._shown)) or None
         ready = {
             "undo": self.session.history.can_undo,
@@ -251,6 +253,20 @@ class Workbench(Screen[None]):
 
     def action_tune(self) -> None:
         self._start_or_stop(self._tune)
+
+    @work
+    async def action_text(self) -> None:
+        judge = self.controller.judge
+        texts = await self.app.push_screen_wait(text_form(self.session, judge.text))
+        if texts is not None:
+            judge.use(next(iter(texts), None))
+            self.controller.rerun()
+
+    def action_sensitivity(self) -> None:
+        if text := self.controller.judge.text:
+            self._start_or_stop(partial(self.controller.studies.rank, text))
+        else:
+            self.notify("Sensitivity is estimated on a text. Give one with T.")
 
     def action_finding(self) -> None:
         if finding := self.controller.studies.finding:

@@ -66,7 +66,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(cli, llama, tmp_path, line, 
 @pytest.mark.parametrize("names_a_model", [False, True])
 def test_a_line_without_a_command_opens_the_tui(cli, llama, monkeypatch, names_a_model):
     opened = []
-    monkeypatch.setattr("rlx_studio.tui.run_tui", opened.append)
+    monkeypatch.setattr("rlx_studio.tui.run_tui", lambda session, _: opened.append(session))
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     model = [llama] if names_a_model else []
     assert cli(*model, "--profile", "encoder", "--off", "AddNorm").status == 0

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from rlx_studio.cli import completion
-from rlx_studio.cli.options import MODEL_HELP, MeasuredOption, Setup, TargetOption
+from rlx_studio.cli.options import MODEL_HELP, MeasuredOption, Setup, TargetOption, TextOption
 from rlx_studio.errors import StudioError
 from rlx_studio.process.environment import unless_set, variables
 
@@ -20,10 +20,14 @@ def tui(
     ] = None,
     target: TargetOption = None,
     measured: MeasuredOption = None,
+    text: TextOption = None,
     *,
     setup: Setup,
 ) -> None:
     """Open the TUI. This is the command when none is named."""
+    from rlx_studio.lab.quality.text import Text
+
+    passage = Text.read(text) if text else None
     with setup.open(model, _NICENESS, target, measured) as session:
         if not (sys.stdin.isatty() or sys.stderr.isatty()):
             raise StudioError("the TUI needs a terminal; `rlx-studio --help` lists what does not")
@@ -34,4 +38,4 @@ def tui(
         with variables(unless_set("TEXTUAL_FPS", "240")):
             from rlx_studio.tui import run_tui
 
-        run_tui(session)
+        run_tui(session, passage)

@@ -31,6 +31,7 @@ _SECTIONS = {
         "enter": "a box's shapes, kernels, and why it did or did not fuse",
         "space": "close or open its scope",
         "f": "only its neighbours, or all again",
+        "- +": "give a box's weights the next smaller or larger format",
         "n N": "next or previous match",
     },
     "Kernels": {"o": "slowest first, or as they run", "g": "group by class, scope or template"},

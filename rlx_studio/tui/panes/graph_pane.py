@@ -14,6 +14,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.ir.graph import Graph, join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
+from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.panes.graph_view import GraphView
 from rlx_studio.tui.panes.site_list import SitesDialog
 from rlx_studio.tui.state.compile_loop import explain
@@ -31,6 +32,7 @@ from rlx_studio.views.graph.details import box_details, sites_of
 from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
 from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
 from rlx_studio.views.graph.terminal import Drawing, draw
+from rlx_studio.views.graph.weights import sensitivity_shares, stepped
 from rlx_studio.views.text import counted
 
 _KEPT = 3
@@ -44,6 +46,8 @@ class GraphPane(Pane):
         Binding("f", "isolate", "focus"),
         Binding("n", "next_match(1)", "next"),
         Binding("N", "next_match(-1)", show=False),
+        Binding("minus", "step_format(1)", show=False),
+        Binding("plus,equals_sign", "step_format(-1)", show=False),
         Binding("escape", "widen", "clear"),
     ]
 
@@ -60,6 +64,7 @@ class GraphPane(Pane):
         self._drawn: Compilation | None = None
         """The one whose launches the drawing counts, if it is of launches."""
         self._measurement: Measurement | None = None
+        self._sensitivity: dict[str, float] | None = None
         self._shut: frozenset[str] = frozenset()
         self._centre: Box | None = None
         self._window = range(0)
@@ -83,6 +88,13 @@ class GraphPane(Pane):
             if self.stage != "hir":
                 self.redraw()
         self._annotate()
+
+    def tint_by(self, sensitivity: dict[str, float] | None) -> None:
+        """In place of the shares of the time."""
+        if sensitivity is not self._sensitivity:
+            self._sensitivity = sensitivity
+            self._annotate()
+            self._describe()
 
     def start_afresh(self) -> None:
         """Nothing in the next compilation is marked as new."""
@@ -127,6 +139,10 @@ class GraphPane(Pane):
     def action_fold(self) -> None:
         if box := self.view.cursor:
             self._draw(self._shut ^ {box.scope}, None)
+
+    def action_step_format(self, by: int) -> None:
+        if box := self.view.cursor:
+            self.post_message(Edited(partial(stepped, box, self._session.hir, by)))
 
     def action_isolate(self) -> None:
         self._draw(self._shut, None if self._centre else self.view.cursor)
@@ -223,7 +239,11 @@ class GraphPane(Pane):
         drawing, current = self.view.drawing, self._compilation
         if drawing and current and self._drawn in (None, current):
             picture = drawing.picture
-            self.view.annotate(annotate(picture, current, self._measurement, self._previous))
+            notes = annotate(picture, current, self._measurement, self._previous)
+            if self._sensitivity:
+                shares = sensitivity_shares(picture.boxes, current, self._sensitivity)
+                notes = {box: note._replace(share=shares.get(box)) for box, note in notes.items()}
+            self.view.annotate(notes)
 
     def _describe(self) -> None:
         self.refresh_bindings()
@@ -232,6 +252,7 @@ class GraphPane(Pane):
             return
         states = {
             counted(len(self._matches), "match", "matches"): self.search.value,
+            "% of the estimated KL": self._sensitivity,
             "neighbours only": self._centre,
             f"box {atlas.places[box.id] + 1:,} of {len(atlas.boxes):,}": len(atlas.boxes)
             > len(self._window),

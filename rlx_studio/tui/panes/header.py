@@ -7,6 +7,8 @@ from textual.widget import Widget
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.profile_history import ProfileHistory
 from rlx_studio.tui.state.compile_loop import CompileLoop
+from rlx_studio.tui.state.text_judge import TextJudge
+from rlx_studio.views.studies.quality import nats, percent
 from rlx_studio.views.tables import timing
 from rlx_studio.views.text import line
 
@@ -28,7 +30,7 @@ class Header(Widget):
         pairs = zip(self._parts[::2], self._parts[1::2], strict=True)
         return Group(*(_spread(left, right, self.size.width) for left, right in pairs))
 
-    def show(self, loop: CompileLoop, history: ProfileHistory) -> None:
+    def show(self, loop: CompileLoop, history: ProfileHistory, judge: TextJudge) -> None:
         model = loop.session.model
         facts = [line(model.name, "bold"), line(str(loop.session.workload))]
         facts.append(line(history.current.title, "cyan"))
@@ -47,6 +49,8 @@ class Header(Widget):
         figures = _figures(loop.measurement) if loop.measurement else []
         for figure in figures if loop.measurement_is_stale else ():
             figure.stylize("dim strike")
+        if judge.text:
+            figures.insert(1, _quality(judge, history))
         if loop.activity:
             figures.append(line(f"{loop.activity}…", "italic"))
         parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, history)])]
@@ -67,6 +71,15 @@ def _figures(measurement: Measurement) -> list[Text]:
     if measurement.accuracy:
         figures.append(timing.accuracy_in_words(measurement.accuracy))
     return figures
+
+
+def _quality(judge: TextJudge, history: ProfileHistory) -> Text:
+    if judge.failure:
+        return line(f"KL ✗ {judge.failure}", "red")
+    if judge.quality is None:
+        return Text("KL …", "italic")
+    figures = f"KL {nats(judge.quality.kl.mean)} · top-1 {percent(judge.quality.top1.mean)}"
+    return Text(figures, "" if judge.judged == history.profile else "dim strike")
 
 
 def _change(loop: CompileLoop, history: ProfileHistory) -> Text:

@@ -13,6 +13,7 @@ from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.state.compile_loop import CompileLoop
 from rlx_studio.tui.state.studies import Studies
+from rlx_studio.tui.state.text_judge import TextJudge
 
 
 class View(Protocol):
@@ -38,6 +39,7 @@ class Controller:
         self.session, self._view = session, view
         self.loop = CompileLoop(session, view.show, view.painted, view.draw_ahead)
         self.studies = Studies(self.loop, view.show)
+        self.judge = TextJudge(self.loop, view.show)
 
     def close(self) -> None:
         self.studies.forget()
@@ -45,7 +47,7 @@ class Controller:
 
     def rerun(self) -> None:
         history = self.session.history
-        self._view.start(partial(self.loop.run, history.profile, history.baseline), "loop")
+        self._view.start(partial(self._run, history.profile, history.baseline), "loop")
 
     def change(self, profile: CompileProfile, preset: str | None = None) -> None:
         if profile != self.session.profile or preset:
@@ -100,6 +102,10 @@ class Controller:
             self.go_to(tuned)
         return edited
 
+    async def _run(self, profile: CompileProfile, baseline: CompileProfile | None) -> None:
+        await self.loop.run(profile, baseline)
+        await self.judge.judge(profile)
+
     async def _reload(self, step: WorkloadRequest | None) -> None:
         """The model's own profile is followed until the user departs from it."""
         session, history = self.session, self.session.history
@@ -110,6 +116,7 @@ class Controller:
                 history.change(own, session.model.preset(session.workload))
             history.forget_times()
             self.studies.forget()
+            self.judge.use(self.judge.text)
             if step:  # What differs from the last step is not the result of an edit.
                 history.forget_previous()
             self._view.model_changed(new_step=step is not None)

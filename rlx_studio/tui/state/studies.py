@@ -8,13 +8,16 @@ from typing import Any, TypeVar
 from rich.console import RenderableType
 from rich.text import Text
 
+from rlx_studio.lab.quality.text import TextSource
 from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.lab.studies.study import Progress, Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.sanitise import plain
 from rlx_studio.tui.state.compile_loop import CompileLoop, explain
 from rlx_studio.views.studies.ablation import ablation_table
 from rlx_studio.views.studies.cells import gain
+from rlx_studio.views.studies.quality import sensitivity_report
 from rlx_studio.views.studies.reports import (
     cause_in_words,
     tuning_report,
@@ -52,6 +55,7 @@ class Studies:
         self.finding: Finding | None = None
         self.ablation: Ablation | None = None
         self.ablated: CompileProfile | None = None
+        self.sensitivity: dict[str, float] | None = None
         self._loop, self._report = loop, report
 
     def stop(self) -> None:
@@ -64,7 +68,7 @@ class Studies:
         """The model has changed, so nothing that was found, or is being found, holds."""
         if self.running:
             self.running.study.stop()
-        self.running = self.finding = self.ablation = None
+        self.running = self.finding = self.ablation = self.sensitivity = None
 
     async def ablate(self) -> None:
         profile = self._loop.session.profile
@@ -83,6 +87,18 @@ class Studies:
             if result.cause:
                 summary.append(f". {cause_in_words(result.cause, result.accuracy)}")
             self._found(Finding("verify", profile, summary, verification_report(result)))
+
+    async def rank(self, text: TextSource) -> None:
+        """Estimate each weight's sensitivity, or if that is being shown, put it away."""
+        session, shown, self.sensitivity = self._loop.session, self.sensitivity, None
+        if shown:
+            self._found(None)
+        elif result := await self._follow("sensitivity", session.sensitivity(text)):
+            self.sensitivity, worst = result, max(result, key=result.__getitem__)
+            summary = Text(f"{plain(worst)} is the most sensitive weight")
+            self._found(
+                Finding("sensitivity", session.profile, summary, sensitivity_report(result))
+            )
 
     async def tune(self, study: Study[Tuning]) -> Tuning | None:
         if result := await self._follow("tune", study):

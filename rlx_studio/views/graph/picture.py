@@ -14,6 +14,7 @@ from rlx_studio.ir.primitives import Transpose, View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
 from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.types import BufferType
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
@@ -184,5 +185,7 @@ def _held(graph: Graph, operands: Iterable[Node]) -> tuple[str, ...]:
 def _describe_leaf(node: Node) -> str:
     if isinstance(node.op, Constant):
         return f"{node.op.value:g}"
+    if isinstance(node.op, Param) and node.shape:
+        return f"weight {BufferType(node.shape, node.op.weight.format)}"
     label = "weight" if isinstance(node.op, Param | Transpose) else node.op.label
     return f"{label} {node.type}" if node.shape else label

@@ -54,6 +54,12 @@ def output_quality_report(model: str, quality: OutputQuality) -> RenderableType:
     )
 
 
+def sensitivity_report(sensitivity: Mapping[str, float]) -> RenderableType:
+    ranked = sorted(sensitivity.items(), key=lambda each: -each[1])
+    rows = ((name, nats(kl), bar(kl / (ranked[0][1] or 1), 16)) for name, kl in ranked)
+    return grid(("weight", "estimated KL in Q4_0", ""), rows, range(1, 2))
+
+
 def mix_report(tuning: Tuning) -> RenderableType:
     evidence, on_text = tuning.profile.evidence, tuning.profile.text_evidence
     assert evidence
