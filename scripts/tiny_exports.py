@@ -29,6 +29,7 @@ _RANDOM = np.random.default_rng(0)
 _IDS = {"input_ids": _RANDOM.integers(3, 64, (2, 7))}
 _TEXT = _IDS | {"attention_mask": np.array([[1] * 7, [1] * 5 + [0] * 2])}
 _TARGET = {"decoder_input_ids": _RANDOM.integers(3, 64, (2, 5))}
+_TARGET["decoder_attention_mask"] = np.ones((2, 5), np.int64)
 _IMAGE = {"pixel_values": _RANDOM.standard_normal((1, 3, 16, 16), np.float32)}
 _SOUND = {"input_values": _RANDOM.standard_normal((1, 200), np.float32)}
 _SPECTRUM = {"input_features": _RANDOM.standard_normal((2, 8, 24), np.float32)}

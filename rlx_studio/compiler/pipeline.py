@@ -11,6 +11,7 @@ from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.fusion.decision import Status
 from rlx_studio.compiler.fusion.driver import fuse, rules_for
+from rlx_studio.compiler.fusion.near_misses import near_misses
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.sites import find_sites
 from rlx_studio.compiler.fusion.switches import Switches
@@ -78,7 +79,9 @@ def _compile(
 
     fusion = fuse(mir, settings, rules)
     assembly = assemble(fusion, fusion.options, replace(target, schedules=profile.schedules))
-    folded = FoldedForm(hir, cuts, mir, fusion.groups.flow.graph, fusion.decisions, assembly)
+    missed = near_misses(lowered, rules_for(tuple(rules), Move.RECOGNISE))
+    decisions = tuple(sorted(fusion.decisions + missed, key=lambda decision: decision.origin))
+    folded = FoldedForm(hir, cuts, mir, fusion.groups.flow.graph, decisions, assembly)
     log = tuple(_log(stages, folded)) if profile.passes.verbose else ()
     return Compilation(profile, hir, folded, log)
 

@@ -14,7 +14,7 @@ def fired(compilation: Compilation) -> Counter[str]:
 
 def is_active(compilation: Compilation, class_id: str) -> bool:
     """Whether the class is free to fire anywhere, even if it then does not."""
-    held_back = (Status.OFF, Status.BLOCKED)
+    held_back = (Status.OFF, Status.BLOCKED, Status.MISSED)
     return any(x.class_id == class_id and x.status not in held_back for x in compilation.decisions)
 
 

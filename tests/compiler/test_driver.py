@@ -29,7 +29,8 @@ def test_a_spelled_out_norm_is_recognised_in_any_operand_order():
 def test_a_norm_by_another_tensor_s_squares_is_not_a_norm():
     s = Sketch()
     (x, _), (other, _), (g, _) = s.random(3, 8), s.random(3, 8), s.weight(8)
-    assert statuses(s.compile(spelled_out_norm(x, g, other * other)[0]), "norm_weight") == []
+    compilation = s.compile(spelled_out_norm(x, g, other * other)[0])
+    assert statuses(compilation, "norm_weight") == ["missed"]
 
 
 def test_a_rotation_with_its_halves_swapped_is_not_rope():

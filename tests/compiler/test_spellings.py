@@ -140,11 +140,21 @@ def attention(sketch, weights, batch=(2, 3)):
     return weights(q, k, seen).matmul(sketch.random(*batch, 7, 5)[0])
 
 
-@pytest.mark.parametrize("batch", [(2, 3), (2,)])
+def biased_by_head(scores, bias):
+    """As `torch.bmm` wants them, the heads are in the batch, and come out only for the mask."""
+    return (scores.reshape(1, -1, 4, 5) + bias).reshape(*scores.shape)
+
+
+@pytest.mark.parametrize("batch", [(2, 3), (2,), (), (2, 2, 3)])
 @pytest.mark.parametrize(
     "weights",
     [
         lambda q, k, seen: softmax(q.matmul(k)),
+        lambda q, k, seen: softmax((q.matmul(k) * 0.3).map("tanh") * 2 + mask(seen, -3)),
+        lambda q, k, seen: softmax(biased_by_head(q.matmul(k), mask(seen, -3))),
+        lambda q, k, seen: softmax(seen.map("where", q.matmul(k) + q.narrow(-1, 0, 5), LOWEST)),
+        lambda q, k, seen: guarded(q.matmul(k) + seen.map("to_f32").map("log")),
+        lambda q, k, seen: guarded(q.matmul(k) + (q.narrow(-1, 0, 5) + mask(seen, LOWEST))),
         lambda q, k, seen: spelled_softmax(q.matmul(k) / 3),
         lambda q, k, seen: softmax(mask(seen, -1e4) + (q * 0.6).matmul(k * 0.6)),
         lambda q, k, seen: softmax(seen.map("where", q.matmul(k), LOWEST) + mask(seen, -1)),
@@ -159,15 +169,26 @@ def test_attention(sketch, weights, batch):
     assert "attention" in labels and not {"matmul", "mul", "div"} & set(labels)
 
 
+def test_attention_that_scales_its_bias_too(sketch):
+    value = attention(sketch, lambda q, k, seen: softmax((q.matmul(k) + mask(seen, -2)) * 0.5))
+    assert "attention" in canonical_ops(sketch, value)
+
+
+def test_attention_whose_heads_share_their_keys_by_broadcasting(sketch):
+    q, k, v = (sketch.random(2, *shape)[0] for shape in ((3, 4, 6), (1, 5, 6), (1, 7, 5)))
+    labels = canonical_ops(sketch, softmax(q.matmul(k)).matmul(v))
+    assert "attention" in labels and "matmul" not in labels
+
+
 @pytest.mark.parametrize(
     "weights",
     [
         lambda q, k, seen: q.matmul(k).map("sigmoid"),
         lambda q, k, seen: softmax(q.matmul(k).transpose(0, 1, 3, 2)).transpose(0, 1, 3, 2),
         lambda q, k, seen: softmax(seen.map("where", q.matmul(k), -3)),
-        lambda q, k, seen: softmax((q.matmul(k) + mask(seen, -2)) * 0.5),
         lambda q, k, seen: seen.map("where", softmax(q.matmul(k)), 0),
-        lambda q, k, seen: guarded(q.matmul(k) + seen.map("to_f32").map("log")),
+        lambda q, k, seen: softmax((q.matmul(k) + mask(seen, -2)).map("tanh")),
+        lambda q, k, seen: softmax(seen.map("where", q.matmul(k), LOWEST) * 1e-38),
     ],
 )
 def test_look_alikes_of_attention(sketch, weights):

@@ -12,6 +12,7 @@ class Status(StrEnum):
     DECLINED = "declined"
     BLOCKED = "blocked"
     SUPERSEDED = "superseded"
+    MISSED = "missed"
 
 
 class Remedy(NamedTuple):

@@ -48,7 +48,7 @@ _SECTIONS = {
     "Marks": {
         "▸  ╔═╗": "belongs to the selection",
         "┏━┓": "the graph's cursor",
-        "✓ ○ ✗ ! →": "fired, off, declined, blocked, superseded",
+        "✓ ○ ✗ ! → ?": "fired, off, declined, blocked, superseded, missed",
         "† ≈": "a substitute; lossy",
         "new  ✗  12%": "on a box: changed by the last edit; declined; its share of the time",
         "×30": "the same in 30 layers",

@@ -203,7 +203,7 @@ class ClassesTab(Stack):
         name = line(f" {box}{entry.name}", "" if is_on else "dim")
         marks = line("".join(_CAVEAT_MARKS[word] for word in caveats(entry)), "yellow")
         if sites:
-            refused = counts[Status.DECLINED] or counts[Status.BLOCKED]
+            refused = counts[Status.DECLINED] or counts[Status.BLOCKED] or counts[Status.MISSED]
             current = self._compilation and self._compilation.profile == self._profile
             style = "yellow" if refused else "green" if fired else "dim"
             part = f"{fired}/{total}" if total < 1000 else f"{100 * fired // total}%"

@@ -23,8 +23,16 @@ MARKS = {
     Status.DECLINED: ("✗", "red"),
     Status.BLOCKED: ("!", "yellow"),
     Status.SUPERSEDED: ("→", "blue"),
+    Status.MISSED: ("?", "magenta"),
 }
-CURIOUS_FIRST = Status.DECLINED, Status.BLOCKED, Status.SUPERSEDED, Status.OFF, Status.FIRED
+CURIOUS_FIRST = (
+    Status.MISSED,
+    Status.DECLINED,
+    Status.BLOCKED,
+    Status.SUPERSEDED,
+    Status.OFF,
+    Status.FIRED,
+)
 
 
 class Sites(NamedTuple):
@@ -103,7 +111,7 @@ def outcome_of(sites: Sites) -> Text:
     reason, (_, style) = plain(sites.reason), MARKS[sites.status]
     if sites.status is Status.OFF:
         return Text(reason, style)
-    if sites.status is not Status.DECLINED:
+    if sites.status not in (Status.DECLINED, Status.MISSED):
         names = {entry.id: entry.name for entry in CLASSES}
         reason = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), reason)
     return Text.assemble((sites.status.value, style), f": {reason}" if reason else "")

@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
-from rlx_studio.compiler.passes.canonical import attention, kv_cache, pointwise, rope
+from rlx_studio.compiler.passes.canonical import attention, kv_cache, norms, pointwise, rope
 from rlx_studio.compiler.passes.canonical.terms import Canonicalisation
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.graph import Graph, Node
@@ -20,6 +20,8 @@ CANONICALISATIONS = (
     pointwise.division_by_root,
     pointwise.repeated_centring,
     pointwise.gated_activation,
+    norms.gain_last,
+    norms.divided_sum,
     rope.rotated_half,
     attention.guarded_softmax,
     attention.heads_first,
