@@ -1,7 +1,7 @@
 """Regions: the runs of nodes, or of launches, under one top-level scope.
 
-A model's layers are its top-level scopes `layer0` to `layerN`. No other module reads that from a
-scope's text.
+A model's layers are its top-level scopes `layer0` to `layerN`, and then those in `encoder` and in
+`decoder`, which count from 0 again. No other module reads that from a scope's text.
 """
 
 import re
@@ -10,7 +10,11 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-_LAYER = re.compile(r"layer(\d+)(?=/|$)")
+STACKS = ("", "encoder", "decoder")
+"""The scopes that hold layers, in the order that they run."""
+
+_STACK_SIZE = 1 << 20
+_LAYER = re.compile(rf"(?:({'|'.join(STACKS[1:])})/)?layer(\d+)(?=/|$)")
 _SCOPE_CACHE_SIZE = 1 << 14
 
 
@@ -29,17 +33,30 @@ def find_regions(scopes: Iterable[str]) -> tuple[Region, ...]:
     return tuple(regions)
 
 
+@lru_cache(_SCOPE_CACHE_SIZE)
 def top_scope(scope: str) -> str:
-    return scope.partition("/")[0]
+    """Its layer, or else its outermost scope."""
+    return match[0] if (match := _LAYER.match(scope)) else scope.partition("/")[0]
 
 
 @lru_cache(_SCOPE_CACHE_SIZE)
 def layer_of(scope: str) -> int | None:
+    """A number that no layer of another stack has, and that rises in the order that they run."""
     match = _LAYER.match(scope)
-    return int(match[1]) if match else None
+    return STACKS.index(match[1] or "") * _STACK_SIZE + int(match[2]) if match else None
+
+
+def within_stack(layer: int) -> int:
+    """The number in a layer's name."""
+    return layer % _STACK_SIZE
+
+
+def stack_of(layer: int) -> str:
+    return STACKS[layer // _STACK_SIZE]
 
 
 def in_layer(scope: str, layer: int | str) -> str:
     """The same scope, site or buffer of another layer."""
-    _, slash, inner = scope.partition("/")
-    return f"layer{layer}{slash}{inner}"
+    top, number = top_scope(scope), within_stack(layer) if isinstance(layer, int) else layer
+    stack, slash, _ = top.rpartition("/")
+    return f"{stack}{slash}layer{number}{scope.removeprefix(top)}"

@@ -6,7 +6,7 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Program
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.regions import layer_of, within_stack
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -50,7 +50,7 @@ def _add_launches(network: "nx.DiGraph[int]", program: Program) -> None:
             index,
             name=launch.name,
             scope=launch.scope,
-            layer=layer_of(launch.scope),
+            layer=(layer := layer_of(launch.scope)) and within_stack(layer),
             origin=launch.origin,
             classes=launch.classes,
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from rlx_studio.ir.regions import in_layer, layer_of
+from rlx_studio.ir.regions import in_layer, layer_of, within_stack
 
 _MENTION = re.compile(r"(layers?[._]?)(\d+)")
 _NAME_CACHE_SIZE = 1 << 14
@@ -19,7 +19,7 @@ def in_any_layer(text: str) -> str:
 
 def within_its_layer(name: str) -> str:
     """`in_any_layer`, less the layer's own scope."""
-    return in_any_layer(name).removeprefix("layer*/")
+    return in_any_layer(name).replace("layer*/", "", 1)
 
 
 def spanning(scope: str, layers: Iterable[int]) -> str:
@@ -30,7 +30,7 @@ def spanning(scope: str, layers: Iterable[int]) -> str:
 def listed(layers: Sequence[int]) -> str:
     """Rising numbers as `0-2,5`; many that recur at one distance as `0-2,4-6,…,20-22`."""
     spans = [
-        [layer for _, layer in run]
+        [within_stack(layer) for _, layer in run]
         for _, run in groupby(enumerate(layers), key=lambda pair: pair[1] - pair[0])
     ]
     names = [f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans]

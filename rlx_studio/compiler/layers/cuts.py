@@ -157,7 +157,7 @@ def _structures(hir: Graph, lowered: Graph) -> list[int]:
                 op = replace(op, name="")
             inputs = [x if x in far else x - node.id for x in node.inputs]
             origin = [(x,) if hir.layers[x] is None else x - source.start for x in node.origin]
-            scope = node.scope.removeprefix(f"layer{layer}")
+            scope = in_layer(node.scope, "")
             return op, node.type, scope, node.name, tuple(inputs), tuple(origin)
 
         nodes = lowered.nodes[span.start : span.stop]

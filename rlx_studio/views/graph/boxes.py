@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from rlx_studio.compiler.layers.folded import RepeatedDecision
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.regions import layer_of, within_stack
 from rlx_studio.profile.registry import letters
 from rlx_studio.views.layers import in_any_layer, listed
 from rlx_studio.views.text import times
@@ -88,9 +88,9 @@ class Box(NamedTuple):
         remarks = [f"or {name}" for name in self.other_names] + [f"← {x}" for x in self.shared]
         parts = [f"in {self.copies} launches"] * (self.copies > 1)
         if self.absent_from is not None:
-            remarks.append(f"not in layer{self.absent_from}")
+            remarks.append(f"not in layer{within_stack(self.absent_from)}")
         if self.only_in is not None:
-            remarks.append(f"only in layer{self.only_in}")
+            remarks.append(f"only in layer{within_stack(self.only_in)}")
         return parts + remarks + ["→ layers"] * self.feeds_layers
 
 
@@ -127,7 +127,8 @@ class Run(NamedTuple):
 
     @property
     def label(self) -> str:
-        first, last, count = self.layers[0], self.layers[-1], len(self.layers)
+        first, last = within_stack(self.layers[0]), within_stack(self.layers[-1])
+        count = len(self.layers)
         unbroken = 1 < count == last - first + 1
         names = f"layer{first} … layer{last}" if unbroken else f"layer{listed(self.layers)}"
         return f"{names}  {times(count)}".rstrip()

@@ -10,7 +10,7 @@ import graphviz
 from rich.color import blend_rgb, parse_rgb_hex
 
 from rlx_studio.ir.graph import join_scope
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.regions import layer_of, top_scope
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import Annotation
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
@@ -99,7 +99,8 @@ def _add_scope(
         if depth > 1 and len(members) == 1:
             _add_box(dot, members[0], notes)
             continue
-        layer = layer_of(name) if depth == 0 else None
+        scope = "/".join(members[0].scope.split("/")[: depth + 1])
+        layer = layer_of(scope) if scope == top_scope(scope) else None
         with dot.subgraph(name=f"cluster_{depth}_{members[0].id}") as cluster:
             if layer is None:
                 label, style, fill = _span(name, 10, _MUTED), "rounded,dashed", "none"

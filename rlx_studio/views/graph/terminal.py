@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.graph import join_scope
+from rlx_studio.ir.regions import layer_of, stack_of
 from rlx_studio.views.graph.boxes import Box, Picture
 from rlx_studio.views.graph.canvas import Canvas, Ink, Stroke
 from rlx_studio.views.graph.placement import Slot, place
@@ -71,10 +72,13 @@ class _Draughtsman:
         self.links: dict[int, list[tuple[Slot, Slot]]] = defaultdict(list)
         for above, below in links:
             self.links[below.rank].append((above, below))
-        headings = (cell_len(run.label) + 6 for run in picture.runs.values())
+        headings = (cell_len(self._heading(layer)) + 6 for layer in picture.runs)
         self.right = max([0, *headings, *(span.last + _MARGIN for span in self.spans.values())])
         self.canvas = Canvas()
         self.rects: dict[int, Rect] = {}
+
+    def _heading(self, layer: int) -> str:
+        return join_scope(stack_of(layer), self.picture.runs[layer].label)
 
     def draw(self) -> Drawing:
         rows: dict[int, list[Box]] = defaultdict(list)
@@ -138,7 +142,7 @@ class _Draughtsman:
         for y in range(top + 1, bottom):
             write(0, y, "╎", Ink.FRAME)
             write(self.right, y, "╎", Ink.FRAME)
-        heading, x = f" {self.picture.runs[layer].label} ", 1
+        heading, x = f" {self._heading(layer)} ", 1
         for wire in sorted(wires):
             if x <= wire < x + cell_len(heading):
                 x = wire + 1

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import onnx
 
 from rlx_studio.ir.graph import join_scope
+from rlx_studio.ir.regions import STACKS
 from rlx_studio.models.readers.scoped_name import ScopedName
 from rlx_studio.models.sanitise import MAX_SCOPES
 
@@ -18,7 +19,7 @@ _MIN_NODES_IN_A_LAYER = 4
 
 def scoped_names(nodes: Sequence[onnx.NodeProto]) -> list[ScopedName]:
     """A module that holds no other gives its nodes their name, and the rest give the scope."""
-    paths = _paths(nodes)
+    paths = _from_stacks(_paths(nodes))
     layers = _layers(paths)
     parents = {path[:depth] for path in paths for depth in range(len(path))}
     found = []
@@ -47,6 +48,17 @@ def _paths(nodes: Sequence[onnx.NodeProto]) -> list[Modules]:
     return paths[::-1]
 
 
+def _from_stacks(paths: list[Modules]) -> list[Modules]:
+    """In a model with both an encoder and a decoder, those two are outermost."""
+    starts = [next((i for i, x in enumerate(path) if x in STACKS), 0) for path in paths]
+    cut = [path[start:] for path, start in zip(paths, starts, strict=True)]
+    return cut if _has_both_stacks(cut) else paths
+
+
+def _has_both_stacks(paths: Sequence[Modules]) -> bool:
+    return {path[0] for path in paths if _block(path)} >= set(STACKS[1:])
+
+
 def _modules(node: onnx.NodeProto) -> Modules | None:
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
@@ -72,5 +84,11 @@ def _layers(paths: Sequence[Modules]) -> dict[Modules, str]:
     sizes = Counter(filter(None, map(_block, reversed(paths))))
     blocks = [block for block in reversed(sizes) if sizes[block] >= _MIN_NODES_IN_A_LAYER]
     stacks = Counter(map(stack, blocks))
-    repeated = (block for block in blocks if stacks[stack(block)] > 1)
-    return {block: f"layer{index}" for index, block in enumerate(repeated)}
+    outermost = STACKS if _has_both_stacks(paths) else ()
+    names, counts, latest = {}, Counter[str](), 0
+    for block in blocks:
+        outer = block[0] if block[0] in outermost else ""
+        if stacks[stack(block)] > 1 and STACKS.index(outer) >= latest:
+            names[block], latest = join_scope(outer, f"layer{counts[outer]}"), STACKS.index(outer)
+            counts[outer] += 1
+    return names
