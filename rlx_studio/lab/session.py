@@ -56,7 +56,8 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """`model` is anything that the command line takes as MODEL, or a `ModelFlow`.
+    """`model` is anything that the command line takes as MODEL, a `ModelFlow`, or a PyTorch
+    module with its `example_inputs`.
 
     The device lives in a worker process, which starts while the model loads, unless `isolate` is
     false. The methods that return a `Study` do nothing until it is iterated or asked its result.
@@ -84,10 +85,11 @@ class Session:
         niceness: int = 0,
         ignore_keys: Sequence[str] = (),
         target: NamedTarget | str | Path | None = None,
+        example_inputs: object = None,
     ) -> None:
         self.source = model
         self.target = None if target is None else find_target(target)
-        self._open_model = partial(find_model, model, random_weights, ignore_keys)
+        self._open_model = partial(find_model, model, random_weights, ignore_keys, example_inputs)
         self._request = self._first_request = WorkloadRequest(phase, batch, seq, past)
         self._connect = partial(Connection, isolate=isolate, niceness=niceness)
         self._connection = self._connect(backend, adapter)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from rlx_studio.errors import StudioError, unknown
@@ -67,6 +68,8 @@ class Model(ABC):
     """Whether it takes `input_ids`, gives `logits`, and can decode over a cache."""
     files: Collection[FileVersion] = ()
     """What it was opened from. It does not run once any of them has changed."""
+    watched: Path | None = None
+    """The script whose change calls for opening the model again."""
 
     def workload(
         self,

@@ -14,8 +14,8 @@ from rlx_studio.files import FileVersion, bundled, read_text
 from rlx_studio.flow.built_model import BuiltModel
 from rlx_studio.flow.model_flow import ModelFlow
 from rlx_studio.limits import NODES
-from rlx_studio.models.families import open_family
-from rlx_studio.models.families.pretrained import ModelFiles
+from rlx_studio.models.families import FAMILIES, open_family
+from rlx_studio.models.families.pretrained import ModelFiles, family_key
 from rlx_studio.models.files.config import Config
 from rlx_studio.models.files.hub_id import HubId
 from rlx_studio.models.files.json_text import parse_json
@@ -84,7 +84,18 @@ def _open(
         found = replace(found, has_weights=False)
     elif isinstance(found.repository, Hub) and _is_export_alone(found.repository):
         return _hub_file(found.repository, _HUB_EXPORT)
-    return open_family(found)
+    return _open_checkpoint(found)
+
+
+def _open_checkpoint(source: ModelFiles) -> Model:
+    """By its family's recipe if it has one, and otherwise through PyTorch."""
+    try:
+        source.config.choice(family_key(source.config), FAMILIES)
+    except StudioError as no_recipe:
+        from rlx_studio.models.readers.pytorch.checkpoint import ExportedCheckpoint
+
+        return ExportedCheckpoint(source, no_recipe)
+    return open_family(source)
 
 
 def _find(source: str | Path) -> ModelFiles | Model:

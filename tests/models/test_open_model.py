@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -174,10 +175,15 @@ def test_bad_names_never_reach_the_hub(hub, source, message):
     assert not hub.requests
 
 
+def test_a_family_with_no_recipe_says_what_to_install(copy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(StudioError, match=r"config.json: model_type.*install 'rlx-studio\[torch"):
+        open_model(copy("llama", model_type="mamba"))
+
+
 @pytest.mark.parametrize(
     ("case", "key", "value"),
     [
-        ("llama", "model_type", "mamba"),
         ("llama", "architectures", ["LlamaForTokenClassification"]),
         ("llama", "rope_parameters", {"rope_type": "dynamic", "factor": 4}),
         ("llama", "rope_scaling", {"factor": 4}),

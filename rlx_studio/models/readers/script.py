@@ -1,4 +1,4 @@
-"""Flow scripts: Python files that define a `ModelFlow`, run again each time they are opened."""
+"""Scripts: Python files that give a `ModelFlow` or a PyTorch module, run at each opening."""
 
 import inspect
 import sys
@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.flow.built_model import BuiltModel
@@ -19,6 +20,7 @@ from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Param
 from rlx_studio.models.model import Model
 from rlx_studio.models.readers.flow import BUILD_CACHE_SIZE, DeclaredModel, open_flow
+from rlx_studio.models.readers.pytorch.extra import is_module
 from rlx_studio.models.readers.script_imports import ScriptImports
 
 _MODULE = "__rlx_script__"
@@ -26,19 +28,24 @@ _USUAL_NAME = "flow"
 
 
 def open_file(path: Path, function: str | None = None) -> Model:
-    return ScriptModel(path, function)
+    script = _Script(path)
+    with script.running():
+        found = _model_in(script.imports.run(_MODULE, script.file), function)
+        if isinstance(found, tuple):
+            from rlx_studio.models.readers.pytorch.module import open_module
+
+            model = open_module(*found)
+        else:
+            model = ScriptModel(script, open_flow(found))
+    model.watched = script.file
+    return model
 
 
 class ScriptModel(DeclaredModel):
     family = "script"
 
-    def __init__(self, path: Path, function: str | None = None) -> None:
-        self.watched = path.absolute()
-        """The file whose change calls for opening the model again."""
-        self._shown = path
-        self._imports = ScriptImports(self.watched.resolve().parent)
-        with self._running():
-            inner = open_flow(_flow_in(self._imports.run(_MODULE, self.watched), function))
+    def __init__(self, script: "_Script", inner: DeclaredModel) -> None:
+        self._imports, self._running = script.imports, script.running
         super().__init__(inner.shapes, inner.capacity, inner.own_profile)
         self.name, self.random_weights = inner.name, inner.random_weights
         self.generates = inner.generates
@@ -62,10 +69,16 @@ class ScriptModel(DeclaredModel):
             raise StudioError(f"a script cannot define an op, as {type(op).__name__} is")
         return node
 
+
+class _Script:
+    def __init__(self, path: Path) -> None:
+        self.file, self._shown = path.absolute(), path
+        self.imports = ScriptImports(self.file.resolve().parent)
+
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """What the script prints stays out of standard output, which may be JSON."""
-        with self._imports.active(), redirect_stdout(sys.stderr):
+        with self.imports.active(), redirect_stdout(sys.stderr):
             try:
                 yield
             except (Exception, SystemExit) as error:
@@ -77,12 +90,12 @@ class ScriptModel(DeclaredModel):
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             lines.append(Line(error.filename, error.lineno))
         for file, number in reversed(lines):
-            if file in self._imports.files:
-                return f"{self._shown if file == str(self.watched) else file}, line {number}"
+            if file in self.imports.files:
+                return f"{self._shown if file == str(self.file) else file}, line {number}"
         return str(self._shown)
 
 
-def _flow_in(script: ModuleType, name: str | None) -> ModelFlow | BuiltModel:
+def _model_in(script: ModuleType, name: str | None) -> ModelFlow | BuiltModel | tuple[Any, Any]:
     offered = {key: x for key, x in vars(script).items() if _may_give_a_flow(key, x)}
     if name is None:
         flows = [key for key, x in offered.items() if isinstance(x, ModelFlow | BuiltModel)]
@@ -96,10 +109,14 @@ def _flow_in(script: ModuleType, name: str | None) -> ModelFlow | BuiltModel:
         raise unknown("function", name, offered) if offered else StudioError(f"it has no {name!r}")
 
     found = getattr(script, name)
-    if callable(found):
+    if callable(found) and not is_module(found):
         if not _takes_nothing(found):
             raise StudioError(f"{name} must be callable with no arguments")
         found = found()
+    if _is_module_with_inputs(found):
+        return tuple(found)
+    if is_module(found):
+        raise StudioError(f"{name} must give (module, example_inputs), not the module alone")
     if hasattr(found, "assemble"):
         found = found.assemble()
     if not isinstance(found, ModelFlow | BuiltModel):
@@ -110,12 +127,16 @@ def _flow_in(script: ModuleType, name: str | None) -> ModelFlow | BuiltModel:
 def _may_give_a_flow(name: str, value: object) -> bool:
     if name.startswith("_"):
         return False
-    if isinstance(value, ModelFlow | BuiltModel):
+    if isinstance(value, ModelFlow | BuiltModel) or _is_module_with_inputs(value):
         return True
     own = getattr(value, "__module__", None) == _MODULE
     return own and (
         hasattr(value, "assemble") or (inspect.isfunction(value) and _takes_nothing(value))
     )
+
+
+def _is_module_with_inputs(value: object) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and is_module(value[0])
 
 
 def _takes_nothing(function: Callable[..., object]) -> bool:

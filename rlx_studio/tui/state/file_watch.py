@@ -9,7 +9,7 @@ from rlx_studio.lab.session import Session
 class Watch:
     def __init__(self, session: Session, changed: Callable[[], object]) -> None:
         self._session, self._changed = session, changed
-        script = getattr(session.model, "watched", None)
+        script = session.model.watched
         self._seen = {script: FileVersion.of(script)} if script else {}
 
     def look(self) -> None:
