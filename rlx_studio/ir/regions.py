@@ -60,3 +60,8 @@ def in_layer(scope: str, layer: int | str) -> str:
     top, number = top_scope(scope), within_stack(layer) if isinstance(layer, int) else layer
     stack, slash, _ = top.rpartition("/")
     return f"{stack}{slash}layer{number}{scope.removeprefix(top)}"
+
+
+def without_layer(scope: str) -> str:
+    """`encoder/self_attn`, of `encoder/layer3/self_attn`."""
+    return _LAYER.sub(r"\1", scope, 1).strip("/") if _LAYER.match(scope) else scope

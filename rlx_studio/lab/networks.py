@@ -34,7 +34,7 @@ def _add_nodes(network: "nx.DiGraph[int]", graph: Graph) -> None:
             node.id,
             name=node.role,
             scope=node.scope,
-            layer=graph.layers[node.id],
+            layer=_layer_number(node.scope),
             origin=node.origin,
             op=node.op.label,
             shape=node.shape,
@@ -50,10 +50,14 @@ def _add_launches(network: "nx.DiGraph[int]", program: Program) -> None:
             index,
             name=launch.name,
             scope=launch.scope,
-            layer=(layer := layer_of(launch.scope)) and within_stack(layer),
+            layer=_layer_number(launch.scope),
             origin=launch.origin,
             classes=launch.classes,
         )
         network.add_edges_from((writers[x], index) for x in launch.buffers if x in writers)
         bound = zip(launch.buffers, launch.kernel.bindings, strict=True)
         writers |= {buffer: index for buffer, binding in bound if binding.written}
+
+
+def _layer_number(scope: str) -> int | None:
+    return None if (layer := layer_of(scope)) is None else within_stack(layer)

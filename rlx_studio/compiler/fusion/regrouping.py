@@ -15,7 +15,7 @@ from rlx_studio.compiler.fusion.sites import Site, site_at
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.pattern import ANY
 from rlx_studio.ir.primitives import View
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.regions import without_layer
 from rlx_studio.profile.regrouping import KINDS, Regrouping
 
 _RULES = {kind: Rule(kind, Move.MERGE, ANY) for kind in KINDS}
@@ -80,5 +80,4 @@ def _namesakes(graph: Graph) -> list[list[int]]:
 
 def _name(node: Node) -> str:
     """A comma would split a request's list."""
-    scope = node.scope if layer_of(node.scope) is None else node.scope.partition("/")[2]
-    return join_scope(scope, node.role).replace(",", "_")
+    return join_scope(without_layer(node.scope), node.role).replace(",", "_")
