@@ -1,7 +1,6 @@
 """Bundling: compiling a model's steps for a target, and writing them as a folder."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +45,8 @@ class Bundle:
     """Those of WebGPU that a device must have."""
     context: int | None
     """The most tokens that it takes, if it is a decoder."""
+    warnings: tuple[str, ...]
+    """How it differs from what Studio runs."""
 
 
 @dataclass(frozen=True)
@@ -97,16 +98,11 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
     assert target
     programs = {name: _program(context, profile) for name, context in plan.programs.items()}
     require_same_caches(*programs.values())
-    _warn_of_differences(plan, list(programs.values()))
     manifest = Manifest()
     records = {
         name: _facts(context, profile) | manifest.add(name, programs[name], id_limits(context.hir))
         for name, context in plan.programs.items()
     }
-
-    for edit in (x for x in profile.kernel_edits if x.text not in manifest.files.values()):
-        message = f"{edit} is left out: the bundle for {target.name} does not have its kernel"
-        warnings.warn(message, stacklevel=1)
 
     def progress(fraction: float, message: str) -> Progress[Bundle]:
         if stop.is_set():
@@ -149,7 +145,8 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
     launches = {name: len(program.launches) for name, program in programs.items()}
     features = tuple(manifest.shared()["requires"]["features"])
     context = plan.decoder["context"] if plan.decoder else None
-    return Bundle(folder, target.name, nbytes, launches, features, context)
+    differences = tuple(_differences(plan, profile, list(programs.values())))
+    return Bundle(folder, target.name, nbytes, launches, features, context, differences)
 
 
 def _usual_context(model: Model) -> int:
@@ -172,14 +169,16 @@ def _facts(context: Context, profile: CompileProfile) -> Record:
     return {"step": step, "fingerprint": context.fingerprint(context.compile(profile))}
 
 
-def _warn_of_differences(plan: Plan, programs: list[RenderedProgram]) -> None:
+def _differences(
+    plan: Plan, profile: CompileProfile, programs: list[RenderedProgram]
+) -> Iterator[str]:
+    texts = {source.text for program in programs for source in program.sources}
+    for edit in (x for x in profile.kernel_edits if x.text not in texts):
+        yield f"{edit} is left out, since this target and these shapes do not have its kernel"
     if any(x.state and x.state.on_host for program in programs for x in program.buffers):
-        warnings.warn(
-            "a bundle keeps its caches on the device, despite HostResidentKv", stacklevel=1
-        )
+        yield "a bundle keeps its caches on the device, despite HostResidentKv"
     if plan.decoder and any(x.name == "short_context" for x in plan.programs["decode"].hir.nodes):
-        warnings.warn(
+        yield (
             "past its original context this model changes its RoPE for a whole prompt, but a bundle"
-            " changes it only for the later chunks; a --context within the original one is exact",
-            stacklevel=1,
+            " changes it only for the later chunks; a context within the original one is exact"
         )

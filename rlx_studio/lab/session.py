@@ -35,10 +35,12 @@ from rlx_studio.lab.quality.text import Text, TextSource
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning import tuner
+from rlx_studio.lab.tuning.upstream import upstream_model, upstream_moves
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.targets import NamedTarget, find_target
+from rlx_studio.profile.upstream import CarryOver, carry_over, upstream_rules
 from rlx_studio.runtime import jobs
 
 
@@ -333,16 +335,27 @@ class Session:
         return Study(partial(verification.verify, context, self.profile, max_error))
 
     def tune(
-        self, budget: float = 60, *, max_error: float | None = None, both_phases: bool = False
+        self,
+        budget: float = 60,
+        *,
+        max_error: float | None = None,
+        both_phases: bool = False,
+        upstream: bool = False,
     ) -> Study[tuner.Tuning]:
         """Search for a faster profile for `budget` seconds. The session's own is left as it is.
 
         `max_error` lets it try what is lossy. `both_phases` adds a decoder's other phase.
+        `upstream` starts from upstream RLX's rule set, and tries only what that can act on.
         """
         workloads = tuner.steps_to_tune(self.model, self.workload, both_phases)
         contexts = [self._context(workload) for workload in workloads]
         self.misfits()
-        return Study(partial(tuner.tune, contexts, self.profile, budget, max_error))
+        start, only = self.profile, None
+        if upstream:
+            model = upstream_model(contexts[0])
+            start = upstream_rules(start)
+            only = partial(upstream_moves, model, max_error is not None)
+        return Study(partial(tuner.tune, contexts, start, budget, max_error, only=only))
 
     def quality(
         self, text: TextSource, *, window: int = scorer.WINDOW, max_tokens: int = scorer.MAX_TOKENS
@@ -401,7 +414,7 @@ class Session:
         self,
         folder: str | Path,
         *,
-        target: str | Path | None = None,
+        target: NamedTarget | str | Path | None = None,
         context: int | None = None,
         chunk: int | None = None,
         inputs: Mapping[str, Array] | None = None,
@@ -418,6 +431,10 @@ class Session:
 
         plan = bundling.plan(self.model, self.workload, context_for, inputs, context, chunk)
         return Study(partial(bundling.write, plan, self.profile, Path(folder)))
+
+    def carry_over(self, profile: CompileProfile | None = None) -> CarryOver:
+        """What upstream RLX makes of a profile for this model. Print it for the words."""
+        return carry_over(profile or self.profile, upstream_model(self._context(self.workload)))
 
     def export(self, path: str | Path) -> None:
         """Write the session's profile as a `.rlx.toml`."""

@@ -22,9 +22,14 @@ def sidecar_path(folder: Path, family: str) -> Path | None:
     return path if os.path.lexists(path) else None
 
 
+def sidecar_name(preset: str) -> str | None:
+    """The file that upstream looks for, if it looks for one for the models of this preset."""
+    family = "sam" if preset.startswith("sam") else preset.partition("_")[0]
+    return f"{family}.rlx.toml" if family in (*_DECODERS, "sam") else None
+
+
 def sidecar_of(model: Path, preset: str) -> Path | None:
     """The sidecar in a model's folder, or beside its file, that replaces the model's preset."""
-    family = "sam" if preset.startswith("sam") else preset.partition("_")[0]
-    if family not in (*_DECODERS, "sam") or not model.exists():
+    if not ((name := sidecar_name(preset)) and model.exists()):
         return None
-    return sidecar_path(model if model.is_dir() else model.parent, family)
+    return sidecar_path(model if model.is_dir() else model.parent, name.partition(".")[0])

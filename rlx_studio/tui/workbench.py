@@ -17,7 +17,7 @@ from rlx_studio.lab.session import Session
 from rlx_studio.profile.registry import FusionClass
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.dialogs.base import Confirm, Details, SaveAs
-from rlx_studio.tui.dialogs.forms import step_form, tune_form
+from rlx_studio.tui.dialogs.forms import bundle_form, step_form, tune_form
 from rlx_studio.tui.dialogs.history import history_dialog
 from rlx_studio.tui.dialogs.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.dialogs.text_form import text_form
@@ -194,7 +194,7 @@ class Workbench(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         running = self.controller.studies.running
-        if action in ("ablate", "tune", "verify", "sensitivity"):
+        if action in ("ablate", "bundle", "tune", "verify", "sensitivity"):
             return (running.name == action if running else bool(self._shown)) or None
         ready = {
             "undo": self.session.history.can_undo,
@@ -268,6 +268,9 @@ class Workbench(Screen[None]):
         else:
             self.notify("Sensitivity is estimated on a text. Give one with T.")
 
+    def action_bundle(self) -> None:
+        self._start_or_stop(self._bundle)
+
     def action_finding(self) -> None:
         if finding := self.controller.studies.finding:
             self.app.push_screen(Details(finding.name, finding.details).add_class("roomy"))
@@ -278,6 +281,10 @@ class Workbench(Screen[None]):
             self.controller.studies.stop()
         else:
             await study()
+
+    async def _bundle(self) -> None:
+        if study := await self.app.push_screen_wait(bundle_form(self.session)):
+            await self.controller.studies.bundle(study)
 
     async def _tune(self) -> None:
         start = self.session.history.current

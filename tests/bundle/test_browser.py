@@ -5,12 +5,25 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from rlx_studio import Session
 from rlx_studio.cli import main
 from rlx_studio.ir.target import Target
 from rlx_studio.profile.targets import NamedTarget, find_target
-from support.bundles import DECODERS, OTHERS, bundle_of, chromium, prompt_of, serving, zero_half_of
+from support.bundles import (
+    DECODERS,
+    MODELS,
+    QUICK,
+    RUNNERS,
+    STORED,
+    bundle_of,
+    chromium,
+    on_each_target,
+    prompt_of,
+    serving,
+    zero_half_of,
+)
 from support.graphs import assert_close
 from support.oracle import Case
 
@@ -22,7 +35,6 @@ LOAD = """async (url) => {
 }"""
 RUN = """async (inputs) => Object.fromEntries(
     Object.entries(await model.run(inputs)).map(([name, x]) => [name, Array.from(x)]))"""
-QUICK = NamedTarget("quick", Target(software=True))
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +79,9 @@ def check_against_the_oracle(page, name):
         assert_close(np.reshape(outputs[key], values.shape), values)
 
 
-@pytest.mark.parametrize("name", DECODERS + OTHERS)
-def test_a_bundle_gives_the_oracle_s_values(page, tmp_path, name):
-    bundle_of(name, tmp_path / "bundle")
+@on_each_target(MODELS)
+def test_a_bundle_gives_the_oracle_s_values(page, tmp_path, name, target):
+    bundle_of(name, tmp_path / "bundle", target=target)
     check_against_the_oracle(page, name)
 
 
@@ -81,6 +93,15 @@ def test_subgroups_run_from_either_dialect(page, tmp_path, dialect):
         "subgroups"
     ]
     check_against_the_oracle(page, "onnx_mlp")
+
+
+def test_a_bundle_of_the_first_format_still_runs(page, tmp_path):
+    shutil.copytree(STORED, tmp_path / "bundle")
+    shutil.copy(RUNNERS / "runtime.js", tmp_path / "bundle")
+    page.evaluate(LOAD, "/bundle")
+    sample = load_file(STORED / "sample.safetensors")
+    outputs = page.evaluate(RUN, {"input_ids": sample["input/input_ids"][0].tolist()})
+    assert_close(np.array(outputs["logits"]), sample["output/logits"][0, 0])
 
 
 def test_faults_are_named(page, tmp_path):

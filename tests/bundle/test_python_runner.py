@@ -11,9 +11,18 @@ import pytest
 from rlx_studio import CompileProfile, Session
 from rlx_studio.bundle import shards
 from rlx_studio.bundle.runners import run
-from rlx_studio.profile.targets import NamedTarget
+from rlx_studio.profile.targets import NamedTarget, find_target
 from rlx_studio_wgpu.runtime.adapters import choose_adapter
-from support.bundles import DECODERS, OTHERS, bundle_of, prompt_of, run_bare, zero_half_of
+from support.bundles import (
+    DECODERS,
+    MODELS,
+    STORED,
+    bundle_of,
+    on_each_target,
+    prompt_of,
+    run_bare,
+    zero_half_of,
+)
 from support.graphs import assert_close
 from support.oracle import Case
 
@@ -37,8 +46,8 @@ def copy(llama, tmp_path):
     return shutil.copytree(llama, tmp_path / "copy")
 
 
-def check_without_studio(name, tmp_path):
-    case, folder = Case(name), bundle_of(name, tmp_path / "bundle")
+def check_without_studio(name, target, tmp_path):
+    case, folder = Case(name), bundle_of(name, tmp_path / "bundle", target=target)
     inputs, expected = case.inputs, case.expected
     if name in DECODERS:
         tokens = ",".join(map(str, prompt_of(case)))
@@ -58,13 +67,20 @@ def check_without_studio(name, tmp_path):
 
 
 def test_a_bundle_runs_without_studio(tmp_path):
-    check_without_studio("onnx_mlp", tmp_path)
+    check_without_studio("onnx_mlp", "webgpu", tmp_path)
 
 
 @pytest.mark.browser
-@pytest.mark.parametrize("name", [*DECODERS, *OTHERS[:1]])
-def test_what_runs_in_the_browser_runs_in_python(name, tmp_path):
-    check_without_studio(name, tmp_path)
+@on_each_target(MODELS[:-1])
+def test_what_runs_in_the_browser_runs_in_python(name, target, tmp_path):
+    check_without_studio(name, target, tmp_path)
+
+
+def test_a_bundle_of_the_first_format_still_runs():
+    with loaded(STORED) as model:
+        assert len(model.programs["decode"].outputs["logits"]["parts"]) == 2
+        assert model.check() < 1e-4
+    assert find_target(STORED / "target.json").target.binding_bytes == 1024
 
 
 def test_a_prompt_of_any_length_gives_its_last_logits(llama):

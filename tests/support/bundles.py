@@ -11,12 +11,23 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from rlx_studio import Session
+from rlx_studio.ir.target import Target
+from rlx_studio.profile.targets import NamedTarget
 from rlx_studio_wgpu.runtime import lavapipe
 from support.oracle import Case
 
 DECODERS = ["llama", "qwen3_moe", "qwen3_5_text", "llama_gguf_q8_0"]
-OTHERS = ["resnet", "onnx_mlp"]
+MODELS = [*DECODERS, "resnet", "onnx_mlp"]
+
+RUNNERS = Path(__file__).parents[2] / "rlx_studio" / "bundle" / "runners"
+STORED = Path(__file__).parents[1] / "bundle" / "format_1"
+"""As the first release wrote it, less its runners. Its logits are in two parts. Never change it."""
+
+QUICK = NamedTarget("a software adapter", Target(software=True))
+"""A software adapter takes many seconds to compile a model's kernels for a GPU."""
 
 CHROMIUM_FLAGS = [
     "--enable-unsafe-webgpu",
@@ -26,6 +37,14 @@ CHROMIUM_FLAGS = [
     "--disable-quic",
 ]
 _NEEDED = "numpy", "safetensors", "wgpu", "cffi", "_cffi_backend", "pycparser"
+
+
+def on_each_target(names):
+    """The default target is `webgpu`. Only the small ONNX file is quick to compile for it."""
+    slow = {name: [] if name == "onnx_mlp" else pytest.mark.exhaustive for name in names}
+    cases = [pytest.param(x, QUICK, id=x) for x in names]
+    cases += [pytest.param(x, "webgpu", id=f"{x}-webgpu", marks=slow[x]) for x in names]
+    return pytest.mark.parametrize(("name", "target"), cases)
 
 
 def bundle_of(name, folder, profile=None, **options):

@@ -13,6 +13,7 @@ from rlx_studio.errors import CheckError, StudioError
 
 if TYPE_CHECKING:
     from rlx_studio.profile import CompileProfile
+    from rlx_studio.profile.upstream import CarryOver
 
 ProfileArgument = Annotated[
     str,
@@ -101,6 +102,15 @@ def export(
         Literal["rlx", "llama.cpp"],
         Option("--for", help="llama.cpp: print the llama-quantize options for its weight formats."),
     ] = "rlx",
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="Name its sidecar, and list only the switches that bear on it.",
+            autocompletion=completion.models,
+        ),
+    ] = None,
     *,
     edits: ProfileEdits,
     as_json: JsonOption = False,
@@ -117,15 +127,23 @@ def export(
             )
         _print_quantize_options(profile, as_json)
         return
+    carried = _carried_to(model, profile) if model else carry_over(profile)
     if out:
         profile.save(out)
     if as_json:
-        print_json(export_record(profile, out))
+        print_json(export_record(profile, carried, out))
     elif out:
-        print_text(f"Wrote {out}.\n{carry_over(profile)}")
+        print_text(f"Wrote {out}.\n{carried}")
     else:
         print_text(profile.to_toml_str(), end="")
-        note(carry_over(profile))
+        note(carried)
+
+
+def _carried_to(model: str, profile: "CompileProfile") -> "CarryOver":
+    from rlx_studio.lab.session import Session
+
+    with Session(model, profile="default", backend="numpy", isolate=False) as session:
+        return session.carry_over(profile)
 
 
 def _print_quantize_options(profile: "CompileProfile", as_json: bool) -> None:

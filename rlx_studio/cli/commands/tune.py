@@ -27,6 +27,9 @@ def tune(
     objective: Annotated[
         Literal["time", "size"] | None, Option(help="What --text minimises. Default: time.")
     ] = None,
+    upstream: Annotated[
+        bool, Option("--upstream", help="Search only what upstream RLX can act on.")
+    ] = False,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -50,13 +53,18 @@ def tune(
         raise StudioError("a search for a mix of formats needs both --text and --max-kl")
     if text and max_error is not None:
         raise StudioError("--text is judged by --max-kl, so it takes no --max-error")
+    if text and upstream:
+        raise StudioError("upstream RLX has no weight formats for --text to choose")
     passage = Text.read(text) if text else None
     with setup.open(model) as session:
         if passage and max_kl is not None:
             study = session.tune_on_text(passage, max_kl, objective or "time", budget)
         else:
-            study = session.tune(budget, max_error=max_error, both_phases=setup.phase is None)
+            study = session.tune(
+                budget, max_error=max_error, both_phases=setup.phase is None, upstream=upstream
+            )
         tuning = follow(study, keeps_part=True)
+        carried = session.carry_over(tuning.profile) if upstream else None
     try:
         tuning.profile.save(out)
     except StudioError as error:
@@ -66,3 +74,5 @@ def tune(
         print_json({"out": str(out)} | tuning_record(tuning))
     else:
         display((mix_report if text else tuning_report)(tuning), f"Wrote {out}.")
+    if carried:
+        note(carried)

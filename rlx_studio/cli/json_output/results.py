@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlx_studio.profile import CompileProfile, carry_over
+from rlx_studio.profile import CompileProfile
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER, AdapterSet
 from rlx_studio.profile.fields import FIELDS, OWN_FIELDS
 from rlx_studio.profile.lint import FindingKind, LintFinding
 from rlx_studio.profile.registry import ALIAS_ORIGIN, FusionClass, find_class, fires_on
+from rlx_studio.profile.upstream import CarryOver
 
 if TYPE_CHECKING:
     from rlx_studio.compiler.fusion.decision import Decision
@@ -103,13 +104,13 @@ def _set_record(adapter_set: AdapterSet) -> Record:
     }
 
 
-def export_record(profile: CompileProfile, out: Path | None) -> Record:
-    carried = carry_over(profile)
+def export_record(profile: CompileProfile, carried: CarryOver, out: Path | None) -> Record:
     return {
         "out": out and str(out),
         "toml": profile.to_toml_str(),
         "environment": {variable.name: "1" for variable in carried.variables},
         "studio_only": carried.studio_only,
+        "sidecar": carried.sidecar,
     }
 
 

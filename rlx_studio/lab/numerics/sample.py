@@ -61,7 +61,8 @@ def bound_of(programs: Iterable[Program]) -> float | None:
     """None if activations are rounded: two right devices may then round a near tie apart."""
     kernels = {launch.kernel for program in programs for launch in program.launches}
     ops = (node.op for kernel in kernels for node in kernel.body.nodes)
-    return None if any(isinstance(op, Quantise | RoundStored) for op in ops) else EXACT
+    rounds = any(isinstance(op, Quantise | RoundStored) for op in ops)
+    return None if rounds or any(kernel.rounds_operands for kernel in kernels) else EXACT
 
 
 def _rounded_graph(context: Context, profile: CompileProfile) -> Graph:

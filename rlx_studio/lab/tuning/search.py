@@ -22,6 +22,9 @@ from rlx_studio.lab.tuning.schedules import ScheduleSurvey
 from rlx_studio.lab.tuning.timing_cache import TimingCache
 from rlx_studio.profile.compile_profile import CompileProfile
 
+Moves = Callable[[CompileProfile], Iterable[Candidate]]
+"""What to try on top of the best profile so far."""
+
 _Stage = Callable[[Callable[[], bool]], Iterator[str]]
 """Yields the name of each thing before it tries it, while it is told that there is time."""
 
@@ -46,8 +49,11 @@ class Search:
         self._raced = set[object]()
         self._considered = set[tuple[CompileProfile, CompileProfile]]()
 
-    def run(self) -> Iterator[str]:
-        """Passes over every stage, until one finds nothing. No stage may starve those after it."""
+    def run(self, only: Moves | None = None) -> Iterator[str]:
+        """Passes over every stage, until one finds nothing. No stage may starve those after it.
+
+        `only` takes the place of them all.
+        """
         lossy, contexts = self._max_error is not None, list(self._checkers)
         stages: list[_Stage] = [
             *(partial(self._try_each, partial(class_moves, x, lossy=lossy)) for x in contexts),
@@ -56,9 +62,10 @@ class Search:
             *(partial(self._try_each, partial(pair_moves, x, lossy=lossy)) for x in contexts),
         ]
         while self._seconds_left() > 0:
-            before, finished = self.best, True
-            yield from self._try_each(partial(setting_moves, lossy=lossy), self._share(1))
-            for number, stage in enumerate(stages):
+            before = self.best
+            yield from self._try_each(only or partial(setting_moves, lossy=lossy), self._share(1))
+            finished = self._seconds_left() > 0
+            for number, stage in enumerate([] if only else stages):
                 has_time = self._share(min(1, 1.3 / (len(stages) - number)))
                 yield from stage(has_time)
                 finished &= has_time()
@@ -70,9 +77,7 @@ class Search:
         reserved = max(0, self._seconds_left() * (1 - fraction))
         return lambda: self._seconds_left() > reserved
 
-    def _try_each(
-        self, moves: Callable[[CompileProfile], Iterable[Candidate]], has_time: Callable[[], bool]
-    ) -> Iterator[str]:
+    def _try_each(self, moves: Moves, has_time: Callable[[], bool]) -> Iterator[str]:
         for move in moves(self.best) if has_time() else ():
             yield move.name
             if not has_time():

@@ -17,7 +17,7 @@ from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.timing.intervals import corrected, samples_needed
 from rlx_studio.lab.timing.method import RACE_ROUNDS
-from rlx_studio.lab.tuning.search import Search
+from rlx_studio.lab.tuning.search import Moves, Search
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.evidence import Evidence, StepEvidence
@@ -55,6 +55,7 @@ def tune(
     budget: float,
     max_error: float | None,
     stop: Event,
+    only: Moves | None = None,
 ) -> Steps[Tuning]:
     check_max_error(max_error)
     check_budget(budget)
@@ -69,7 +70,7 @@ def tune(
         return 0 if stop.is_set() else budget - reserved - (monotonic() - began)
 
     search = Search(checkers, start, max_error, seconds_left)
-    for message in search.run():
+    for message in search.run(only):
         fraction = min(1, (monotonic() - began) / budget)
         yield Progress(fraction, f"{len(search.kept)} kept of {search.tried}; {message}")
 

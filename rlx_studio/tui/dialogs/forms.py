@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from rich.text import Text
 
+from rlx_studio.bundle.folder import require_replaceable
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, backend_names
+from rlx_studio.lab.bundling import Bundle
 from rlx_studio.lab.catalog import ModelSource, samples
 from rlx_studio.lab.session import Session, WorkloadRequest
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.profile.switches import PHASES
+from rlx_studio.profile.targets import TARGETS
 from rlx_studio.tui.dialogs.base import FormDialog
+from rlx_studio.tui.dialogs.saving import file_stem
 
 _N = TypeVar("_N", int, float)
 
@@ -31,6 +36,22 @@ def tune_form(session: Session) -> FormDialog[Study[Tuning]]:
         " it also tries what is lossy. The winner becomes the profile; u undoes that."
     )
     return FormDialog("Tune", {"seconds": _SECONDS, "max error": ""}, note, read)
+
+
+def bundle_form(session: Session) -> FormDialog[Study[Bundle]]:
+    def read(folder: str, target: str, context: str = "") -> Study[Bundle]:
+        require_replaceable(path := Path(folder).expanduser())
+        return session.bundle(path, target=target, context=_number(int, "context", context))
+
+    entries = {"folder": f"{file_stem(session)}-bundle", "target": ""}
+    if session.model.generates:
+        entries["context"] = ""
+    note = (
+        "Writes this profile's kernels and the weights as a folder that runs in Python or a"
+        f" browser. The target is {', '.join(TARGETS)} or a saved file; if empty,"
+        f" {session.target.name if session.target else 'webgpu'}."
+    )
+    return FormDialog("Bundle", entries, note, read, target=TARGETS)
 
 
 def step_form(session: Session) -> FormDialog[WorkloadRequest]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.ablation import Ablation
@@ -17,8 +18,13 @@ from rlx_studio.views.report import report_html
 
 
 def profile_dialog(session: Session) -> SaveAs:
-    note = f"{carry_over(session.profile)}\nTimes and errors are those of Studio's kernels."
-    return SaveAs("Export the profile", f"{_stem(session)}.rlx.toml", note, session.export)
+    """A model that does not compile still has a profile to export."""
+    try:
+        carried = session.carry_over()
+    except StudioError:
+        carried = carry_over(session.profile)
+    note = f"{carried}\nTimes and errors are those of Studio's kernels."
+    return SaveAs("Export the profile", f"{file_stem(session)}.rlx.toml", note, session.export)
 
 
 def graph_dialog(loop: CompileLoop, stage: GraphStage) -> SaveAs:
@@ -31,7 +37,7 @@ def graph_dialog(loop: CompileLoop, stage: GraphStage) -> SaveAs:
         return graph_svg(compiled.compilation if compiled else session.hir, stage, measurement=heat)
 
     note = "Draws the stage that the graph pane shows."
-    return SaveAs("Save the graph", f"{_stem(session)}.{stage}.svg", note, _of(svg))
+    return SaveAs("Save the graph", f"{file_stem(session)}.{stage}.svg", note, _of(svg))
 
 
 def report_dialog(loop: CompileLoop, ablation: Ablation | None) -> SaveAs:
@@ -39,12 +45,12 @@ def report_dialog(loop: CompileLoop, ablation: Ablation | None) -> SaveAs:
     session, compilation = loop.session, loop.compiled.compilation
     page = partial(report_html, compilation, session.workload, loop.fresh_measurement, ablation)
     note = "One page with the graph, the times, the decisions, the profile, and gains if measured."
-    return SaveAs("Save a report", f"{_stem(session)}.html", note, _of(page))
+    return SaveAs("Save a report", f"{file_stem(session)}.html", note, _of(page))
 
 
 def _of(text: Callable[[], str]) -> Callable[[Path], None]:
     return lambda path: write_whole(path, text())
 
 
-def _stem(session: Session) -> str:
+def file_stem(session: Session) -> str:
     return re.sub(r"[^\w.-]+", "_", Path(session.model.name).name) or "model"

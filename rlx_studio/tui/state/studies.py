@@ -1,4 +1,4 @@
-"""Studies in the TUI: ablate, tune and verify, a step at a time between measurements."""
+"""Studies in the TUI: ablate, tune, verify and bundle, a step at a time between measurements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from rich.console import RenderableType
 from rich.text import Text
 
+from rlx_studio.lab.bundling import Bundle
 from rlx_studio.lab.quality.text import TextSource
 from rlx_studio.lab.studies.ablation import Ablation
 from rlx_studio.lab.studies.study import Progress, Study
@@ -16,6 +17,7 @@ from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.sanitise import plain
 from rlx_studio.tui.state.compile_loop import CompileLoop, explain
 from rlx_studio.views.studies.ablation import ablation_table
+from rlx_studio.views.studies.bundles import bundle_in_words, bundle_summary
 from rlx_studio.views.studies.cells import gain
 from rlx_studio.views.studies.quality import sensitivity_report
 from rlx_studio.views.studies.reports import (
@@ -106,6 +108,12 @@ class Studies:
                 Finding("tune", result.profile, _tuning_summary(result), tuning_report(result))
             )
         return result
+
+    async def bundle(self, study: Study[Bundle]) -> None:
+        profile = self._loop.session.profile
+        if result := await self._follow("bundle", study):
+            summary, details = Text(bundle_summary(result)), Text(bundle_in_words(result))
+            self._found(Finding("bundle", profile, summary, details))
 
     async def _follow(
         self, name: str, study: Study[_T], so_far: Callable[[_T], None] | None = None

@@ -12,7 +12,8 @@ def bundle_summary(bundle: Bundle) -> str:
     ]
     if bundle.context:
         facts.append(f"a context of {bundle.context:,} tokens")
-    return f"Wrote {bundle.folder} for {bundle.target}: {', '.join(facts)}."
+    warnings = (f" Warning: {warning}." for warning in bundle.warnings)
+    return f"Wrote {bundle.folder} for {bundle.target}: {', '.join(facts)}.{''.join(warnings)}"
 
 
 def bundle_in_words(bundle: Bundle) -> str:
