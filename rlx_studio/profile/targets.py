@@ -13,11 +13,13 @@ from rlx_studio.sanitise import plain
 
 FORMAT = 1
 
-_DESKTOP = Target(subgroups=True, f16=True, timestamps=True, binding_bytes=(2 << 30) - 4)
+_DESKTOP = Target(
+    subgroups=True, f16=True, timestamps=True, integer_dots=True, binding_bytes=(2 << 30) - 4
+)
 
 TARGETS = {
     "webgpu": Target(),
-    "apple": replace(_DESKTOP, metal=True, workgroup_bytes=32 << 10),
+    "apple": replace(_DESKTOP, metal=True, workgroup_bytes=32 << 10, cores=16),
     "nvidia": replace(_DESKTOP, workgroup_bytes=48 << 10, passes_in_flight=1 << 14),
 }
 """docs/targets.md gives the source of each limit."""

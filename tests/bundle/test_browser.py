@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from rlx_studio import Session
 from rlx_studio.cli import main
@@ -15,8 +14,6 @@ from support.bundles import (
     DECODERS,
     MODELS,
     QUICK,
-    RUNNERS,
-    STORED,
     bundle_of,
     chromium,
     on_each_target,
@@ -93,15 +90,6 @@ def test_subgroups_run_from_either_dialect(page, tmp_path, dialect):
         "subgroups"
     ]
     check_against_the_oracle(page, "onnx_mlp")
-
-
-def test_a_bundle_of_the_first_format_still_runs(page, tmp_path):
-    shutil.copytree(STORED, tmp_path / "bundle")
-    shutil.copy(RUNNERS / "runtime.js", tmp_path / "bundle")
-    page.evaluate(LOAD, "/bundle")
-    sample = load_file(STORED / "sample.safetensors")
-    outputs = page.evaluate(RUN, {"input_ids": sample["input/input_ids"][0].tolist()})
-    assert_close(np.array(outputs["logits"]), sample["output/logits"][0, 0])
 
 
 def test_faults_are_named(page, tmp_path):

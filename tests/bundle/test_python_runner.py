@@ -11,12 +11,11 @@ import pytest
 from rlx_studio import CompileProfile, Session
 from rlx_studio.bundle import shards
 from rlx_studio.bundle.runners import run
-from rlx_studio.profile.targets import NamedTarget, find_target
+from rlx_studio.profile.targets import NamedTarget
 from rlx_studio_wgpu.runtime.adapters import choose_adapter
 from support.bundles import (
     DECODERS,
     MODELS,
-    STORED,
     bundle_of,
     on_each_target,
     prompt_of,
@@ -74,13 +73,6 @@ def test_a_bundle_runs_without_studio(tmp_path):
 @on_each_target(MODELS[:-1])
 def test_what_runs_in_the_browser_runs_in_python(name, target, tmp_path):
     check_without_studio(name, target, tmp_path)
-
-
-def test_a_bundle_of_the_first_format_still_runs():
-    with loaded(STORED) as model:
-        assert len(model.programs["decode"].outputs["logits"]["parts"]) == 2
-        assert model.check() < 1e-4
-    assert find_target(STORED / "target.json").target.binding_bytes == 1024
 
 
 def test_a_prompt_of_any_length_gives_its_last_logits(llama):

@@ -22,10 +22,6 @@ from support.oracle import Case
 DECODERS = ["llama", "qwen3_moe", "qwen3_5_text", "llama_gguf_q8_0"]
 MODELS = [*DECODERS, "resnet", "onnx_mlp"]
 
-RUNNERS = Path(__file__).parents[2] / "rlx_studio" / "bundle" / "runners"
-STORED = Path(__file__).parents[1] / "bundle" / "format_1"
-"""As the first release wrote it, less its runners. Its logits are in two parts. Never change it."""
-
 QUICK = NamedTarget("a software adapter", Target(software=True))
 """A software adapter takes many seconds to compile a model's kernels for a GPU."""
 

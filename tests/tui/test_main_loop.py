@@ -38,7 +38,7 @@ async def test_toggle_recompile_measure_and_export(studio, tmp_path):
         assert "@compute" in "\n".join(user.workbench.dumps.source.lines)
 
         await user.press("e")
-        assert "RLX_DISABLE_RESIDUAL_LN_FUSION" in user.screen
+        assert "AddNorm off" in user.screen and "llama32.rlx.toml" in user.screen
         await user.press("enter")
         await user.settle()
         exported = tomllib.loads((tmp_path / "llama.rlx.toml").read_text())

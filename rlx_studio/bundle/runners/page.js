@@ -41,6 +41,7 @@ function describe({ info, features, limits }) {
       timestamps: features.has("timestamp-query"),
       binding_bytes: Math.min(limits.maxStorageBufferBindingSize, limits.maxBufferSize, 2 ** 32 - 16),
       workgroup_bytes: limits.maxComputeWorkgroupStorageSize,
+      integer_dots: navigator.gpu.wgslLanguageFeatures.has("packed_4x8_integer_dot_product"),
       dialect: "standard",
     },
   };
@@ -133,7 +134,7 @@ function showKernels(title, launches, { launch_ms, gpu_ms }) {
       const cells = [name, `×${count}`, milliseconds(ms), `${Math.round(100 * share.value)}%`, share];
       return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
     });
-  const headings = ["Kernel", "Launches", "Each", "Share", ""].map((text) => element("th", "", text));
+  const headings = ["Kernel", "Runs", "Each", "Share", ""].map((text) => element("th", "", text));
   const note = `${milliseconds(total)} in all${gpu_ms === null ? ", by the host's clock" : ""}`;
   byId("kernels").append(element("section", "",
     element("h2", "", `${title} `, element("small", "", note)),
