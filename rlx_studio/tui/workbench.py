@@ -21,6 +21,7 @@ from rlx_studio.tui.dialogs.forms import bundle_form, step_form, tune_form
 from rlx_studio.tui.dialogs.history import history_dialog
 from rlx_studio.tui.dialogs.saving import graph_dialog, profile_dialog, report_dialog
 from rlx_studio.tui.dialogs.text_form import text_form
+from rlx_studio.tui.experiments import Experiments
 from rlx_studio.tui.keys import COMMANDS
 from rlx_studio.tui.messages import Considered, Edited, Flipped, Remedied, Selected
 from rlx_studio.tui.panes.banner import Banner
@@ -63,6 +64,7 @@ class Workbench(Screen[None]):
         super().__init__()
         self.session = session
         self.controller = Controller(session, self)
+        self.experiments = Experiments(self, self.controller)
         self.graph = GraphPane(2, session)
         self._shown: Compiled | None = None
 
@@ -85,12 +87,14 @@ class Workbench(Screen[None]):
 
     def on_mount(self) -> None:
         self.set_interval(_WATCH_EVERY_S, Watch(self.session, self.controller.reload).look)
+        self.set_interval(_WATCH_EVERY_S, self.experiments.reload_saved_plugins)
         for message in self.session.profile.ignored:
             self.notify(plain(message), severity="warning", timeout=15, markup=False)
         self.action_rerun()
 
     def on_unmount(self) -> None:
         self.controller.close()
+        self.experiments.edits.close()
 
     def feature(self, entry: FusionClass) -> None:
         """Start with the cursor on this class, beside the launches."""
@@ -117,7 +121,7 @@ class Workbench(Screen[None]):
         loop, studies, history = self.controller.loop, self.controller.studies, self.session.history
         compiled = loop.compiled
         self.header.show(loop, history, self.controller.judge)
-        self.banner.show(loop, history, studies)
+        self.banner.show(loop, history, studies, self.controller.notices.values())
         self.switches.show(self.session.profile, compiled and compiled.compilation)
         self.switches.show_gains(studies.ablation, stale=studies.ablated != self.session.profile)
         self.panes[0].set_class(studies.ablation is not None, "with-gains")
@@ -146,9 +150,9 @@ class Workbench(Screen[None]):
         self.dumps.fill(self.dumps.source, self._fill_source)
 
     def _fill_source(self) -> None:
-        sources, index = self.controller.loop.sources, self.kernels.list.highlighted
-        if self._shown and sources and index is not None:
-            first = self.kernels.kernels[index].launches[0]
+        sources, kernel = self.controller.loop.sources, self.kernels.current
+        if self._shown and sources and kernel:
+            first = kernel.launches[0]
             launch = self._shown.compilation.program.launches[first]
             self.dumps.source.show(launch.name, sources[first])
 
@@ -201,6 +205,7 @@ class Workbench(Screen[None]):
             "redo": self.session.history.can_redo,
             "finding": self.controller.studies.finding,
             "report": self._shown,
+            "edit_kernel": self.kernels.current,
         }
         return bool(ready.get(action, True)) or None
 
@@ -244,6 +249,15 @@ class Workbench(Screen[None]):
     async def action_workload(self) -> None:
         if step := await self.app.push_screen_wait(step_form(self.session)):
             self.controller.reload(step)
+
+    @work
+    async def action_edit_kernel(self) -> None:
+        if self._shown and (kernel := self.kernels.current):
+            await self.experiments.edit_kernel(self._shown.compilation, kernel.launches[0])
+
+    @work
+    async def action_remove_experiment(self) -> None:
+        await self.experiments.remove_one()
 
     def action_ablate(self) -> None:
         self._start_or_stop(self.controller.studies.ablate)

@@ -202,7 +202,7 @@ def test_a_report_holds_everything_and_fetches_nothing(smollm):
     page = report_html(hostile, Workload("decode", 1, 1, 128))
     for part in ("&lt;script&gt;", "Nothing was run", "<svg", "MergedQkv", "[backend.metal]"):
         assert part in page
-    assert "<script" not in page
+    assert page.count("<script") == 1  # Its own, which sorts the tables.
     assert not re.search(r"""(src|href)="(?!#|data:)|url\(|@import""", page)
 
 

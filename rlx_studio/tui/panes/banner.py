@@ -1,6 +1,6 @@
 """The banner under the header: faults, a study's progress or finding, and edits since the pin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 from textual.widgets import Static
@@ -18,8 +18,11 @@ _MAX_MISFITS = 2
 
 
 class Banner(Static):
-    def show(self, loop: CompileLoop, history: ProfileHistory, studies: Studies) -> None:
-        lines = [*_trouble(loop), *_study(studies, history)]
+    def show(
+        self, loop: CompileLoop, history: ProfileHistory, studies: Studies, notices: Iterable[str]
+    ) -> None:
+        lines = [Text(f"✗ {plain(notice)}", "red") for notice in notices if notice]
+        lines += [*_trouble(loop), *_study(studies, history)]
         if history.pinned and (differences := changes(history.pinned, history.profile)):
             lines.append(line(f"Since the pin: {', '.join(differences)}", "cyan"))
         self.display = bool(lines)

@@ -33,6 +33,7 @@ from rlx_studio.views.tables.decisions import (
     caveats,
     count_statuses,
     fold_decisions,
+    hindrance,
 )
 from rlx_studio.views.text import line
 
@@ -41,10 +42,12 @@ _COLUMNS = STRETCH, Column(2), Column(7)
 _CAVEAT_MARKS = {"substitute": "†", "lossy": "≈"}
 _SWITCH_WIDTH = len("▸ [x]")
 _LEGEND = """\
-2/3 sites fired, of all
-+4% of the step gained; = none
-†   a substitute    ≈ lossy
-*   switched by site or phase"""
+Key to the list
+m/n  fired at m of its n sites
+†    a substitute   ≈  lossy
+*    switched by site or phase
++g%  of the step, that it gains
+=    no measurable gain"""
 
 
 class ClassesTab(Stack):
@@ -193,7 +196,16 @@ class ClassesTab(Stack):
             origin = frozenset[int]().union(*(site.origin for site in sites))
             fired = count_statuses(sites)[Status.FIRED] > 0
             self._subjects[entry.id] = Subject.of_class(entry.id, origin, fired)
-        return Row(entry, partial(self._cells, entry), self._subjects[entry.id])
+        subject = self._subjects[entry.id]
+        idle = not subject.classes and self._profile.is_on(entry.id, self.phase)
+        hindered = self._first_hindered(entry) if idle else None
+        why = hindered and line("   ").append(hindrance(hindered))
+        return Row(entry, partial(self._cells, entry), subject, why)
+
+    def _first_hindered(self, entry: FusionClass) -> Sites | None:
+        hindered = (x for x in self._sites[entry.id] if _is_hindered(x.decision))
+        first = sorted(hindered, key=lambda x: CURIOUS_FIRST.index(x.decision.status))[:1]
+        return next(iter(fold_decisions(first)), None)
 
     def _cells(self, entry: FusionClass) -> Cells:
         is_on, sites = self._profile.is_on(entry.id, self.phase), self._sites[entry.id]
@@ -227,10 +239,7 @@ class ClassesTab(Stack):
 
     @on(RowList.Moved)
     def _explain(self) -> None:
-        sites = self._sites[self.entry.id] if self.entry else ()
-        hindered = (x for x in sites if _is_hindered(x.decision))
-        first = sorted(hindered, key=lambda x: CURIOUS_FIRST.index(x.decision.status))[:1]
-        self._hindered = next(iter(fold_decisions(first)), None)
+        self._hindered = self.entry and self._first_hindered(self.entry)
         note = self._describe(self.entry) if self.entry else Text(_LEGEND, "dim")
         if self._hindered:
             title, *rest = note.split()

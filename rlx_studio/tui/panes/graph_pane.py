@@ -11,9 +11,12 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from rlx_studio.compiler.compilation import Compilation
+from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph, join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
+from rlx_studio.profile.regrouping import Regrouping
+from rlx_studio.tui.dialogs.base import Choose
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.panes.graph_view import GraphView
 from rlx_studio.tui.panes.site_list import SitesDialog
@@ -31,10 +34,14 @@ from rlx_studio.views.graph.browsing import Atlas
 from rlx_studio.views.graph.details import box_details, sites_of
 from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
 from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
+from rlx_studio.views.graph.regrouping import cuts_in, join_of
 from rlx_studio.views.graph.terminal import Drawing, draw
 from rlx_studio.views.graph.weights import sensitivity_shares, stepped
-from rlx_studio.views.text import counted
+from rlx_studio.views.tables.decisions import class_title
+from rlx_studio.views.text import counted, line
 
+_ROOMY_HEIGHT = 30
+"""On a screen with fewer lines, a box has only its name, and the note has the rest."""
 _KEPT = 3
 """Pictures: the one that is shown, the one before it, and one that was prefetched."""
 
@@ -44,6 +51,9 @@ class GraphPane(Pane):
         Binding("enter", "details", "details", key_display="enter"),
         Binding("space", "fold", "scope"),
         Binding("f", "isolate", "focus"),
+        Binding("x", "mark", "mark"),
+        Binding("J", "join", "join"),
+        Binding("C", "cut", "cut"),
         Binding("n", "next_match(1)", "next"),
         Binding("N", "next_match(-1)", show=False),
         Binding("minus", "step_format(1)", show=False),
@@ -68,6 +78,7 @@ class GraphPane(Pane):
         self._shut: frozenset[str] = frozenset()
         self._centre: Box | None = None
         self._window = range(0)
+        self._brief = False
         self._matches: list[int] = []
         self._fade = Fade(self.view)
         self._lane = SerialExecutor("layout")
@@ -112,6 +123,10 @@ class GraphPane(Pane):
         if self.stage != "hir":
             await self._laid_out(compilation, self.stage, self._shut, None)
 
+    def on_resize(self) -> None:
+        if self.view.atlas and self._brief != (self.app.size.height < _ROOMY_HEIGHT):
+            self.redraw()
+
     def on_unmount(self) -> None:
         self._lane.close()
 
@@ -123,6 +138,7 @@ class GraphPane(Pane):
         ready = {
             "next_match": self.search.value,
             "widen": self.search.display or self._centre,
+            "join": self.view.marked,
             "fold": self.view.cursor and self.view.cursor.scope,
         }
         return bool(ready.get(action, True))
@@ -135,6 +151,38 @@ class GraphPane(Pane):
             facts = box_details(box, self.view.atlas.picture, compilation)
             sites = sites_of(box, compilation) if compilation else []
             SitesDialog(join_scope(box.scope, box.name), facts, sites).open_for(self)
+
+    def action_mark(self) -> None:
+        self.view.toggle_mark()
+        self._describe()
+
+    def action_join(self) -> None:
+        compilation, cursor = self._drawn or self._compilation, self.view.cursor
+        if compilation and cursor:
+            try:
+                self._ask_for(
+                    join_of((self.view.marked | {cursor.id: cursor}).values(), compilation)
+                )
+            except StudioError as error:
+                self.notify(str(error), markup=False)
+            else:
+                self.view.clear_marks()
+
+    def action_cut(self) -> None:
+        compilation, cursor = self._drawn or self._compilation, self.view.cursor
+        if compilation and cursor:
+            try:
+                cuts = {cut: line(" ✂ ".join(cut.ops)) for cut in cuts_in(cursor, compilation)}
+            except StudioError as error:
+                self.notify(str(error), markup=False)
+            else:
+                self.app.push_screen(
+                    Choose("Cut the launch at", cuts, next(iter(cuts))), self._ask_for
+                )
+
+    def _ask_for(self, request: Regrouping | None) -> None:
+        if request:
+            self.post_message(Edited(lambda profile: profile.with_experiment(request)))
 
     def action_fold(self) -> None:
         if box := self.view.cursor:
@@ -192,7 +240,7 @@ class GraphPane(Pane):
         def job() -> tuple[Atlas, range, Drawing]:
             atlas = self._atlas(source, stage, closed, centre)
             window = atlas.around(self.view.start_in(atlas))
-            return atlas, window, self._drawing(atlas, window)
+            return atlas, window, self._drawing(atlas, window, self._brief)
 
         return await self._lane.run(job)
 
@@ -202,6 +250,7 @@ class GraphPane(Pane):
         self, source: Graph | Compilation, closed: frozenset[str], centre: Box | None
     ) -> None:
         launches = self._compilation if self.stage == "fusion" else None
+        self._brief = self.app.size.height < _ROOMY_HEIGHT
         try:
             atlas, window, drawing = await self._laid_out(source, self.stage, closed, centre)
         except Exception as error:
@@ -230,7 +279,8 @@ class GraphPane(Pane):
     @work(exclusive=True, group="window")
     async def _slide(self, atlas: Atlas, window: range) -> None:
         try:
-            self.view.show(atlas, await self._lane.run(partial(self._drawing, atlas, window)))
+            drawing = await self._lane.run(partial(self._drawing, atlas, window, self._brief))
+            self.view.show(atlas, drawing)
         except Exception as error:
             self.note.show(Text(explain(error), "red"))
         self._annotate()
@@ -253,6 +303,7 @@ class GraphPane(Pane):
         states = {
             counted(len(self._matches), "match", "matches"): self.search.value,
             "% of the estimated KL": self._sensitivity,
+            f"{len(self.view.marked)} marked": self.view.marked,
             "neighbours only": self._centre,
             f"box {atlas.places[box.id] + 1:,} of {len(atlas.boxes):,}": len(atlas.boxes)
             > len(self._window),
@@ -264,6 +315,7 @@ class GraphPane(Pane):
                 (box.name, "bold"),
                 (box.scope, "cyan"),
                 (box.op, ""),
+                (" ".join(map(class_title, box.classes)) if self._brief else "", "green"),
                 (box.attributes, ""),
             )
             if text
@@ -281,5 +333,5 @@ def _atlas(
     return Atlas(neighbourhood(picture, centre) if centre else picture)
 
 
-def _drawing(atlas: Atlas, window: range) -> Drawing:
-    return draw(atlas.part(window))
+def _drawing(atlas: Atlas, window: range, brief: bool) -> Drawing:
+    return draw(atlas.part(window), brief)

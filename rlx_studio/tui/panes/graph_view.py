@@ -76,6 +76,8 @@ class GraphView(Lines[_Look]):
         """Of a window on the atlas. The cursor is outside it until the next is laid out."""
         self.cursor: Box | None = None
         self.linked: set[int] = set()
+        self.marked: dict[int, Box] = {}
+        """The boxes of this atlas that the user has picked for a join."""
         self.annotations: dict[int, Annotation] = {}
         self._regions: dict[int, Region] = {}
         self._ranks: list[list[Box]] = []
@@ -92,6 +94,7 @@ class GraphView(Lines[_Look]):
         """In another window on the same atlas, the cursor keeps its place on the screen."""
         cursor = self.cursor if atlas is self.atlas and self.cursor else self.start_in(atlas)
         before = self._regions.get(cursor.id) if atlas is self.atlas else None
+        self.marked = self.marked if atlas is self.atlas else {}
         self.atlas, self.drawing = atlas, drawing
         self.set_content_size(Size(drawing.width, len(drawing.rows)))
         self._regions = {box: Region(*rect) for box, rect in drawing.rects.items()}
@@ -111,6 +114,15 @@ class GraphView(Lines[_Look]):
             self.annotations = annotations
             self._hottest = max((note.share or 0 for note in annotations.values()), default=0)
             self.repaint_changes()
+
+    def toggle_mark(self) -> None:
+        if (box := self.cursor) and not self.marked.pop(box.id, None):
+            self.marked[box.id] = box
+        self.repaint_changes()
+
+    def clear_marks(self) -> None:
+        self.marked = {}
+        self.repaint_changes()
 
     def link(self, selection: Subject) -> None:
         self._selection = selection
@@ -223,7 +235,7 @@ class GraphView(Lines[_Look]):
             return
         share = "" if note.share is None else f"{note.share:.0%}"
         left, _, right = text[1:-1].partition("┬")
-        mark = note.mark[: len(left)]
+        mark = (f"●{note.mark}" if stroke.box in self.marked else note.mark)[: len(left)]
         share = share if len(share) <= len(right or left[len(mark) :]) else ""
         heat = "hot" if (note.share or 0) >= _HOT_SHARE else "fact"
         yield self._piece(stroke._replace(text=text[0]))

@@ -46,17 +46,27 @@ class Header(Widget):
             facts.append(line(f"for {target.name}", "magenta"))
             device = device or [line("not run here", "yellow")]
 
-        figures = _figures(loop.measurement) if loop.measurement else []
-        for figure in figures if loop.measurement_is_stale else ():
-            figure.stylize("dim strike")
+        figures = _latest(loop)
         if judge.text:
-            figures.insert(1, _quality(judge, history))
-        if loop.activity:
-            figures.append(line(f"{loop.activity}…", "italic"))
+            figures.insert(int(bool(loop.measurement)), _quality(judge, history))
         parts = [_DOT.join(x) for x in (facts, device, figures, [_change(loop, history)])]
         if repr(parts) != repr(self._parts):
             self._parts = parts
             self.refresh()
+
+
+def figures_in_a_line(loop: CompileLoop, history: ProfileHistory) -> Text:
+    """For a dialog that hides the header."""
+    return Text(" · ").join(filter(None, (*_latest(loop), _change(loop, history))))
+
+
+def _latest(loop: CompileLoop) -> list[Text]:
+    figures = _figures(loop.measurement) if loop.measurement else []
+    for figure in figures if loop.measurement_is_stale else ():
+        figure.stylize("dim strike")
+    if loop.activity:
+        figures.append(line(f"{loop.activity}…", "italic"))
+    return figures
 
 
 def _spread(left: Text, right: Text, width: int) -> Text:
@@ -90,5 +100,7 @@ def _change(loop: CompileLoop, history: ProfileHistory) -> Text:
     change = loop.measurement.change if loop.measurement and not loop.measurement_is_stale else None
     if change is None:
         return Text("a baseline is pinned" if history.pinned else "", "dim")
-    against = "pinned" if history.pinned else "previous"
+    before = history.previous
+    unedited = before and set(before.kernel_edits) < set(history.profile.kernel_edits)
+    against = "pinned" if history.pinned else "original" if unedited else "previous"
     return Text.assemble(f"vs {against}: ", timing.change_in_time(change))

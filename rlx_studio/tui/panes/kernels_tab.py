@@ -1,8 +1,8 @@
 """The Kernels tab: the launches by name, class, scope or template, with their measured times."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from typing import ClassVar
 
 from rich.text import Text
@@ -14,6 +14,7 @@ from rlx_studio.compiler.layers.folded import RepeatedLaunch
 from rlx_studio.ir.backend import Source
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.studies.roofline import Analysis
+from rlx_studio.lab.timing.kernel_times import KernelTime, labels
 from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.selection import Subject
 from rlx_studio.tui.widgets.note import Note
@@ -29,12 +30,12 @@ from rlx_studio.views.tables.kernels import (
     kernel_cells,
     kernel_rows,
     why_slow,
+    with_edits_marked,
 )
 from rlx_studio.views.tables.timing import kernel_total
-from rlx_studio.views.text import counted, line
+from rlx_studio.views.text import counted, figure, line, wrapped_name
 
-_ROOMY = 56
-"""Below this width, the rates are left to the note."""
+_SHARE_WIDTH, _RATE_WIDTH, _LEAST_BAR, _LEAST_NAME = 6, 7, 3, 8
 _GROUPINGS = ("kernel", "class", "scope", "template")
 
 
@@ -52,6 +53,9 @@ class KernelsTab(Stack):
         self.kernels: list[KernelRow] = []
         self._grouping = _GROUPINGS[0]
         self._slowest_first = False
+        self._compares = False
+        """Once there is a column for the baseline's times it stays, so that rows keep still."""
+        self._bar_width = _LEAST_BAR
         self._compiled: Compiled | None = None
         self._sources: Sequence[Source] = ()
         self._measurement: Measurement | None = None
@@ -64,6 +68,11 @@ class KernelsTab(Stack):
     def stale(self) -> bool:
         return self._measurement is None
 
+    @property
+    def current(self) -> KernelRow | None:
+        index = self.list.highlighted
+        return self.kernels[index] if index is not None and index < len(self.kernels) else None
+
     def show(
         self,
         compiled: Compiled,
@@ -72,7 +81,9 @@ class KernelsTab(Stack):
         analysis: Analysis | None,
     ) -> None:
         changed = compiled is not self._compiled or measurement is not self._measurement
-        changed |= self._grouping == "template" and sources is not self._sources
+        changed |= sources is not self._sources and (
+            self._grouping == "template" or bool(compiled.compilation.profile.kernel_edits)
+        )
         self._compiled, self._sources = compiled, sources
         self._measurement, self._analysis = measurement, analysis
         if changed:
@@ -80,15 +91,7 @@ class KernelsTab(Stack):
         self._explain()
 
     def on_resize(self) -> None:
-        columns = STRETCH, Column(6), Column(8), Column(self._bar_width + 6), Column(7)
-        self.list.set_columns(columns if self.size.width >= _ROOMY else columns[:-1])
-        titles = [self._grouping, *HEADINGS[1:]]
-        titles[3] = f"▾{titles[3]}" if self._slowest_first else titles[3]
-        self.heading.show(aligned(self.list.columns, list(map(line, titles)), self.size.width - 1))
-
-    @property
-    def _bar_width(self) -> int:
-        return max(3, self.size.width // 3 - 15)
+        self._fill()
 
     def action_order(self) -> None:
         self._slowest_first = not self._slowest_first
@@ -115,7 +118,7 @@ class KernelsTab(Stack):
 
     @on(RowList.Moved)
     def _explain(self) -> None:
-        measured, index = self._measurement, self.list.highlighted
+        measured, kernel = self._measurement, self.current
         total = kernel_total(measured) if measured else Text("not measured yet", "dim")
         remark = "a launch counts under each class" if self._grouping == "class" else TRAFFIC_NOTE
         launches = self._compiled.compilation.folded.launch_count if self._compiled else 0
@@ -123,12 +126,12 @@ class KernelsTab(Stack):
             Text.assemble(counted(launches, "launch", "launches"), ": ", total),
             Text(remark, "dim"),
         ]
-        if self._analysis and index is not None and self._grouping == "kernel":
-            lines.insert(0, why_slow(self.kernels[index], self._analysis))
+        if self._analysis and kernel and self._grouping == "kernel":
+            lines.insert(0, why_slow(kernel, self._analysis))
         self.note.show(Text("\n").join(lines))
 
     def _rows(self, compiled: Compiled) -> list[KernelRow]:
-        def labels(each: RepeatedLaunch) -> list[str]:
+        def groups(each: RepeatedLaunch) -> list[str]:
             match self._grouping:
                 case "class":
                     return list(map(class_title, each.launch.classes)) or ["none"]
@@ -140,27 +143,65 @@ class KernelsTab(Stack):
 
         folded = compiled.compilation.folded
         if self._grouping == "kernel":
-            return kernel_rows(folded, self._measurement, compiled.past)
-        return grouped_rows(folded, self._measurement, compiled.past, labels)
+            rows = kernel_rows(folded, self._measurement, compiled.past)
+            edits = compiled.compilation.profile.kernel_edits
+            return with_edits_marked(rows, self._sources) if edits else rows
+        return grouped_rows(folded, self._measurement, compiled.past, groups)
 
     def _fill(self) -> None:
-        self.on_resize()
+        name_width = self._lay_out_columns()
         if self._compiled is None:
             return
         folded = self._compiled.compilation.folded
         largest = max((row.share for row in self.kernels), default=0)
-        rows, namesakes = [], Counter[str]()
+        in_turn = sorted((kernel.launches[0], kernel.name) for kernel in self.kernels)
+        keys = dict(zip(in_turn, labels(name for _, name in in_turn), strict=True))
+        rows = []
         for kernel in self.kernels:
-            namesakes[kernel.name] += 1
-            key, cells = (
-                (kernel.name, namesakes[kernel.name]),
-                partial(self._cells, kernel, largest),
-            )
-            rows.append(Row(key, cells, Subject.of_launches(kernel.launches, folded)))
-        self.list.fill(rows)
+            label = keys[kernel.launches[0], kernel.name]
+            head, *rest = wrapped_name(kernel.title, name_width)
+            cells = partial(self._cells, kernel, label, head, largest)
+            subject = Subject.of_launches(kernel.launches, folded)
+            rows.append(Row(label, cells, subject, line("".join(rest)) if rest else None))
+        gone = (x for x in self._before.items() if x[0] not in keys.values())
+        self.list.fill([*rows, *starmap(_gone, gone)])
 
-    def _cells(self, kernel: KernelRow, largest_share: float) -> Cells:
-        cells = kernel_cells(kernel, self._bar_width, largest_share)
-        for figure in cells[2:] if self.stale else ():
-            figure.stylize("dim")
-        return cells
+    @property
+    def _before(self) -> Mapping[str, KernelTime]:
+        measured = self._measurement if self._grouping == "kernel" else None
+        return (measured and measured.before) or {}
+
+    def _lay_out_columns(self) -> int:
+        """Names get their room before the rates and the bars do. Returns how much that is."""
+        self._compares |= bool(self._before)
+        widths = {HEADINGS[1]: 6, HEADINGS[2]: 8} | ({"was": 7} if self._compares else {})
+        room = self.size.width - 2 - sum(widths.values()) - _SHARE_WIDTH
+        spare = room - _LEAST_BAR - max((len(x.title) for x in self.kernels), default=0)
+        rates = {HEADINGS[4]: _RATE_WIDTH} if spare >= _RATE_WIDTH else {}
+        spare -= sum(rates.values())
+        self._bar_width = _LEAST_BAR + max(0, min(spare, self.size.width // 3 - 18))
+        share = f"▾{HEADINGS[3]}" if self._slowest_first else HEADINGS[3]
+        widths |= {share: self._bar_width + _SHARE_WIDTH} | rates
+        self.list.set_columns((STRETCH, *map(Column, widths.values())))
+        titles = list(map(line, (self._grouping, *widths)))
+        self.heading.show(aligned(self.list.columns, titles, self.size.width - 1))
+        return max(room - self._bar_width - sum(rates.values()), _LEAST_NAME)
+
+    def _cells(self, kernel: KernelRow, label: str, name: str, largest_share: float) -> Cells:
+        _, runs, each, *others = kernel_cells(kernel, self._bar_width, largest_share)
+        for cell in (each, *others) if self.stale else ():
+            cell.stylize("dim")
+        was = _was(self._before.get(label)) if self._before else Text()
+        return line(name), runs, each, *([was] if self._compares else ()), *others
+
+
+def _was(time: KernelTime | None) -> Text:
+    if time is None:
+        return line("new", "cyan")
+    return line("-" if time.ms is None else figure(1000 * time.ms), "dim")
+
+
+def _gone(label: str, time: KernelTime) -> Row:
+    """A kernel that only the baseline has."""
+    name, runs = line(label, "dim strike"), line(f"×{time.runs}", "dim")
+    return Row(None, (name, runs, line("gone", "cyan"), _was(time), Text(), Text()))

@@ -25,6 +25,7 @@ from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.tables.decisions import (
     CURIOUS_FIRST,
     Sites,
+    answer_first,
     describe_sites,
     fold_decisions,
     outcome_of,
@@ -72,7 +73,7 @@ class SiteList(Stack):
         return self._sites.get(self.list.row and self.list.row.key)
 
     def show(self, decisions: Sequence[RepeatedDecision], log: Sequence[str] = ()) -> None:
-        folded = fold_decisions(decisions)
+        folded = sorted(fold_decisions(decisions), key=lambda x: answer_first(x.status))
         self._sites = {(x.class_id, x.decisions[0].decision.site): x for x in folded}
         self._log = log
         self._fill()
@@ -99,7 +100,7 @@ class SiteList(Stack):
         self._fill()
 
     def _counts(self) -> dict[Status, int]:
-        counts = dict.fromkeys(CURIOUS_FIRST, 0)
+        counts = dict.fromkeys(sorted(CURIOUS_FIRST, key=answer_first), 0)
         for sites in self._sites.values():
             counts[sites.status] += sites.repeats
         return {status: count for status, count in counts.items() if count}

@@ -10,6 +10,7 @@ from textual.strip import Strip
 
 from rlx_studio.ir.backend import Source
 from rlx_studio.sanitise import plain
+from rlx_studio.views.tables.kernels import marked
 
 
 class SourceTab(ScrollView, can_focus=True):
@@ -21,7 +22,8 @@ class SourceTab(ScrollView, can_focus=True):
 
     def show(self, name: str, source: Source) -> None:
         grid = "×".join(map(str, source.grid))
-        heading = [f"// {name}", f"// {source.template}, grid {grid}", ""]
+        kind = "edited" if source.edited else source.template
+        heading = [f"// {marked(name, source.edited)}", f"// {kind}, grid {grid}", ""]
         lines = [plain(text) for text in (*heading, *source.text.expandtabs(4).splitlines())]
         if lines != self.lines:
             self.lines = lines

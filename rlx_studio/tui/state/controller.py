@@ -1,5 +1,6 @@
 """The controller: what each command does to the session, and the work that follows. No widgets."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,8 @@ class Controller:
         self.loop = CompileLoop(session, view.show, view.painted, view.draw_ahead)
         self.studies = Studies(self.loop, view.show)
         self.judge = TextJudge(self.loop, view.show)
+        self.notices: dict[str, str] = {}
+        """By topic, why a kernel or a plug-in was not taken as it was last saved."""
 
     def close(self) -> None:
         self.studies.forget()
@@ -48,6 +51,10 @@ class Controller:
     def rerun(self) -> None:
         history = self.session.history
         self._view.start(partial(self._run, history.profile, history.baseline), "loop")
+
+    def pause(self) -> None:
+        """Stop measuring until the next `rerun`, to free the device."""
+        self._view.start(partial(asyncio.sleep, 0), "loop")
 
     def change(self, profile: CompileProfile, preset: str | None = None) -> None:
         if profile != self.session.profile or preset:

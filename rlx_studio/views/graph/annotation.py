@@ -11,6 +11,7 @@ from rlx_studio.compiler.layers.folded import RepeatedLaunch
 from rlx_studio.ir.regions import in_layer, layer_of
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
+from rlx_studio.views.tables.kernels import EDITED
 
 
 class Annotation(NamedTuple):
@@ -20,10 +21,12 @@ class Annotation(NamedTuple):
     """Whether it is, or runs in, a launch that the baseline does not have."""
     share: float | None = None
     """Its launches' part of the time of all kernels."""
+    edited: bool = False
+    """Whether it was measured with an edited shader."""
 
     @property
     def mark(self) -> str:
-        return "new" * self.new + "✗" * bool(self.declined)
+        return EDITED * self.edited + "new" * self.new + "✗" * bool(self.declined)
 
 
 def annotate(
@@ -48,6 +51,7 @@ def annotate(
             tuple({x.class_id: x for x in near}.values()),
             not (new.isdisjoint(box.launches) if box.launches else moved.isdisjoint(box.origin)),
             sum(times[x] for x in box.launches) / total if box.launches and total > 0 else None,
+            measurement is not None and not measurement.edited.isdisjoint(box.launches),
         )
 
     return {box.id: of(box) for box in picture.boxes}

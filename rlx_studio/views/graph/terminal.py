@@ -41,17 +41,19 @@ class Drawing(NamedTuple):
         return "\n".join("".join(stroke.text for stroke in row) for row in self.rows)
 
 
-def draw(picture: Picture) -> Drawing:
-    return _Draughtsman(picture).draw()
+def draw(picture: Picture, brief: bool = False) -> Drawing:
+    """If `brief`, a box has no line for its ops or its classes."""
+    return _Draughtsman(picture, brief).draw()
 
 
-def _label(box: Box) -> Label:
+def _label(box: Box, brief: bool) -> Label:
     def wrapped(text: str, ink: Ink) -> Label:
         return [(part, ink) for part in textwrap.wrap(text, _WRAP)]
 
     label = [(part, Ink.NAME) for part in wrapped_name(box.name, _WRAP)]
-    label += [row for fact in (box.work, *box.remarks) for row in wrapped(fact, Ink.FACT)]
-    return label + wrapped(" ".join(map(class_title, box.classes)), Ink.CLASS)
+    work, classes = ("", ()) if brief else (box.work, box.classes)
+    label += [row for fact in (work, *box.remarks) for row in wrapped(fact, Ink.FACT)]
+    return label + wrapped(" ".join(map(class_title, classes)), Ink.CLASS)
 
 
 def _width(box: Box, label: Label) -> int:
@@ -63,9 +65,9 @@ def _width(box: Box, label: Label) -> int:
 class _Draughtsman:
     """Works down the ranks: the frames that open, the boxes, then the wires to the next rank."""
 
-    def __init__(self, picture: Picture) -> None:
+    def __init__(self, picture: Picture, brief: bool) -> None:
         self.picture = picture
-        self.labels = {box.id: _label(box) for box in picture.boxes}
+        self.labels = {box.id: _label(box, brief) for box in picture.boxes}
         self.widths = {box.id: _width(box, self.labels[box.id]) for box in picture.boxes}
         self.ranks, columns, links = place(picture, self.widths)
         self.spans = {slot: self._span(slot, _MARGIN + x) for slot, x in columns.items()}

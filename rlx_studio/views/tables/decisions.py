@@ -65,6 +65,11 @@ def fold_decisions(decisions: Iterable[RepeatedDecision]) -> list[Sites]:
     return [_fold(group) for group in alike.values()]
 
 
+def answer_first(status: Status) -> int:
+    """A sort key: what fired, was declined or was missed; then what gave way; then what is off."""
+    return {Status.BLOCKED: 1, Status.SUPERSEDED: 1, Status.OFF: 2}.get(status, 0)
+
+
 def _fold(group: list[RepeatedDecision]) -> Sites:
     first, repeats = group[0].decision, sum(each.repeats for each in group)
     wording = in_any_layer if repeats > 1 else str
@@ -117,6 +122,11 @@ def outcome_of(sites: Sites) -> Text:
     return Text.assemble((sites.status.value, style), f": {reason}" if reason else "")
 
 
+def hindrance(sites: Sites) -> Text:
+    """`outcome_of` without the status, for a narrow place."""
+    return Text(outcome_of(sites).plain.removeprefix(f"{sites.status.value}: "), "dim")
+
+
 def remedy_in_words(remedy: Remedy) -> str:
     if remedy.reset:
         return f"sets {remedy.reset} = {spell(find_field(remedy.reset).default)}"
@@ -147,6 +157,6 @@ def status_counts(decisions: Iterable[RepeatedDecision]) -> str:
 
 def decision_table(decisions: Iterable[RepeatedDecision]) -> Table:
     table = Table.grid(Column(width=2), Column(overflow="fold"))
-    for sites in fold_decisions(decisions):
+    for sites in sorted(fold_decisions(decisions), key=lambda x: answer_first(x.status)):
         table.add_row(status_mark(sites.status), describe_sites(sites))
     return table
