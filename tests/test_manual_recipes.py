@@ -12,6 +12,8 @@ import tomllib
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from rlx_studio.cli import main
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.timing import measuring, method
@@ -20,12 +22,48 @@ from rlx_studio.lab.timing.method import Budget, repeat
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_tutorial_s_commands_end_as_it_says(tmp_path, monkeypatch, capfd):
-    """With less time for each measurement, and on the oracle's smaller LLaMA."""
+@pytest.fixture
+def hurried(tmp_path, monkeypatch):
+    """In an empty folder, with less time for each measurement."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rlx_studio.lab.session.Session", partial(Session, isolate=False))
     for module in (method, measuring):
         monkeypatch.setattr(module, "repeat", lambda sample, _: repeat(sample, Budget(0, 1)))
+
+
+def follow(page, capfd):
+    """Does what each block of a page says, and gives what its commands printed."""
+    printed, kernel = [], Path("kernels/down_proj.wgsl")
+    for language, block in re.findall(r"```(\w+)\n(.*?) *```", page, re.S):
+        block = textwrap.dedent(block)
+        if language == "python":
+            Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
+        elif language == "wgsl" and block.startswith("// grid"):
+            kernel.write_text(re.sub("// grid.*\n", block, kernel.read_text("utf-8")), "utf-8")
+        elif language == "wgsl":
+            head = re.match(r"(?s).*\n@group[^\n]*\n", kernel.read_text("utf-8"))[0]
+            kernel.write_text(head + block, "utf-8")
+        for command in block.splitlines() if language == "sh" else ():
+            status, (out, err) = main(shlex.split(command)[1:]), capfd.readouterr()
+            assert status == 0 and not re.search("stale|declined|left out", err), (command, err)
+            printed.append(out)
+    return "".join(printed)
+
+
+def test_the_experiments_work_as_their_page_says(hurried, capfd):
+    printed = follow((ROOT / "docs" / "experiments.md").read_text("utf-8"), capfd)
+    assert "✎ down_proj" in printed and printed.count("✓ within") == 3
+    assert "o_proj+attn_residual+post_norm" in printed
+
+
+def test_a_plug_in_is_added(hurried, capfd):
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8").partition("## A class")[0]
+    printed = follow(page, capfd)
+    assert re.search(r"act\+glu\+down_proj +×4 +GluDown", printed)
+
+
+def test_the_tutorial_s_commands_end_as_it_says(hurried, capfd):
+    """On the oracle's smaller LLaMA."""
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     quicker = {"tiny-llama": str(ROOT / "tests/oracle/cases/llama"), "30": "1"}
     commands = re.findall(r"^(\$ )?rlx-studio (.*)", page, re.M)
@@ -40,8 +78,8 @@ def test_the_tutorial_s_commands_end_as_it_says(tmp_path, monkeypatch, capfd):
 
 def test_a_class_and_a_backend_are_added(tmp_path):
     shutil.copytree(ROOT / "rlx_studio", tmp_path / "rlx_studio")
-    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
-    for block in map(textwrap.dedent, re.findall(r"```(?:python|toml)\n(.*?) *```", page, re.S)):
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8").partition("## A class")[2]
+    for block in map(textwrap.dedent, re.findall(r"```\w+\n(.*?) *```", page, re.S)):
         with (tmp_path / block.splitlines()[0].removeprefix("# ")).open("a") as file:
             file.write(f"\n\n{block}")
 

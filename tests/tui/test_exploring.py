@@ -13,7 +13,7 @@ async def test_the_graph_is_searched_followed_and_narrowed(studio):
         await user.press("2", "slash", *"norm", "enter")
         await user.press("n")
         assert view.cursor.name == "post_norm" and "3 matches" in user.screen
-        assert user.workbench.kernels.list.row.key[0] == "attn_residual+post_norm"
+        assert user.workbench.kernels.list.row.key == "attn_residual+post_norm"
         await user.press("N", "escape", "f")
         await user.settle()
         assert view.cursor.name == "input_norm" and "neighbours only" in user.screen
@@ -56,7 +56,7 @@ async def test_a_long_graph_is_drawn_around_the_cursor_and_searched_whole(studio
         assert view.cursor.name == names(user)[0] == "x"
         await user.press("3", "home", "end")
         await user.settle()
-        assert view.cursor.name in user.workbench.kernels.list.row.key[0].split("+")
+        assert view.cursor.name in user.workbench.kernels.list.row.key.split("+")
         assert view.cursor in view.boxes and "x" not in names(user)
 
 

@@ -71,7 +71,7 @@ async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
         view = user.workbench.graph.view
         await user.click("Fused")
         await user.click("matmul ×3")
-        assert user.workbench.kernels.list.row.key[0].startswith("q_proj|k_proj|v_proj")
+        assert user.workbench.kernels.list.row.key.startswith("q_proj|k_proj|v_proj")
         await user.click("▼")
         assert view.cursor.name == "input_ids"
         await user.click("▼")

@@ -42,7 +42,7 @@ async def test_one_key_applies_what_a_reason_proposes(studio):
 
         await user.press("1", *["down"] * 4, "space")
         await user.settle()
-        await user.press("4", "home")
+        await user.press("4", "end")
         assert "turned off by fusion.skip" in user.screen
         assert "A sets fusion.skip = false" in user.screen
         await user.press("A")

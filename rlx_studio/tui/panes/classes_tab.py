@@ -46,7 +46,7 @@ Key to the list
 m/n  fired at m of its n sites
 †    a substitute   ≈  lossy
 *    switched by site or phase
-+g%  of the step, that it gains
++g%  its gain on the step
 =    no measurable gain"""
 
 

@@ -159,7 +159,7 @@ class KernelsTab(Stack):
         rows = []
         for kernel in self.kernels:
             label = keys[kernel.launches[0], kernel.name]
-            head, *rest = wrapped_name(kernel.title, name_width)
+            head, *rest = _in_lines(kernel.title, name_width)
             cells = partial(self._cells, kernel, label, head, largest)
             subject = Subject.of_launches(kernel.launches, folded)
             rows.append(Row(label, cells, subject, line("".join(rest)) if rest else None))
@@ -193,6 +193,11 @@ class KernelsTab(Stack):
             cell.stylize("dim")
         was = _was(self._before.get(label)) if self._before else Text()
         return line(name), runs, each, *([was] if self._compares else ()), *others
+
+
+def _in_lines(name: str, width: int) -> list[str]:
+    """A line may end in a `+` beyond the width that it was wrapped to."""
+    return [name] if len(name) <= width else wrapped_name(name, width - 1)
 
 
 def _was(time: KernelTime | None) -> Text:

@@ -15,6 +15,7 @@ from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import Annotation
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 from rlx_studio.views.tables.decisions import class_title
+from rlx_studio.views.tables.kernels import EDITED
 from rlx_studio.views.text import distinct, wrapped_name
 
 Direction = Literal["tb", "lr"]
@@ -123,6 +124,7 @@ def _add_box(dot: graphviz.Digraph, box: Box, notes: Mapping[int, Annotation]) -
     rows += [_span(part, 10, _MUTED) for fact in facts for part in textwrap.wrap(fact, _WRAP)]
     classes = textwrap.wrap(", ".join(map(class_title, box.classes)), _WRAP)
     rows += [f"<B>{_span(part, 10, _CLASS_INK)}</B>" for part in classes]
+    rows += [_span(f"{EDITED} edited", 10, _ALERT)] if note.edited else []
     alerts = ["new"] * note.new + [f"✗ {class_title(x.class_id)} declined" for x in note.declined]
     rows += [_span(alert, 10, _ALERT) for alert in alerts]
     reasons = (f"✗ {plain(decision.reason)}" for decision in note.declined)
