@@ -86,7 +86,7 @@ class Experiments:
 
     def _take_saves(self) -> None:
         for path in self.edits.saved():
-            self._screen.run_worker(partial(self._take, path), group="save", description="save")
+            self._screen.run_worker(self._take(path), group="save", description="save")
 
     async def _take(self, path: Path) -> None:
         async with self._saves:

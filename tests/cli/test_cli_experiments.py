@@ -1,6 +1,5 @@
 """Kernel edits, joins, cuts and plug-ins, from a shell."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -63,12 +62,6 @@ def test_a_wrong_edit_has_no_time_and_verify_names_it(cli, llama, edit):
     )
     assert verify.status == 1
     assert "only the edit of down_proj to fail" in " ".join(verify.out.split())
-
-
-def test_an_error_that_the_outputs_hide_is_found_in_its_launch(cli, llama, edit):
-    edit("sum * 1.00013")
-    found = json.loads(cli("verify", llama, "--kernels", "k", "--json").out)
-    assert all(x["error"] < found["bound"] for x in found["outputs"]) and not found["passed"]
 
 
 def test_a_broken_edit_is_refused_with_its_line(cli, llama, edit):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rlx_studio import CompileProfile, Session, plugin
+from rlx_studio import BuiltModel, CompileProfile, Session, plugin
 from rlx_studio.errors import DeviceError
 from rlx_studio.lab import edit_guard
 from rlx_studio.lab.tuning.candidates import join_moves
@@ -38,6 +38,18 @@ def test_folded_layers_regroup_as_unfolded_ones_do(profile):
     assert folded.folded.cuts and not whole.folded.cuts
     assert sum(x.class_id in ("join", "cut") and x.status == "fired" for x in whole.decisions) >= 29
     assert facts(folded) == facts(whole)
+
+
+def test_an_edit_s_error_is_found_where_a_norm_hides_it_from_the_outputs():
+    sketch = plugin.Sketch("hidden")
+    normalised = sketch.norm(100 * sketch.linear(sketch.input("x", 1, 1, 99), "proj", 48))
+    model = BuiltModel(sketch.module.finish({"y": normalised}), CompileProfile())
+    with Session(model, isolate=False) as session:
+        start = session.profile.with_cut("proj,mul")
+        generated = session.kernel_file(session.compile(start), 0).text
+        session.profile = start.with_kernel(projection(generated, "sum * 2"))
+        found = session.verify().result()
+    assert found.outputs["y"] < 1e-4 and not found.passed and found.cause.kernel == "proj"
 
 
 def test_tune_is_offered_joins_that_no_class_makes():

@@ -67,7 +67,7 @@ async def test_one_selection_links_the_panes(studio):
 
 
 async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
-    async with studio() as user:
+    async with studio(size=(160, 54)) as user:
         view = user.workbench.graph.view
         await user.click("Fused")
         await user.click("matmul ×3")

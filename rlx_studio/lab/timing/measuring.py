@@ -61,7 +61,9 @@ def measure(
         step_ms, change = yield from compare(loaders[0], loaders[1], software=software)
     else:
         step_ms, change = (yield from median_ms(step.seconds, SETTLED)), None
-    rival = baseline and (baseline, step._replace(executable=load(device, baseline, state)))
+    rival = (
+        (baseline, step._replace(executable=load(device, baseline, state))) if baseline else None
+    )
     settled = yield from with_timestamps(device.adapter, step, step_ms, TIMESTAMPED, rival)
     worker.note_busy()
     yield (settled := replace(settled, change=change, edited=edited))

@@ -46,7 +46,8 @@ class KernelEditor(Dialog[None]):
     @work
     async def action_close(self) -> None:
         question = Confirm("Close", "The kernel has changes that are not saved. Drop them?")
-        if self.code.text == self._saved or await self.app.push_screen_wait(question):
+        dropped = self.code.text == self._saved or bool(await self.app.push_screen_wait(question))
+        if dropped:
             self.dismiss(None)
 
     def _follow(self) -> None:

@@ -239,7 +239,7 @@ class ClassesTab(Stack):
 
     @on(RowList.Moved)
     def _explain(self) -> None:
-        self._hindered = self.entry and self._first_hindered(self.entry)
+        self._hindered = self._first_hindered(self.entry) if self.entry else None
         note = self._describe(self.entry) if self.entry else Text(_LEGEND, "dim")
         if self._hindered:
             title, *rest = note.split()

@@ -100,7 +100,7 @@ class SiteList(Stack):
         self._fill()
 
     def _counts(self) -> dict[Status, int]:
-        counts = dict.fromkeys(sorted(CURIOUS_FIRST, key=answer_first), 0)
+        counts = dict.fromkeys(CURIOUS_FIRST, 0)
         for sites in self._sites.values():
             counts[sites.status] += sites.repeats
         return {status: count for status, count in counts.items() if count}
@@ -110,7 +110,7 @@ class SiteList(Stack):
         self._only = self._only if self._only in counts else None
         tallies = (
             Text(f"{count:,} {status}", "bold reverse" if status is self._only else "")
-            for status, count in counts.items()
+            for status, count in sorted(counts.items(), key=lambda x: answer_first(x[0]))
         )
         self.heading.show(line(" ") + (Text(" · ").join(tallies) or "No class has a site here."))
         rows = [Row(x, (Text("·"), line(x, "dim"))) for x in self._log if not self._only]
