@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from rlx_studio import CompileProfile, Session, StudioError
-from rlx_studio.cli.npz import read_arrays
+from rlx_studio.lab.npz import read_arrays
 from rlx_studio.profile.lint import lint
 
 TESTS = Path(__file__).parent.parent / "tests"

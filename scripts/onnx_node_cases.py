@@ -23,7 +23,10 @@ from rlx_studio.errors import StudioError
 from rlx_studio.models.readers.onnx.definitions import BY_DEFINITION
 from rlx_studio.models.readers.onnx.ops import OPS
 
-SUPPORTED = frozenset({*OPS, *BY_DEFINITION, "Constant", "ConstantOfShape", "If", "Range"})
+STANDARD = [name for name in OPS if onnx.defs.has(name)]
+SUPPORTED = frozenset(
+    {*STANDARD, *BY_DEFINITION, "Constant", "ConstantOfShape", "If", "Loop", "Range", "Scan"}
+)
 
 
 class Outcome(NamedTuple):

@@ -187,6 +187,17 @@ class Setup:
     batch: Annotated[int, Option(min=1, metavar="N", help="Sequences in a step.")] = 1
     seq: Annotated[int | None, Option(min=1, metavar="N", help="New tokens in a step.")] = None
     past: Annotated[int | None, Option(min=0, metavar="N", help="Tokens already cached.")] = None
+    dims: Annotated[
+        list[str] | None,
+        Option("--dim", metavar="NAME=N", help="The length of an ONNX file's axis. Repeatable."),
+    ] = None
+    shapes: Annotated[
+        list[str] | None,
+        Option("--shape", metavar="INPUT=N,N,...", help="The shape of an input. Repeatable."),
+    ] = None
+    inputs: Annotated[
+        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
+    ] = None
     backend: Annotated[
         str,
         Option(
@@ -210,10 +221,12 @@ class Setup:
         target: str | None = None,
         measured: Path | None = None,
     ) -> "Session":
+        from rlx_studio.lab.npz import read_arrays
         from rlx_studio.lab.session import Session
+        from rlx_studio.lab.workload_request import parse_dims, parse_shapes
         from rlx_studio.profile import CompileProfile, load_profile
 
-        shaped = self.seq or self.past is not None or self.batch > 1
+        shaped = self.seq or self.past is not None or self.batch > 1 or self.dims or self.shapes
         if measured and (target or self.profile or shaped or self.edits != ProfileEdits()):
             raise StudioError(f"{measured} records its own target, profile and shapes")
         # A mistake in the options should be reported before a model is downloaded.
@@ -231,6 +244,9 @@ class Setup:
             random_weights=self.random_weights,
             ignore_keys=self.ignore_keys.split(","),
             niceness=niceness,
+            dims=parse_dims(self.dims or ()),
+            shapes=parse_shapes(self.shapes or ()),
+            inputs=read_arrays(self.inputs) if self.inputs else None,
             target=target,
         )
         if measured:
@@ -273,19 +289,23 @@ def _plugins(files: list[Path]) -> AbstractContextManager[object]:
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
-    parameters = []
-    for parameter in inspect.signature(function).parameters.values():
+    """A command's own parameter takes the place of a group's that has its name."""
+    own, parameters = inspect.signature(function).parameters, []
+    for parameter in own.values():
         if is_dataclass(parameter.annotation):
-            parameters += _parameters(parameter.annotation)
+            parameters += [x for x in _parameters(parameter.annotation) if x.name not in own]
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
     return parameters
 
 
 def _call(function: Any, values: dict[str, Any]) -> Any:
+    own = inspect.signature(function).parameters
+    others = {name: value for name, value in values.items() if name not in own}
     arguments = {
-        name: _call(each.annotation, values) if is_dataclass(each.annotation) else values[name]
-        for name, each in inspect.signature(function).parameters.items()
+        name: _call(each.annotation, others) if is_dataclass(each.annotation) else values[name]
+        for name, each in own.items()
+        if name in values or is_dataclass(each.annotation)
     }
     return function(**arguments)
 

@@ -1,7 +1,7 @@
 """The backend protocols, and how backends are found."""
 
 from collections.abc import Callable, Container, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol, cast
@@ -17,6 +17,8 @@ from rlx_studio.ir.target import Schedule, Target
 from rlx_studio.ir.types import Array
 
 ENTRY_POINT_GROUP = "rlx_studio.backends"
+
+_NO_CODE = Source("// Studio cannot run this op, so it has no code.\n", (0, 0, 0), "opaque")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,13 @@ class Reference(Protocol):
 
 def render_program(backend: Backend, program: Program) -> RenderedProgram:
     """The one way from a program to a device. Rendering needs no adapter and reads no weight."""
-    return RenderedProgram.of(program, backend.render(program))
+    coded = tuple(launch for launch in program.launches if launch.kernel.branches)
+    if len(coded) == len(program.launches):
+        return RenderedProgram.of(program, backend.render(program))
+    sources = iter(backend.render(replace(program, launches=coded)))
+    return RenderedProgram.of(
+        program, [next(sources) if x.kernel.branches else _NO_CODE for x in program.launches]
+    )
 
 
 def fits_in_host_memory(nbytes: int) -> bool:

@@ -147,6 +147,8 @@ FUNCTIONS: dict[str, Function] = {
     "and": Function(2, np.logical_and, (DType.BOOL,), commutes=True),
     "or": Function(2, np.logical_or, (DType.BOOL,), commutes=True),
     "not": Function(1, np.logical_not, (DType.BOOL,)),
+    "bit_and": Function(2, np.bitwise_and, (DType.I32,), commutes=True),
+    "bit_or": Function(2, np.bitwise_or, (DType.I32,), commutes=True),
     "where": Function(3, np.where, _ANY),
     "pack_bytes": Function(4, _pack_bytes, (DType.I32,)),
     "signed_byte": Function(2, lambda word, i: (word << (24 - 8 * i)) >> 24, (DType.I32,)),

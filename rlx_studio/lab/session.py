@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -36,22 +36,13 @@ from rlx_studio.lab.studies import ablation, checking, comparison, roofline, ver
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning import tuner
 from rlx_studio.lab.tuning.upstream import upstream_model, upstream_moves
+from rlx_studio.lab.workload_request import Step, WorkloadRequest
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.targets import NamedTarget, find_target
 from rlx_studio.profile.upstream import CarryOver, carry_over, upstream_rules
 from rlx_studio.runtime import jobs
-
-
-class WorkloadRequest(NamedTuple):
-    """The arguments of `Model.workload`. None takes the model's default."""
-
-    phase: str | None
-    batch: int
-    seq: int | None
-    past: int | None
-
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -66,7 +57,10 @@ class Session:
     With a `target`, a name or a file, it compiles for that device, and runs nothing.
     """
 
+    model: Model
     workload: Workload
+    request: WorkloadRequest
+    _step: Step
     history: ProfileHistory
     _measured: Measured | None = None
     _graph: Callable[[Workload], Graph]
@@ -88,17 +82,22 @@ class Session:
         ignore_keys: Sequence[str] = (),
         target: NamedTarget | str | Path | None = None,
         example_inputs: object = None,
+        dims: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        inputs: Mapping[str, Array] | None = None,
     ) -> None:
         self.source = model
         self.target = None if target is None else find_target(target)
         self._open_model = partial(find_model, model, random_weights, ignore_keys, example_inputs)
-        self._request = self._first_request = WorkloadRequest(phase, batch, seq, past)
+        request = self._first_request = WorkloadRequest(
+            phase, batch, seq, past, dims, shapes, inputs
+        )
         self._connect = partial(Connection, isolate=isolate, niceness=niceness)
         self._connection = self._connect(backend, adapter)
         self._context = lru_cache(2)(self._new_context)
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
-            self._adopt(self._open_model(), self._request)
+            self._adopt(request.of(self._open_model()), request)
             start, self.profile_name = starting_profile(profile, model, self.model, self.workload)
             self.profile = start
             unless_opened.pop_all()
@@ -152,12 +151,17 @@ class Session:
         batch: int = 1,
         seq: int | None = None,
         past: int | None = None,
+        dims: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        inputs: Mapping[str, Array] | None = None,
     ) -> None:
         """Change the step. If the model cannot take it, nothing changes."""
-        request = WorkloadRequest(phase, batch, seq, past)
-        workload = self.model.workload(*request)
-        self._graph(workload)
-        self.workload, self._request = workload, request
+        request = WorkloadRequest(phase, batch, seq, past, dims, shapes, inputs)
+        step = request.of(self.model)
+        self._graph(step.workload)
+        if step.inputs or self._step.inputs or step.model is not self.model:
+            self._context.cache_clear()
+        self.model, self.workload, self.request, self._step = *step[:2], request, step
 
     def use_measured(self, path: str | Path) -> None:
         """Take the target, profile, step and times from a file that a bundle's page saved.
@@ -181,7 +185,8 @@ class Session:
 
     def continue_from(self, other: "Session") -> None:
         """Take over the workload and the history of a session of the same model."""
-        self.workload, self._request, self.history = other.workload, other._request, other.history
+        self.workload, self.request, self.history = other.workload, other.request, other.history
+        self.model, self._step = self.request.of(self.model).model, other._step
         self.history.forget_times()
         self._change_set()
 
@@ -192,10 +197,11 @@ class Session:
         """
         model, request = self._open_model(), self._first_request
         with suppress(StudioError):
-            model.workload(*self._request)
-            request = self._request
-        model.graph(model.workload(*request))
-        self._adopt(model, request)
+            self.request.of(model)
+            request = self.request
+        step = request.of(model)
+        model.graph(step.workload)
+        self._adopt(step, request)
 
     def compile(self, profile: CompileProfile | None = None, *, strict: bool = True) -> Compilation:
         """Needs no weights. With no adapter, it compiles for what WebGPU guarantees everywhere.
@@ -246,7 +252,8 @@ class Session:
     def run(self, inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """One uncached pass. Shapes follow the inputs; with none, they are seeded and random."""
         if inputs is None:
-            inputs = self.model.example_inputs(self._uncached_workload())
+            inputs = self.request.inputs if self.model.generates else self._step.inputs
+            inputs = inputs or self.model.example_inputs(self._uncached_workload())
         workload, arrays = self.model.bind(inputs)
         context = self._context(workload)
         program = context.runnable(context.hir, self.profile)
@@ -264,7 +271,7 @@ class Session:
         Text stops at the model's end token; token ids get all of `max_new`. With `chat`, the text
         is one user turn, put through the model's chat template.
         """
-        if not self.model.generates:
+        if not (self.model.generates or self.model.host_cache(1)):
             raise StudioError(f"{self.model.name} is not a decoder, so it cannot generate")
         if self.workload.batch > 1:
             raise StudioError("generating continues one prompt, so its batch must be 1")
@@ -446,8 +453,9 @@ class Session:
         if profile.adapter_kind != self.profile.adapter_kind:
             self.history.change(profile)
 
-    def _adopt(self, model: Model, request: WorkloadRequest) -> None:
-        self.model, self.workload, self._request = model, model.workload(*request), request
+    def _adopt(self, step: Step, request: WorkloadRequest) -> None:
+        model = step.model
+        self.model, self.workload, self.request, self._step = model, step.workload, request, step
         self._graph = lru_cache(8)(model.graph)
         self._fit = Fit(model, self._context)
         self._context.cache_clear()
@@ -455,6 +463,8 @@ class Session:
     def _new_context(
         self, workload: Workload, inputs: Mapping[str, Array] | None = None
     ) -> Context:
+        if inputs is None and workload == self._step.workload:
+            inputs = self._step.inputs
         context = Context(self.model, workload, self._graph, self._connection, inputs)
         return context.for_target(self.target)
 
@@ -463,5 +473,5 @@ class Session:
         step = self.workload
         if not self.model.generates:
             return step
-        keeps_length = step.phase == "prefill" or step.seq == self._request.seq
+        keeps_length = step.phase == "prefill" or step.seq == self.request.seq
         return self.model.workload("prefill", step.batch, step.seq if keeps_length else None)

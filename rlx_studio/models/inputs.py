@@ -30,11 +30,16 @@ def examples(graph: Graph) -> dict[str, Array]:
     return {name: example(node).astype(node.dtype.numpy) for name, node in _inputs(graph).items()}
 
 
-def conform(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
+def conform(
+    graph: Graph, arrays: Mapping[str, Array], negative_ids: bool = False
+) -> dict[str, Array]:
     """The arrays in the graph's own types. One that does not fit is refused by name."""
     nodes = _inputs(graph)
     require_names(arrays, required=nodes)
-    return {name: _conform(graph, node, np.asarray(arrays[name])) for name, node in nodes.items()}
+    return {
+        name: _conform(graph, node, np.asarray(arrays[name]), negative_ids)
+        for name, node in nodes.items()
+    }
 
 
 def id_limits(graph: Graph) -> dict[str, int]:
@@ -63,7 +68,7 @@ def token_shape(arrays: Mapping[str, Array], optional: Collection[str]) -> tuple
     return shape[0], shape[1]
 
 
-def _conform(graph: Graph, node: Node, array: Array) -> Array:
+def _conform(graph: Graph, node: Node, array: Array, negative_ids: bool) -> Array:
     what = f"input {node.name!r}"
 
     def require(valid: Array, needs: str) -> None:
@@ -78,7 +83,8 @@ def _conform(graph: Graph, node: Node, array: Array) -> Array:
     if _is_mask(graph, node) or node.dtype is DType.BOOL:
         require(np.isin(numbers, (0, 1)), "only 0 and 1")
     elif rows := _table_rows(graph, node):
-        require(whole & (numbers >= 0) & (numbers < rows), f"ids from 0 to {rows - 1}")
+        least = -rows if negative_ids and numbers.min() < 0 else 0
+        require(whole & (numbers >= least) & (numbers < rows), f"ids from {least} to {rows - 1}")
     elif node.dtype is DType.I32:
         require(whole & (numbers >= -(2**31)) & (numbers < 2**31), "32-bit integers")
     return np.asarray(array, node.dtype.numpy, order="C")

@@ -1,16 +1,19 @@
 """The `Model` interface, and `Workload`, the shape of the step that a model builds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
+
+import numpy as np
 
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import FileVersion
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
-from rlx_studio.ir.types import Array
+from rlx_studio.ir.opaque import opaque_ops, refuse_to_run
+from rlx_studio.ir.types import Array, Dims
 from rlx_studio.models import inputs as graph_inputs
 from rlx_studio.models.files.chat import ChatTemplate
 from rlx_studio.models.files.expert_stacks import Stack
@@ -60,6 +63,28 @@ def bucket(tokens: int) -> int:
     return max(_SMALLEST_CACHE, 1 << (tokens - 1).bit_length())
 
 
+@dataclass(frozen=True)
+class Given:
+    """What a user says of a model's inputs: the lengths of named axes, shapes, or values."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Dims] = field(default_factory=dict)
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def all_shapes(self) -> dict[str, Dims]:
+        return {**self.shapes, **{name: array.shape for name, array in self.arrays.items()}}
+
+
+class HostCache(Protocol):
+    """The cache of a decoder that takes it as inputs and gives it back as outputs."""
+
+    def inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
+        """Every input of the step that reads these tokens next."""
+
+    def keep(self, outputs: Mapping[str, Array]) -> None: ...
+
+
 class Model(ABC):
     name: str
     family: str
@@ -91,6 +116,25 @@ class Model(ABC):
         self, phase: str | None, batch: int, seq: int | None, past: int | None
     ) -> Workload:
         """`workload`, for arguments that some model could take."""
+
+    def with_given(self, given: Given) -> "Model":
+        """The model whose every workload keeps to what is given, if its axes have names."""
+        if given.dims:
+            raise StudioError(f"{self.name} has no named axes; set its batch, seq or a shape")
+        return self
+
+    def given_step(
+        self, given: Given, phase: str | None, batch: int, seq: int | None, past: int | None
+    ) -> tuple[Workload, dict[str, Array] | None]:
+        """As `workload`, with the step's inputs if their values are given."""
+        if not given.all_shapes:
+            return self.workload(phase, batch, seq, past), None
+        if phase == "decode" or batch > 1 or seq or past:
+            raise StudioError("given inputs or shapes set the step: leave out batch, seq and past")
+        ones = {name: np.broadcast_to(np.int8(1), x) for name, x in given.shapes.items()}
+        workload, arrays = self.bind_cached({**ones, **given.arrays})
+        made_up = {x: y for x, y in self.example_inputs(workload).items() if x in given.shapes}
+        return workload, arrays | made_up
 
     def graph(self, workload: Workload) -> Graph:
         """The HIR of a step. Building it reads no weights."""
@@ -132,6 +176,10 @@ class Model(ABC):
         """The most tokens that it was made to read at once, if its files say."""
         return None
 
+    def host_cache(self, tokens: int) -> HostCache | None:
+        """An empty cache for this many tokens, if it is a decoder that keeps none of its own."""
+        return None
+
     def tokenizer(self) -> Tokenizer | None:
         return None
 
@@ -150,6 +198,7 @@ class Model(ABC):
 
     def check_weights(self, graph: Graph) -> None:
         """Fetch a graph's weights if need be, and check their names and shapes."""
+        refuse_to_run(opaque_ops(graph))
         for file in self.files:
             file.require_current()
         for node in graph.nodes:

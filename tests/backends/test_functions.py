@@ -116,6 +116,8 @@ ON_INTEGERS = {
     "quotient": wrapped(lambda a, b: int(Fraction(a, b)) if b else a),
     "remainder": lambda a, b: a - b * int(Fraction(a, b)) if b else 0,
     "product_remainder": lambda a, b, m: a * b - m * int(Fraction(a * b, m)) if m else 0,
+    "bit_and": operator.and_,
+    "bit_or": operator.or_,
     "pack_bytes": lambda *parts: struct.unpack("<i", bytes(x % 256 for x in parts))[0],
     "signed_byte": lambda word, i: struct.unpack("4b", struct.pack("<i", word))[i],
     "from_bits": lambda x: struct.unpack("f", struct.pack("i", x))[0],

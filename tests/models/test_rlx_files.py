@@ -156,8 +156,7 @@ def test_an_unknown_op_is_drawn_and_named_but_not_run(path, capsys):
     assert "Fft %0 : f32[2,16]" in capsys.readouterr().out
     assert main(["svg", str(path), "-o", str(picture)]) == 0
     assert ">Fft<" in picture.read_text()
-    with pytest.raises(StudioError, match="cannot run Fft"):
-        opened(path).compile()
+    assert len(opened(path).compile().program.launches) == 4
     named = "cannot run Fft, Softmax with the attribute temperature, Activation with Mish:"
     with pytest.raises(StudioError, match=named):
         opened(path).run()

@@ -26,6 +26,8 @@ _INLINE = {name: f"{name}({{0}})" for name in _BUILT_IN} | {
     "lt": "{0} < {1}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
+    "bit_and": "{0} & {1}",
+    "bit_or": "{0} | {1}",
     "not": "!{0}",
     "where": "select({2}, {1}, {0})",
     "pack_bytes": "insertBits(insertBits(insertBits({0}, {1}, 8, 8), {2}, 16, 8), {3}, 24, 8)",

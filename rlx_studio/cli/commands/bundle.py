@@ -33,8 +33,8 @@ def bundle(
 
     A decoder's has both phases, and --seq is how many tokens its prefill takes at a time.
     """
-    from rlx_studio.cli.npz import read_arrays
     from rlx_studio.cli.progress import follow
+    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.views.studies.bundles import bundle_in_words
 
     arrays = read_arrays(inputs) if inputs else None

@@ -31,8 +31,8 @@ def quality(
     The text goes through prefill and cached decode. Ctrl-C reports the windows so far.
     """
     from rlx_studio.cli.json_output.quality import output_quality_record, quality_record
-    from rlx_studio.cli.npz import read_arrays
     from rlx_studio.cli.progress import follow
+    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.lab.quality.search import check_max_kl
     from rlx_studio.lab.quality.text import Text
     from rlx_studio.views.studies.quality import output_quality_report, quality_report

@@ -23,7 +23,7 @@ def run(
 ) -> None:
     """Run one forward pass. Its shapes follow the inputs."""
     from rlx_studio.cli.json_output.results import outputs_record
-    from rlx_studio.cli.npz import read_arrays, write_arrays
+    from rlx_studio.lab.npz import read_arrays, write_arrays
 
     if setup.phase == "decode" or setup.past:
         option = "--past" if setup.past else "--phase decode"

@@ -23,8 +23,8 @@ def verify(
 ) -> None:
     """Compare with the float64 reference, and on failure find the class and the kernel."""
     from rlx_studio.cli.json_output.studies import verification_record
-    from rlx_studio.cli.npz import read_arrays
     from rlx_studio.cli.progress import follow
+    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.views.studies.reports import verification_report
 
     require_writable(csv)

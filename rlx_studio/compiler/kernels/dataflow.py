@@ -13,6 +13,7 @@ from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise
 from rlx_studio.ir.kernel import Kernel
 from rlx_studio.ir.leaves import Constant, Empty, Input, Leaf, Param, State
+from rlx_studio.ir.opaque import Opaque
 from rlx_studio.ir.primitives import (
     ExpertMatMul,
     Gather,
@@ -23,11 +24,12 @@ from rlx_studio.ir.primitives import (
     RowWrite,
     View,
 )
+from rlx_studio.ir.quantised import OnLoad
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import DType, Format
 from rlx_studio.ir.weights import Packed
 
-_ADDRESSES = Leaf | View | Dequantise
+_ADDRESSES = Leaf | View | Dequantise | OnLoad
 _HAS_A_BUFFER = Input | State | Param | Empty | Narrow
 
 
@@ -92,7 +94,7 @@ class Dataflow:
     def is_halved(self, node: int) -> bool:
         return (
             self.storage.halve_temporaries
-            and not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention)
+            and not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention | Opaque)
             and node not in self.results
             and node not in self._from_integers
             and not any(self._holder(x) == node for x in self.consumers[node])

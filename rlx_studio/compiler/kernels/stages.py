@@ -11,12 +11,17 @@ from rlx_studio.ir.composites import Rope
 from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.kernel import Binding, Chain, Kernel, Load, Stage
 from rlx_studio.ir.leaves import Input
+from rlx_studio.ir.opaque import opaque_ops
 from rlx_studio.ir.primitives import MatMul
 from rlx_studio.ir.rewrite import lower
 
 
 def form_kernel(body: Graph, bindings: tuple[Binding, ...], intermediate_bytes: int) -> Kernel:
     """A part that is no single stage becomes a chain, if there is workgroup memory to spend."""
+    if opaque := opaque_ops(body):
+        if len(body.outputs) > 1 or opaque != [body[body.outputs[0]].op]:
+            raise FormingError(f"{opaque[0].label} is opaque")
+        return Kernel(body, bindings, ())
     graph = lower(body, whole=lambda op: type(op) in FORMERS)
     slots = {binding.name: slot for slot, binding in enumerate(bindings)}
     given: dict[int, Given] = {

@@ -20,6 +20,7 @@ from rlx_studio.ir.primitives import (
     Transpose,
     View,
 )
+from rlx_studio.ir.quantised import OnLoad
 from rlx_studio.ir.rewrite import Rewriter, keep_only, rewrite
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Weight
@@ -77,7 +78,9 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _fold(node: Node, operands: list[Op]) -> Op | None:
     op = node.op
-    if not isinstance(op, Pointwise | Transpose | Reshape | Narrow | Concat):
+    if not isinstance(op, Pointwise | Transpose | Reshape | Narrow | Concat) or isinstance(
+        op, OnLoad
+    ):
         return None
     if op == Pointwise("add") and len(node.shape) == 1 and Constant(1) in operands:
         return None  # A norm's gain of 1 + w is left for NormWeightOffset.
@@ -85,6 +88,8 @@ def _fold(node: Node, operands: list[Op]) -> Op | None:
         return Param(operands[0].weight.rows(op.start, op.length))
     numbers = [np.asarray(x.value, x.dtype.numpy) for x in operands if isinstance(x, Constant)]
     weights = [x.weight for x in operands if isinstance(x, Param)]
+    if isinstance(op, Reshape) and any(x.format.block.values > 1 for x in weights):
+        return None  # Folding would unpack it.
     if len(numbers) == len(operands) and not node.shape:
         with np.errstate(all="ignore"):
             return Constant(np.asarray(op.evaluate(*numbers), node.dtype.numpy).item(), node.dtype)
@@ -107,7 +112,7 @@ def store_outputs(graph: Graph) -> Graph:
             source = graph[source.inputs[0]]
         while isinstance(source.op, RowWrite):
             source = graph[source.inputs[0]]
-        if isinstance(source.op, Leaf | View | Dequantise) and not isinstance(
+        if isinstance(source.op, Leaf | View | Dequantise | OnLoad) and not isinstance(
             source.op, Narrow | Empty
         ):
             outputs[index] = len(nodes)

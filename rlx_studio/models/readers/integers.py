@@ -10,6 +10,7 @@ from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.graph import Node, Op
 from rlx_studio.ir.leaves import Iota, Param
 from rlx_studio.ir.primitives import Pointwise, Reduce
+from rlx_studio.ir.quantised import Whole
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Literal
 
@@ -62,7 +63,7 @@ class WideInteger(NamedTuple):
 
     place: str
     through_double: bool = False
-    """Whether it converts to or from a double, for which the graph has only an f32."""
+    """Whether it passes through an f32, where its source has a double or no float at all."""
 
 
 def overflow_flags(builder: Builder, wide: Mapping[int, WideInteger]) -> dict[str, Value]:
@@ -96,7 +97,7 @@ def _misses(result: Value, node: Node, bits: int) -> Value | None:
         return _reaches(distance, 31)
     if node.op == Pointwise("to_f32") and bits == F32_BITS:
         return _reaches(result, bits)
-    if node.op == Pointwise("to_i32") and operands[0].type.dtype is DType.F32:
+    if node.op in (Pointwise("to_i32"), Whole()) and operands[0].type.dtype is DType.F32:
         return _reaches(operands[0], bits)
     return None
 

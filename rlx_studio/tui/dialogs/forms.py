@@ -1,5 +1,6 @@
 """The forms for tuning, for changing the workload, and for opening another model."""
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,9 +14,11 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, backend_names
 from rlx_studio.lab.bundling import Bundle
 from rlx_studio.lab.catalog import ModelSource, samples
-from rlx_studio.lab.session import Session, WorkloadRequest
+from rlx_studio.lab.npz import read_arrays
+from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning.tuner import Tuning
+from rlx_studio.lab.workload_request import WorkloadRequest, parse_dims, parse_shapes
 from rlx_studio.profile.switches import PHASES
 from rlx_studio.profile.targets import TARGETS
 from rlx_studio.tui.dialogs.base import FormDialog
@@ -55,16 +58,30 @@ def bundle_form(session: Session) -> FormDialog[Study[Bundle]]:
 
 
 def step_form(session: Session) -> FormDialog[WorkloadRequest]:
-    def read(phase: str, batch: str, seq: str, past: str) -> WorkloadRequest:
+    def read(
+        phase: str, batch: str, seq: str, past: str, dims: str, shapes: str, inputs: str
+    ) -> WorkloadRequest:
         rows = _number(int, "batch", batch)
         lengths = _number(int, "seq", seq), _number(int, "past", past)
-        step = WorkloadRequest(phase or None, 1 if rows is None else rows, *lengths)
-        session.model.graph(session.model.workload(*step))
-        return step
+        given = parse_dims(_settings(dims)), parse_shapes(_settings(shapes))
+        arrays = read_arrays(Path(inputs).expanduser()) if inputs else None
+        request = WorkloadRequest(
+            phase or None, 1 if rows is None else rows, *lengths, *given, arrays
+        )
+        step = request.of(session.model)
+        step.model.graph(step.workload)
+        return request
 
-    now = session.workload
-    entries = {"phase": now.phase, "batch": str(now.batch), "seq": "", "past": ""}
-    note = f"Now {now}. The phase is prefill or decode. An empty entry takes the model's default."
+    now, asked = session.workload, session.request
+    entries = {"phase": now.phase, "batch": str(asked.batch), "seq": "", "past": ""}
+    entries["dims"] = " ".join(f"{x}={n}" for x, n in (asked.dims or {}).items())
+    shapes = (asked.shapes or {}).items()
+    entries["shapes"] = " ".join(f"{x}={','.join(map(str, shape))}" for x, shape in shapes)
+    entries["inputs"] = ""
+    note = (
+        f"Now {now}. The phase is prefill or decode. An empty entry takes the model's default."
+        " Dims are NAME=N, shapes are INPUT=1,80,3000, and inputs is a .npz file."
+    )
     return FormDialog("The step", entries, note, read, phase=PHASES)
 
 
@@ -102,6 +119,11 @@ def open_beside(
     if current.backend == "numpy":
         return opened(adapter=adapter) if adapter else opened(backend="numpy")
     return opened(backend=current.backend, adapter=adapter or str(current))
+
+
+def _settings(typed: str) -> list[str]:
+    """Each ends with its lengths, since the name of an axis may hold spaces."""
+    return [x for x in re.split(r"(?<=\d) +(?=[^=]+=)(?![+*/-])", typed) if x]
 
 
 def _number(kind: Callable[[str], _N], name: str, typed: str) -> _N | None:

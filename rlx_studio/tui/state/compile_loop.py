@@ -11,8 +11,9 @@ from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import CheckError, NoAdapterError, StudioError, machine_fault
 from rlx_studio.ir.backend import Adapter, Source
 from rlx_studio.lab.measurement import Measurement
-from rlx_studio.lab.session import Session, WorkloadRequest
+from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.roofline import Analysis
+from rlx_studio.lab.workload_request import WorkloadRequest
 from rlx_studio.process.gc_settings import collecting_afterwards
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.state.executor import SerialExecutor

@@ -8,9 +8,10 @@ from typing import Protocol
 
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.lab.profile_history import Configuration
-from rlx_studio.lab.session import Session, WorkloadRequest
+from rlx_studio.lab.session import Session
 from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning.tuner import Tuning
+from rlx_studio.lab.workload_request import WorkloadRequest
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.tui.state.compile_loop import CompileLoop
 from rlx_studio.tui.state.studies import Studies

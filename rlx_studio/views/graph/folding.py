@@ -8,6 +8,7 @@ from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.ir.regions import layer_of
 from rlx_studio.views.graph.boxes import Box, Picture, Run, by_layer, structure
 from rlx_studio.views.graph.first_layer import line_up_first_layer
+from rlx_studio.views.graph.repeats import with_layers
 from rlx_studio.views.layers import in_any_layer
 from rlx_studio.views.text import distinct
 
@@ -18,7 +19,7 @@ def fold(boxes: Sequence[Box], merge_layers: bool, form: FoldedForm | None) -> P
     Layers that do not run in the order of their numbers are drawn apart: folded, they would make
     a cycle.
     """
-    boxes = _detach_shared(boxes)
+    boxes = _detach_shared(boxes if by_layer(boxes) else with_layers(boxes))
     stands_for = {x: form.copies(x).layers(x) if form else [x] for x in by_layer(boxes)}
     picture = _folded(
         line_up_first_layer(boxes) if merge_layers else boxes, stands_for, merge_layers

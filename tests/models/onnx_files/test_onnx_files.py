@@ -116,17 +116,17 @@ def test_a_gguf_file_on_the_hub(hub, tmp_path):
     [
         (
             "a = Det(x) b = NonZero(a) c = Det(b) y = com.example.Relu(c)",
-            r"these ops: Det \(2 nodes\), NonZero, com.example.Relu$",
+            "cannot run Det, NonZero, com.example.Relu: ",
         ),
-        ("y = Relu<slope = 2>(x)", "Relu node 'y': .* its attribute slope"),
-        ("y = Cast<to = 2>(x)", "tensors of type uint8"),
+        ("y = Relu<slope = 2>(x)", "Relu with its attribute slope"),
+        ("y = Cast<to = 13>(x)", "tensors of type uint64"),
         ("y = Attention(x, x, x)", "opset 18 has no such op"),
         ("y = Relu(z)", "no earlier node gives 'z'"),
         ("y = Softmax<axis = 2>(x)", "has no axis 2"),
         ("y = Concat(x, x)", "Concat node 'y' is malformed: .*axis"),
         ("i = Constant<value_int = 3>() y = Gather(x, i)", "index 3 is out of range"),
         ("a = MatMul(x, w) s = Cast<to = 7>(a) y = Reshape(x, s)", "a computed 'shape'"),
-        ("y = RandomUniform<shape = [2]>()", "these ops: RandomUniform"),
+        ("y = RandomUniform<shape = [2]>()", "cannot run RandomUniform"),
     ],
 )
 def test_what_cannot_run_is_named(save, body, message):
@@ -142,8 +142,8 @@ def test_a_name_that_is_not_text(save):
 
 
 def test_an_op_from_before_it_changed(save):
-    with pytest.raises(StudioError, match="has opset 6"):
-        open_model(save(parse("(float[3, 6] x) => (float y) { y = PRelu(x, x) }", opset=6)))
+    with pytest.raises(StudioError, match="PRelu with opset 6"):
+        run(save(parse("(float[3, 6] x) => (float y) { y = PRelu(x, x) }", opset=6)), x=X)
 
 
 def test_old_softmax_runs_from_its_axis_to_the_end(save):
@@ -192,8 +192,10 @@ def test_an_input_that_shapes_the_graph(save):
     session = Session(path, backend="numpy", isolate=False)
     for shape in ([2, 9], [18, 1]):
         assert_close(session.run({"x": X, "s": np.array(shape)})["y"], X.reshape(shape))
-    with pytest.raises(StudioError, match="values of input 's' shape the graph"):
-        session.compile()
+    with pytest.raises(StudioError, match=r"values of input 's' shape the graph.* --inputs"):
+        session.measure()
+    session.use_workload(inputs={"s": np.array([9, 2])})
+    assert session.run()["y"].shape == (9, 2)
 
 
 CACHED = """(float[batch, past_length, 2] old, float[batch, length, 2] new,

@@ -9,16 +9,20 @@ import pytest
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "onnx_node_cases.py"))
 
 REFUSALS = [
-    r"tensors of type (u?int(2|4|8|16)|uint(32|64)|float(4|6|8)\w+|string)",
+    r"tensors of type (u?int2|uint(32|64)|float(4|6|8)\w+|string)",
+    "to=u?int4",
+    r"BitShift with an operand of type=int\d+",
     "computing with an empty tensor",
-    "an input that is not a tensor of known rank",
-    r"these ops: .*SequenceConstruct.*",
+    "an input that is not a tensor",
+    "an output with a sequence",
+    "cannot run Optional",
+    "the batch axis of opset 8",
     "training_mode=(1|True)",
     "reduction=(mul|max|min|mean)",
     "coordinate_transformation_mode=tf_crop_and_resize",
-    "powers of integers, except .*",
+    "powers of integers, except by one constant natural number",
     "its output 'z'",
-    "ceil_mode with count_include_pad and dilations.*",
+    "ceil_mode with count_include_pad and dilations",
 ]
 
 
@@ -36,7 +40,7 @@ def passed(cases):
 
 
 def test_a_case_matches_or_is_refused_for_a_documented_reason(outcomes):
-    refusal = re.compile(f"Studio does not support ({'|'.join(REFUSALS)})$")
+    refusal = re.compile(f"({'|'.join(REFUSALS)})(:|$)")
     faults = {
         name: outcome
         for cases in outcomes.values()
@@ -47,8 +51,10 @@ def test_a_case_matches_or_is_refused_for_a_documented_reason(outcomes):
 
 
 def test_every_supported_op_passes_cases(outcomes):
-    assert {op for op, cases in outcomes.items() if passed(cases)} == SCRIPT["SUPPORTED"]
-    assert sum(map(passed, outcomes.values())) >= 794
+    ending_in_sequences = {"SplitToSequence", *(x for x in SCRIPT["SUPPORTED"] if x[:3] == "Seq")}
+    untried = {"ConcatFromSequence", *ending_in_sequences}
+    assert {op for op, cases in outcomes.items() if passed(cases)} == SCRIPT["SUPPORTED"] - untried
+    assert sum(map(passed, outcomes.values())) >= 980
 
 
 def test_the_docs_list_exactly_the_supported_ops():

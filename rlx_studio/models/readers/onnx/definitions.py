@@ -11,7 +11,14 @@ import onnx
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.types import Array
 from rlx_studio.limits import HOST_VALUES
-from rlx_studio.models.readers.onnx.tensors import SMALL, Tensor, host_type, numpy_type, unsupported
+from rlx_studio.models.readers.onnx.tensors import (
+    SMALL,
+    Tensor,
+    Typed,
+    UnsupportedError,
+    host_type,
+    numpy_type,
+)
 from rlx_studio.models.readers.onnx.validation import messages
 
 OLDEST_OPSET = 7
@@ -49,11 +56,14 @@ def result_types(
     node: onnx.NodeProto, operands: Sequence[np.dtype[Any] | None], opset: int
 ) -> list[np.dtype[Any] | None]:
     """Of each output, where the op's schema ties it to an operand's type or allows only one."""
+    if not onnx.defs.has(op_name(node)):
+        return [None] * len(node.output)
     if node.op_type == "Cast":
         return [numpy_type(onnx.helper.get_node_attr_value(node, "to"))]
     rules = _type_rules(node.op_type, opset)
     chosen = (rules[min(place, len(rules) - 1)] for place in range(len(node.output)))
-    return [operands[rule] if isinstance(rule, int) else rule for rule in chosen]
+    given = dict(enumerate(operands))
+    return [given.get(rule) if isinstance(rule, int) else rule for rule in chosen]
 
 
 @cache
@@ -76,7 +86,8 @@ def evaluate(node: onnx.NodeProto, operands: Sequence[Any], opset: int) -> list[
     from onnx.reference import ReferenceEvaluator
 
     if any(getattr(part, "external_data", None) for part in messages(node)):
-        raise unsupported("an attribute in external data")  # No check of its folder would see it.
+        # No check of its folder would see it.
+        raise UnsupportedError("an attribute in external data")
     arrays = {name: array for name, array in zip(node.input, operands, strict=True) if name}
     ends = ([onnx.ValueInfoProto(name=x) for x in names] for names in (arrays, node.output))
     graph = onnx.helper.make_graph([node], "", *ends)
@@ -94,11 +105,28 @@ def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> 
     combinations = math.prod(arrays[name].size for name in node.input if name)
     if node.op_type not in _SIZED_BY_VALUES and combinations <= HOST_VALUES.most:
         return 0
-    types = {name: _type(array) for name, array in arrays.items()}
-    small = {x: onnx.numpy_helper.from_array(y) for x, y in arrays.items() if y.size <= 2 * SMALL}
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    results = onnx.shape_inference.infer_node_outputs(schema, node, types, small).values()
+    operands = [Typed.of(arrays[name]) if name else None for name in node.input]
+    results = inferred_types(node, operands, opset).values()
     return sum(math.prod(x.dim_value for x in result.tensor_type.shape.dim) for result in results)
+
+
+def inferred_types(
+    node: onnx.NodeProto, operands: Sequence[Typed | None], opset: int
+) -> dict[str, onnx.TypeProto]:
+    """Of whichever outputs the standard can tell."""
+    named = {name: x for name, x in zip(node.input, operands, strict=True) if x}
+    try:
+        types = {name: _type(*operand) for name, operand in named.items()}
+        small = {
+            name: onnx.numpy_helper.from_array(x)
+            for name, (x, _) in named.items()
+            if isinstance(x, np.ndarray) and x.size <= 2 * SMALL
+        }
+        schema = onnx.defs.get_schema(op_name(node), opset)
+        imports = [onnx.helper.make_opsetid("", opset)]
+        return onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports)
+    except Exception:  # Each kind of C++ exception arrives as a kind of its own.
+        return {}
 
 
 def definition(
@@ -128,8 +156,8 @@ def definition(
     return function
 
 
-def _type(tensor: Tensor | None) -> onnx.TypeProto:
+def _type(tensor: Tensor | None, dtype: np.dtype[Any] | None = None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
-    element = onnx.helper.np_dtype_to_tensor_dtype(host_type(tensor))
+    element = onnx.helper.np_dtype_to_tensor_dtype(dtype or host_type(tensor))
     return onnx.helper.make_tensor_type_proto(element, tensor.shape)

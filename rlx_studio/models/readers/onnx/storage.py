@@ -13,10 +13,11 @@ from rlx_studio.files import FileVersion
 from rlx_studio.ir.types import Array
 from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.files.paths import referenced_file
-from rlx_studio.models.files.repository import Hub
+from rlx_studio.models.files.repository import Folder, Hub, Repository
 from rlx_studio.models.files.tensor_bytes import read_array
-from rlx_studio.models.readers.onnx.tensors import is_weight, numpy_type
-from rlx_studio.models.readers.onnx.validation import inlined
+from rlx_studio.models.readers.onnx.packed import BitFields, Codes
+from rlx_studio.models.readers.onnx.tensors import CODE_BITS, is_weight, numpy_type
+from rlx_studio.models.readers.onnx.validation import inlined, sort_nodes
 from rlx_studio.models.readers.onnx.wire import read_model
 
 
@@ -69,27 +70,58 @@ class OnnxFile:
         """Of this file and its external data, by location."""
         self._awaited: set[str] = set()
         self.model = inlined(read_model(path), path)
+        sort_nodes(self.model.graph)
         for tensor in self.model.graph.initializer:
             if tensor.data_location == tensor.EXTERNAL:
                 self._data_file(tensor)
         if not self.model.graph.output:
             raise StudioError(f"{path} holds no ONNX graph with an output")
 
+    @property
+    def repository(self) -> Repository:
+        """Where its tokenizer and configs are. Exporters often put the file one folder down."""
+        folder = self.path.parent
+        return self._hub or Folder(folder.parent if folder.name == "onnx" else folder)
+
     def tensor(self, proto: onnx.TensorProto) -> Array | Weight:
-        """Floats become weights, unless they are few. Anything else is known on the host."""
-        dtype, shape = numpy_type(proto.data_type), tuple(proto.dims)
-        if is_weight(proto):
-            if proto.data_location == proto.EXTERNAL:
-                return self._external(proto)
-            return Literal.of(proto.name, onnx.numpy_helper.to_array(proto))
+        """Floats and codes become weights, unless they are few. The rest is known on the host."""
+        if not is_weight(proto):
+            return self.array(proto)
+        dtype = numpy_type(proto.data_type).name
         if proto.data_location == proto.EXTERNAL:
-            return self._external(proto).load() if math.prod(shape) else np.empty(shape, dtype)
-        return np.asarray(onnx.numpy_helper.to_array(proto))
+            weight = self._stored(proto)
+        else:
+            weight = Literal.of(proto.name, onnx.numpy_helper.to_array(proto))
+        if dtype not in CODE_BITS:
+            return weight
+        codes = Codes.of(weight, CODE_BITS[dtype], signed=dtype.startswith("int"))
+        return replace(codes, shape=tuple(proto.dims))
+
+    def array(self, proto: onnx.TensorProto) -> Array:
+        dtype, shape = numpy_type(proto.data_type), tuple(proto.dims)
+        if proto.data_location != proto.EXTERNAL:
+            return np.asarray(onnx.numpy_helper.to_array(proto))
+        values = self._stored(proto).load() if math.prod(shape) else np.empty(0)
+        return np.asarray(values, dtype).reshape(shape)
+
+    def locate_weights(self) -> None:
+        """Fetch external data if need be, and check that it is all there."""
+        for proto in self.model.graph.initializer:
+            if proto.data_location == proto.EXTERNAL:
+                self._external(proto).locate()
+
+    def _stored(self, proto: onnx.TensorProto) -> Weight:
+        stored, dtype = self._external(proto), numpy_type(proto.data_type).name
+        if CODE_BITS.get(dtype) != 4:
+            return stored
+        return BitFields(proto.name, (math.prod(proto.dims),), stored, 4, dtype == "int4")
 
     def _external(self, proto: onnx.TensorProto) -> External:
         entries = _entries(proto)
         offset = int(entries.get("offset", 0))
         dtype, shape = numpy_type(proto.data_type), tuple(proto.dims)
+        if CODE_BITS.get(dtype.name) == 4:
+            dtype, shape = np.dtype(np.uint8), (-(-math.prod(shape) // 2),)
         size = math.prod(shape) * dtype.itemsize
         if offset < 0 or int(entries.get("length", size)) != size:
             raise StudioError(

@@ -1,7 +1,8 @@
-"""ONNX tensors during translation: their three representations, element types and casts."""
+"""ONNX tensors during translation: their representations, element types and casts."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -10,19 +11,53 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.primitives import Expand
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.quantised import Whole
+from rlx_studio.ir.types import Dims, DType
 from rlx_studio.ir.weights import Literal, Weight
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.onnx.constant_folding import ConstantEvaluator
+from rlx_studio.models.readers.onnx.packed import Codes, centred
 
-Tensor = np.ndarray[Any, Any] | Weight | Value
-"""Known on the host, a weight that has not been read, or computed when the graph runs."""
+
+@dataclass(frozen=True)
+class TensorList:
+    """ONNX's sequence."""
+
+    items: tuple["Typed", ...]
+    shape: Dims = ()
+
+
+Tensor = np.ndarray[Any, Any] | Weight | Value | TensorList
+"""Known on the host, a weight that has not been read, computed when the graph runs, or a list."""
+
+
+class Typed(NamedTuple):
+    """What a name in the file stands for."""
+
+    tensor: Tensor
+    dtype: np.dtype[Any]
+    """As the file has it, which may be wider or narrower than what the graph computes in."""
+
+    @classmethod
+    def of(cls, tensor: Tensor, dtype: np.dtype[Any] | None = None) -> "Typed":
+        is_plain = dtype is None or isinstance(tensor, np.ndarray)
+        return cls(tensor, host_type(tensor) if is_plain else np.dtype(dtype))
+
+
+NARROW = {
+    **{f"uint{bits}": range(2**bits) for bits in (4, 8, 16)},
+    **{f"int{bits}": range(-(2**bits) // 2, 2**bits // 2) for bits in (4, 8, 16)},
+}
+"""The integer types that are narrower than a graph's, each with its values."""
+
+CODE_BITS = {"int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
+"""The types that a quantised weight may have."""
 
 LARGEST = float(np.finfo(np.float32).max)
 
 COMPUTED = {
     **dict.fromkeys(["float32", "float16", "bfloat16", "float64"], DType.F32),
-    **dict.fromkeys(["int32", "int64"], DType.I32),
+    **dict.fromkeys(["int32", "int64", *NARROW], DType.I32),
     "bool": DType.BOOL,
 }
 """By the name of a NumPy type, what a graph computes it in."""
@@ -38,11 +73,14 @@ SMALL = 8
 
 
 class UnsupportedError(StudioError):
-    """Valid ONNX that Studio cannot run."""
+    """Valid ONNX that Studio cannot run. `what` is the form of an op that stands in the way."""
 
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
 
-def unsupported(what: str) -> UnsupportedError:
-    return UnsupportedError(f"Studio does not support {what}")
+    def __str__(self) -> str:
+        return f"Studio does not support {self.what}"
 
 
 def numpy_type(element: int) -> np.dtype[Any]:
@@ -54,13 +92,14 @@ def numpy_type(element: int) -> np.dtype[Any]:
 
 
 def is_weight(proto: onnx.TensorProto) -> bool:
-    floats = COMPUTED.get(numpy_type(proto.data_type).name) is DType.F32
-    return floats and math.prod(proto.dims) > SMALL
+    name = numpy_type(proto.data_type).name
+    is_matrix_of_codes = name in CODE_BITS and len(proto.dims) > 1
+    return (COMPUTED.get(name) is DType.F32 or is_matrix_of_codes) and math.prod(proto.dims) > SMALL
 
 
 def computed(dtype: np.dtype[Any]) -> DType:
     if dtype.name not in COMPUTED:
-        raise unsupported(f"tensors of type {'string' if dtype.hasobject else dtype.name}")
+        raise UnsupportedError(f"tensors of type {'string' if dtype.hasobject else dtype.name}")
     return COMPUTED[dtype.name]
 
 
@@ -77,18 +116,22 @@ def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
     """A tensor as a node. Each use gets its own, so that a layer holds all of its constants."""
     if isinstance(tensor, Value):
         return tensor
+    if isinstance(tensor, TensorList):
+        raise UnsupportedError("a sequence")
+    if isinstance(tensor, Codes):
+        return centred(builder, tensor).apply(Whole())
     if isinstance(tensor, Weight):
         return builder.add(Param(tensor), name=tensor.name)
-    is_narrow = (
-        isinstance(builder, ConstantEvaluator) and tensor.dtype.kind in "iu" and tensor.itemsize < 8
-    )
-    dtype = DType.I32 if is_narrow else computed(tensor.dtype)
+    fits_on_host = isinstance(builder, ConstantEvaluator) and tensor.dtype == np.uint32
+    dtype = DType.I32 if fits_on_host else computed(tensor.dtype)
     if not tensor.size:
-        raise unsupported("computing with an empty tensor")
+        raise UnsupportedError("computing with an empty tensor")
     if isinstance(builder, ConstantEvaluator):
         return builder.known(tensor, dtype)
+    if tensor.dtype.name in NARROW:
+        tensor = tensor.astype(np.int32)
     if dtype is DType.I32 and (outside := tensor[tensor != tensor.astype(np.int32)]).size:
-        raise unsupported(f"integers beyond 32 bits, such as {outside[0]}")
+        raise UnsupportedError(f"integers beyond 32 bits, such as {outside[0]}")
     first = tensor.flat[0]
     if tensor.size == 1 or (tensor.size > SMALL and (tensor == first).all()):
         number = float(first) if dtype is DType.F32 else int(first)
@@ -101,6 +144,8 @@ def lift(builder: Builder, tensor: Tensor, name: str = "constant") -> Value:
 def cast(x: Value, dtype: DType) -> Value:
     if x.type.dtype is dtype:
         return x
+    if isinstance(x.op, Whole) and dtype is DType.F32:
+        return x.operands[0]
     return x.map("eq", 0).map("not") if dtype is DType.BOOL else x.map(f"to_{dtype}")
 
 

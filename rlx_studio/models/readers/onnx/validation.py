@@ -1,5 +1,7 @@
-"""Validation of ONNX files that are valid protobuf but malformed, and inlining of functions."""
+"""Making a parsed ONNX file fit to translate: validated, inlined, and with its nodes sorted."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,35 @@ def inlined(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
         return inline_local_functions(model) if model.functions else model
     except Exception as error:  # Each kind of C++ exception arrives as a kind of its own.
         raise StudioError(f"{path}: its functions cannot be inlined: {error}") from error
+
+
+def sort_nodes(graph: onnx.GraphProto) -> set[str]:
+    """Put each node after those that it reads, in the file's order as far as that allows.
+
+    Returns the names that the graph reads from outside itself. Nodes on a cycle go last.
+    """
+    givers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    outside, readers = {x.name for x in graph.output}, defaultdict[int, list[int]](list)
+    waiting = []
+    for place, node in enumerate(graph.node):
+        bodies = (sort_nodes(x.g) for x in node.attribute if x.type == x.GRAPH)
+        outside |= (read := set(node.input).union(*bodies))
+        waiting.append(len(sources := {givers[name] for name in read if name in givers}))
+        for source in sources:
+            readers[source].append(place)
+    ready, order = [place for place, count in enumerate(waiting) if not count], []
+    while ready:
+        order.append(place := heapq.heappop(ready))
+        for reader in readers[place]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    order += [place for place, count in enumerate(waiting) if count]
+    if order != sorted(order):
+        nodes = [onnx.NodeProto.FromString(graph.node[x].SerializeToString()) for x in order]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+    return outside - {*givers, *(x.name for x in (*graph.input, *graph.initializer))}
 
 
 def messages(message: Any) -> Iterator[Any]:

@@ -12,7 +12,6 @@ from rlx_studio.ir.leaves import Constant, Param
 from rlx_studio.ir.primitives import Narrow, Reshape
 from rlx_studio.ir.types import Dims, DType, ShapeError
 from rlx_studio.models.readers.rlx_json.document import variant
-from rlx_studio.models.readers.rlx_json.foreign import UnsupportedFormError
 from rlx_studio.models.readers.rlx_json.generated_values import is_zero
 
 _MASKS: dict[str, Mask | None] = {
@@ -23,6 +22,10 @@ _MASKS: dict[str, Mask | None] = {
     "Bias": "bias",
 }
 _INTERLEAVED = {"NeoX": False, "GptJ": True}
+
+
+class UnsupportedFormError(Exception):
+    """A known op, in a form that has no translation. The message names the form."""
 
 
 @dataclass(frozen=True)

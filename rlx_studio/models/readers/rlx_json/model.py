@@ -13,7 +13,6 @@ from rlx_studio.models.inputs import conform
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Phase, Workload
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.rlx_json.document import DeclaredDim, Document, Symbol
-from rlx_studio.models.readers.rlx_json.foreign import refuse_foreign_ops
 from rlx_studio.models.readers.rlx_json.generated_values import example_inputs
 from rlx_studio.models.readers.rlx_json.translation import translate
 from rlx_studio.profile.compile_profile import CompileProfile
@@ -81,10 +80,6 @@ class RlxModel(Model):
 
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return integers.checked(outputs)
-
-    def check_weights(self, graph: Graph) -> None:
-        super().check_weights(graph)
-        refuse_foreign_ops(graph)
 
     def _translate(self, batch: int, seq: int, past: int, guarded: bool) -> Graph:
         lengths = (batch, seq, batch * seq, past)

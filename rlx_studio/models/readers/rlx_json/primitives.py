@@ -14,10 +14,10 @@ from rlx_studio.models.readers.integers import integer_power, order_reversed, ro
 from rlx_studio.models.readers.rlx_json.document import variant
 from rlx_studio.models.readers.rlx_json.entry_context import (
     EntryContext,
+    UnsupportedFormError,
     choice,
     transposed,
 )
-from rlx_studio.models.readers.rlx_json.foreign import UnsupportedFormError
 
 _SAME_NAME = "Gelu Silu Relu Sigmoid Tanh Exp Log Sqrt Rsqrt Neg Abs Sin Cos Tan Atan Round"
 ACTIVATIONS = {name: name.lower() for name in _SAME_NAME.split()} | {"GeluApprox": "gelu_approx"}

@@ -14,14 +14,14 @@ from rlx_studio.flow.hir_module import converted
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.leaves import Constant, Param
+from rlx_studio.ir.opaque import Opaque
 from rlx_studio.ir.primitives import Expand
 from rlx_studio.ir.types import DType, ShapeError, Type
 from rlx_studio.ir.weights import Literal
 from rlx_studio.models.readers import integers
 from rlx_studio.models.readers.rlx_json.blocks import BLOCKS
 from rlx_studio.models.readers.rlx_json.document import Document, Entry, Symbol, SymbolValues
-from rlx_studio.models.readers.rlx_json.entry_context import EntryContext
-from rlx_studio.models.readers.rlx_json.foreign import Foreign, UnsupportedFormError
+from rlx_studio.models.readers.rlx_json.entry_context import EntryContext, UnsupportedFormError
 from rlx_studio.models.readers.rlx_json.generated_values import unread_weight, with_suitable_weights
 from rlx_studio.models.readers.rlx_json.primitives import POINTWISE, PRIMITIVES
 from rlx_studio.models.readers.rlx_json.scopes import scoped_names
@@ -94,8 +94,8 @@ def _node(context: EntryContext, entry: Entry, operands: list[Value]) -> Value:
     except UnsupportedFormError as form:
         del builder.nodes[start:]
         context.views.clear()
-        foreign = Foreign(entry.op, context.shape, context.dtype, str(form))
-        return builder.add(foreign, *operands, name=context.name)
+        opaque = Opaque(entry.op, context.shape, context.dtype, str(form))
+        return builder.add(opaque, *operands, name=context.name)
 
 
 def _apply(

@@ -9,18 +9,20 @@ import onnx
 
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Constant
+from rlx_studio.ir.primitives import Gather
 from rlx_studio.ir.types import DType, broadcast
 from rlx_studio.models.readers.integers import integer_power
 from rlx_studio.models.readers.onnx.ops.table import Known, OpContext, op, ops, require
 from rlx_studio.models.readers.onnx.tensors import (
+    COMPUTED,
     LARGEST,
     Tensor,
+    UnsupportedError,
     cast,
     computed,
     expanded,
     lift,
     numpy_type,
-    unsupported,
 )
 
 _UNARY = "Abs Atan Ceil Cos Erf Exp Floor Log Neg Not Round Sigmoid Sign Sin Softplus Sqrt Tan Tanh"
@@ -29,6 +31,8 @@ _ASSOCIATIVE = {
     "Sum": "add",
 }
 _ROUNDINGS = {"float16": "to_f16", "bfloat16": "to_bf16"}
+_HUGE = 1e9
+"""Beside the square of this, 1 is lost."""
 
 
 def _applying(function: str) -> Callable[..., Value]:
@@ -56,6 +60,31 @@ def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return (x * alpha + beta).map("max", 0).map("min", 1)
 
 
+def _log1p(x: Value) -> Value:
+    """Of what is not negative. A small value keeps its digits, as it would not in `log(1 + x)`."""
+    return x.map("eq", 0).map("where", x, x.map("log").map("softplus"))
+
+
+def _cosh(x: Value) -> Value:
+    half = (x.map("abs") / 2).map("exp")
+    return half * (half / 2) + 0.5 / half / half
+
+
+def _asinh(x: Value) -> Value:
+    size = x.map("abs")
+    near = _log1p(size + size * size / (1 + (1 + size * size).map("sqrt")))
+    return (size <= _HUGE).map("where", near, size.map("log") + math.log(2)) * x.map("sign")
+
+
+def _acosh(x: Value) -> Value:
+    near = _log1p(x - 1 + ((x - 1) * (x + 1)).map("sqrt"))
+    return (x <= _HUGE).map("where", near, x.map("log") + math.log(2))
+
+
+def _shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return (x.map("abs") <= lambd).map("where", 0, x - x.map("sign") * bias)
+
+
 ops(**{name: _applying(name.lower()) for name in _UNARY.split()})
 ops(**{name: _chaining(function) for name, function in _ASSOCIATIVE.items()})
 ops(
@@ -80,9 +109,28 @@ ops(
     Selu=lambda x, *, alpha=1.67326319, gamma=1.05070102: _elu(x, alpha) * gamma,
     HardSigmoid=_hard_sigmoid,
     HardSwish=lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
+    Shrink=_shrink,
+    Asin=lambda x: (x / (1 + ((1 - x) * (1 + x)).map("sqrt"))).map("atan") * 2,
+    Acos=lambda x: ((1 - x) / (1 + x)).map("sqrt").map("atan") * 2,
+    Sinh=lambda x: x.map("tanh") * _cosh(x),
+    Cosh=_cosh,
+    Asinh=_asinh,
+    Acosh=_acosh,
+    Atanh=lambda x: _log1p(2 * x.map("abs") / (1 - x.map("abs"))) * x.map("sign") / 2,
+    BitwiseAnd=_applying("bit_and"),
+    BitwiseOr=_applying("bit_or"),
+    BitwiseXor=lambda a, b: a.map("bit_or", b) - a.map("bit_and", b),
+    BitwiseNot=lambda x: -1 - x,
     Softsign=lambda x: x / (x.map("abs") + 1),
     Swish=lambda x, *, alpha=1.0: x.map("silu") if alpha == 1 else x * (x * alpha).map("sigmoid"),
 )
+
+
+@op("BitShift")
+def bit_shift(x: Value, places: Value, *, direction: str, context: OpContext) -> Value:
+    require("an operand of type", str(context.types[0]), ("uint8", "uint16"))
+    factors = lift(x.builder, 2 ** np.arange(17)).apply(Gather(), places)
+    return x * factors if direction == "LEFT" else x.map("quotient", factors)
 
 
 @op("Gelu")
@@ -104,7 +152,7 @@ def power(base: Value, exponent: Tensor) -> Value:
     if base.type.dtype is DType.I32:
         counts = np.unique(exponent) if isinstance(exponent, np.ndarray) else np.empty(0)
         if counts.size != 1 or counts[0] < 0 or counts[0] % 1:
-            raise unsupported("powers of integers, except by one constant natural number")
+            raise UnsupportedError("powers of integers, except by one constant natural number")
         return expanded(integer_power(base, int(counts[0])), *broadcast(base.shape, exponent.shape))
     if isinstance(exponent, np.ndarray):
         exponent = exponent.astype(np.float32)
@@ -132,6 +180,7 @@ def cast_to(
     """`saturate` and `round_mode` concern 8-bit floats alone."""
     dtype = numpy_type(to)
     kind = computed(dtype)
+    require("to", dtype.name, COMPUTED.keys() - {"int4", "uint4"})
     if isinstance(x, np.ndarray):
         with np.errstate(all="ignore"):
             return x.astype(dtype)

@@ -9,20 +9,22 @@ import numpy as np
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.leaves import Input, Iota, Param
 from rlx_studio.ir.primitives import View
+from rlx_studio.ir.quantised import OnLoad
 from rlx_studio.ir.types import Array, Dims, DType, strides
 from rlx_studio.models.readers.onnx.ops.matmul import row_products
-from rlx_studio.models.readers.onnx.ops.table import axis_of, op, require
-from rlx_studio.models.readers.onnx.ops.views import gathered, in_range, picked, swapped
+from rlx_studio.models.readers.onnx.ops.table import Known, OpContext, axis_of, op, require
+from rlx_studio.models.readers.onnx.ops.views import from_last, gathered, in_range, picked, swapped
 from rlx_studio.models.readers.onnx.tensors import LARGEST, Tensor, cast, expanded, lift
 
 Ids = Array | Value
 
 
 @op("Gather")
-def gather(x: Value, ids: Tensor, *, axis: int = 0) -> Value:
+def gather(x: Value, ids: Tensor, *, axis: int = 0, context: OpContext) -> Value:
     axis = axis_of(axis, len(x.shape))
-    # An embedding's ids are checked against its table before a run, so none is negative.
-    if isinstance(x.op, Param) and axis == 0 and isinstance(ids, Value) and _is_input(ids):
+    # An embedding's ids are checked against its table before a run, and are seldom negative.
+    is_embedding = isinstance(x.op, Param | OnLoad) and axis == 0 and not context.negative_ids
+    if is_embedding and isinstance(ids, Value) and _is_input(ids):
         return gathered(x, axis, ids)
     return _take(x, axis, _from_the_front(_ids(x, ids), x.shape[axis]))
 
@@ -48,6 +50,25 @@ def scatter_elements(
 @op("ScatterND")
 def scatter_nd(x: Value, ids: Tensor, updates: Value, *, reduction: str = "none") -> Value:
     return _scatter(x, _row_offsets(x, _ids(x, ids), 0), updates, reduction)
+
+
+@op("OneHot")
+def one_hot(ids: Value, depth: Known, values: Value, *, axis: int = -1) -> Value:
+    length = int(depth.item())
+    places = _from_the_front(cast(ids, DType.I32), length).reshape(*ids.shape, 1)
+    hits = lift(ids.builder, places).map("eq", ids.builder.add(Iota(length)))
+    chosen = hits.map("where", values.narrow(0, 1, 1), values.narrow(0, 0, 1))
+    return from_last(chosen, axis_of(axis, len(chosen.shape)))
+
+
+@op("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    times = x.builder.add(Iota(x.shape[time_axis])).reshape(
+        -1, *[1] * len(x.shape[time_axis + 1 :])
+    )
+    ends = lengths.reshape(-1, *[1] * len(x.shape[batch_axis + 1 :]))
+    sources = times.map("lt", ends).map("where", ends - 1 - times, times)
+    return gather_elements(x, expanded(sources, *x.shape), axis=time_axis)
 
 
 def _scatter(x: Value, offsets: Ids, updates: Value, reduction: str) -> Value:

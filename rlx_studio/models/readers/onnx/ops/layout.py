@@ -18,6 +18,7 @@ from rlx_studio.models.readers.onnx.tensors import (
     expanded,
     host_type,
     lift,
+    numpy_type,
     permuted,
     reshaped,
 )
@@ -148,6 +149,13 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     rows, columns = (x.builder.add(Iota(length)) for length in x.shape[-2:])
     diagonal = rows.reshape(-1, 1) + k.reshape() if k else rows.reshape(-1, 1)
     return (diagonal <= columns if upper else columns <= diagonal).map("where", x, 0)
+
+
+@op("EyeLike")
+def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0, context: OpContext) -> Array:
+    HOST_VALUES.check(math.prod(x.shape), "its result")
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, numpy_type(dtype) if dtype else context.types[0])
 
 
 @op("DepthToSpace")

@@ -10,7 +10,7 @@ from rlx_studio.ir.primitives import Strided
 from rlx_studio.ir.types import DType, ShapeError, broadcast, strides
 from rlx_studio.models.readers.onnx.ops.table import op
 from rlx_studio.models.readers.onnx.ops.views import flattened, swapped
-from rlx_studio.models.readers.onnx.tensors import expanded, permuted, reshaped, unsupported
+from rlx_studio.models.readers.onnx.tensors import UnsupportedError, expanded, permuted, reshaped
 
 
 def row_products(a: Value, b: Value) -> Value:
@@ -44,7 +44,7 @@ def gemm(
     trans_b: int = 0,
 ) -> Value:
     if a.type.dtype is DType.I32 and (alpha % 1 or beta % 1):
-        raise unsupported("a product of integers that is scaled by a fraction")
+        raise UnsupportedError("a product of integers that is scaled by a fraction")
     rows = swapped(a) if trans_a else a if a.shape[1:] else a.reshape(1, -1)
     weight = b if trans_b else swapped(b)
     bias = [c if beta == 1 else c * beta] if c and beta else []

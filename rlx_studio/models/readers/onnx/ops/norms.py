@@ -5,11 +5,12 @@ from collections.abc import Callable
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.leaves import Iota
-from rlx_studio.ir.primitives import TopK
+from rlx_studio.ir.primitives import Strided, TopK
 from rlx_studio.ir.spatial import BatchNorm
-from rlx_studio.ir.types import broadcast
+from rlx_studio.ir.types import broadcast, strides
+from rlx_studio.limits import SIZE
 from rlx_studio.models.readers.onnx.ops.table import OpContext, axis_of, op, ops, require
-from rlx_studio.models.readers.onnx.ops.views import flattened, from_last, to_last
+from rlx_studio.models.readers.onnx.ops.views import flattened, from_last, padded, to_last
 from rlx_studio.models.readers.onnx.tensors import expanded, reshaped
 
 _EPS = 1e-5
@@ -131,3 +132,14 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     rows = to_last(x, axis)
     norm = rows.map("abs").reduce("sum") if p == 1 else (rows * rows).reduce("sum").map("sqrt")
     return from_last(rows / norm.map("eq", 0).map("where", 1, norm), axis)
+
+
+@op("LRN")
+def local_response_norm(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    SIZE.check(size, "its window")
+    squares = padded(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * len(x.shape[2:])])
+    steps = strides(squares.shape)
+    sums = squares.apply(Strided((*x.shape, size), (*steps, steps[1]))).reduce("sum")
+    return x / (sums.reshape(*x.shape) * (alpha / size) + bias).map("pow", beta)

@@ -17,7 +17,7 @@ from rlx_studio.models.readers.onnx.ops.views import (
     picked,
     to_last,
 )
-from rlx_studio.models.readers.onnx.tensors import LARGEST, cast, reshaped, unsupported
+from rlx_studio.models.readers.onnx.tensors import LARGEST, UnsupportedError, cast, reshaped
 
 
 def _reducing(rows: Callable[[Value], Value], *, integers: bool = True) -> Callable[..., Value]:
@@ -25,7 +25,7 @@ def _reducing(rows: Callable[[Value], Value], *, integers: bool = True) -> Calla
         x: Value, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
         if x.type.dtype is not DType.F32 and not integers:
-            raise unsupported("roots and logarithms of integers")
+            raise UnsupportedError("roots and logarithms of integers")
         rank = len(x.shape)
         along = [] if axes is None else sorted(set(axes_of(axes, rank)))
         along = along if along or noop_with_empty_axes else list(range(rank))

@@ -12,7 +12,7 @@ from rlx_studio.ir.types import Array, Dims
 from rlx_studio.limits import SIZE
 from rlx_studio.models.readers.onnx.ops.table import op, ops, require
 from rlx_studio.models.readers.onnx.ops.views import flattened, moved, padded
-from rlx_studio.models.readers.onnx.tensors import lift, reshaped, unsupported
+from rlx_studio.models.readers.onnx.tensors import UnsupportedError, lift, reshaped
 
 Ints = Sequence[int]
 
@@ -177,7 +177,7 @@ def average_pool(
     for axis in _axes(x, kernel_shape, strides, dilations, pads, auto_pad):
         axes.append(axis.rounded_up() if ceil_mode else axis)
         if count_include_pad and axis.dilation > 1 and axes[-1] != axis:
-            raise unsupported("ceil_mode with count_include_pad and dilations: runtimes disagree")
+            raise UnsupportedError("ceil_mode with count_include_pad and dilations")
         before, after = (axis.before, axis.after) if count_include_pad else (0, 0)
         counts = np.maximum(axes[-1].counts(-before, axis.length + after), 1)
         correction = np.multiply.outer(correction, axis.taps / counts)

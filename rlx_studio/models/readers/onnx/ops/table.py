@@ -4,6 +4,7 @@ Parameters take ONNX's operands in order, and its attributes by name, in snake c
 with no parameter is refused. So a parameter serves every opset, whichever of the two it was there.
 An annotation says what it needs: a `Value` is a node (as is a parameter with no annotation), a
 `Known` array must be known on the host and so shapes the graph, and a `Tensor` is left as it is.
+A result is `Typed` if no schema of the standard gives its type, and None if it has no translation.
 """
 
 import inspect
@@ -16,10 +17,11 @@ import numpy as np
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.types import Array
-from rlx_studio.models.readers.onnx.tensors import Tensor, lift, unsupported
+from rlx_studio.models.readers.onnx.tensors import Tensor, Typed, UnsupportedError, lift
 
 Known = Array
-Results = Tensor | Sequence[Tensor]
+Result = Tensor | Typed | None
+Results = Result | Sequence[Result]
 OpFunction = TypeVar("OpFunction", bound=Callable[..., Results])
 T = TypeVar("T")
 
@@ -34,6 +36,8 @@ class OpContext(NamedTuple):
     """What each operand is in the file."""
     wide: Container[int]
     """The nodes that must not wrap."""
+    negative_ids: bool = False
+    """Whether an input's ids may count from the end of their table."""
 
 
 class Operator:
@@ -41,19 +45,22 @@ class Operator:
         self._function = function
         self._signature = inspect.signature(function)
         self._parameters = self._signature.parameters
-        self._operands = [x for x in self._parameters.values() if x.kind is not x.KEYWORD_ONLY]
+        self._operands = [x for x in self._parameters.values() if x.kind < x.KEYWORD_ONLY]
 
     def must_know(self, operand: int) -> bool:
         return operand < len(self._operands) and _is_known(self._operands[operand])
 
     def __call__(
         self, context: OpContext, operands: Sequence[Tensor | None], attributes: Mapping[str, Any]
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Result]:
         options: dict[str, Any] = {"context": context} if "context" in self._parameters else {}
         for name, value in attributes.items():
-            key = re.sub("(?=[A-Z])", "_", name).lower()
+            key = re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+            if key not in self._parameters and "options" in self._parameters:
+                options[name] = value  # They are for the op that this one calls.
+                continue
             if key not in self._parameters:
-                raise unsupported(f"its attribute {name}")
+                raise UnsupportedError(f"its attribute {name}")
             parameter = self._parameters[key]
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 value = _prepared(context, parameter, np.asarray(value))
@@ -63,7 +70,7 @@ class Operator:
             _prepared(context, self._operands[min(i, last)], x) for i, x in enumerate(operands)
         ]
         results = self._function(*given, **options)
-        return results if isinstance(results, Sequence) else [results]
+        return results if isinstance(results, list) else [results]
 
 
 def _is_known(parameter: inspect.Parameter) -> bool:
@@ -74,12 +81,12 @@ def _prepared(
     context: OpContext, parameter: inspect.Parameter, tensor: Tensor | None
 ) -> Tensor | None:
     if tensor is None:
-        if parameter.default is parameter.empty:
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
             raise StudioError(f"its operand {parameter.name} is missing")
         return None
     if _is_known(parameter):
         if not isinstance(tensor, np.ndarray):
-            raise unsupported(f"a computed {parameter.name!r}, since shapes must be static")
+            raise UnsupportedError(f"a computed {parameter.name!r}")
         return tensor
     is_node = parameter.annotation in (Value, Value | None, parameter.empty)
     return lift(context.builder, tensor) if is_node else tensor
@@ -102,7 +109,7 @@ def ops(**functions: Callable[..., Results]) -> None:
 
 def require(attribute: str, value: T, supported: Collection[T]) -> None:
     if value not in supported:
-        raise unsupported(f"{attribute}={value}")
+        raise UnsupportedError(f"{attribute}={value}")
 
 
 def axis_of(axis: int, rank: int) -> int:

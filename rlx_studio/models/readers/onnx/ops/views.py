@@ -9,7 +9,7 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import Gather, Pad, Strided
 from rlx_studio.ir.types import Array, strides
-from rlx_studio.models.readers.onnx.tensors import lift, permuted, reshaped, unsupported
+from rlx_studio.models.readers.onnx.tensors import UnsupportedError, lift, permuted, reshaped
 
 
 def moved(x: Value, sources: Sequence[int], start: int) -> Value:
@@ -38,7 +38,7 @@ def flattened(x: Value, axis: int) -> Value:
 
 def narrowed(x: Value, axis: int, start: int, length: int) -> Value:
     if length < 1:
-        raise unsupported("computing with an empty tensor")
+        raise UnsupportedError("computing with an empty tensor")
     return x if (start, length) == (0, x.shape[axis]) else x.narrow(axis, start, length)
 
 
