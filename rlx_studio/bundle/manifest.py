@@ -61,7 +61,8 @@ class Manifest:
         for output in program.outputs:
             parts.setdefault(output.name, []).append(output._replace(buffer=numbers[output.buffer]))
         outputs = {name: _output(each) for name, each in parts.items()}
-        return {"inputs": inputs, "outputs": outputs, "launches": launches}
+        f16 = any(kernel.rounds_operands for kernel in program.kernels)
+        return {"f16_operands": f16, "inputs": inputs, "outputs": outputs, "launches": launches}
 
     def shared(self) -> Record:
         """The entries that the programs refer to, and what they ask of a device."""

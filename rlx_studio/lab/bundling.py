@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
+import numpy as np
 from safetensors.numpy import save
 
 from rlx_studio.bundle.folder import MANIFEST, PROFILE, SAMPLE, drafting, require_replaceable
@@ -18,8 +19,10 @@ from rlx_studio.ir.types import Array
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.numerics.sample import bound_of, expected_outputs
 from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.workload_request import Step
 from rlx_studio.models.inputs import id_limits
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
+from rlx_studio.models.readers import integers
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.runtime.jobs import require_same_caches
@@ -56,23 +59,15 @@ class Plan:
     decoder: Record | None = None
 
 
-def plan(
-    model: Model,
-    step: Workload,
-    context_for: ContextFor,
-    inputs: Mapping[str, Array] | None,
-    context: int | None,
-    chunk: int | None,
-) -> Plan:
+def plan(step: Step, context_for: ContextFor, context: int | None, chunk: int | None) -> Plan:
     """A decoder's sample is one token more than a chunk, so that it goes through both programs."""
+    model, workload, inputs = step
     if not model.generates:
         if context:
             raise StudioError(f"{model.name} is not a decoder, so it has no context to set")
-        main = (
-            context_for(step, None) if inputs is None else context_for(*model.bind_cached(inputs))
-        )
+        main = context_for(model.guarded(workload), inputs)
         return Plan({"main": main}, main)
-    if inputs is not None or step.batch > 1:
+    if inputs is not None or workload.batch > 1:
         raise StudioError("a decoder's bundle continues any one prompt: give no inputs or batch")
     context = _usual_context(model) if context is None else context
     if context < 2:
@@ -113,12 +108,12 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
         expected = yield from expected_outputs(
             plan.sample, profile, lambda x: progress(x * _SAMPLE_SHARE, "computing the sample")
         )
-        guards = expected.keys() - model.present(expected).keys()
-        for name in guards:
+        results = _checkable(expected)
+        for name in expected.keys() - results.keys():
             records["main"]["outputs"][name]["guard"] = True
         read = next(iter(records.values()))["inputs"]
         tensors = {f"input/{x}": plan.sample.inputs[x].astype(read[x]["dtype"]) for x in read}
-        tensors |= {f"output/{x}": array for x, array in expected.items() if x not in guards}
+        tensors |= {f"output/{x}": array for x, array in results.items()}
         sample = {"file": SAMPLE, "bytes": (draft / SAMPLE).write_bytes(save(tensors))}
 
         shards, nbytes = [], sum(layout.nbytes for layout in manifest.weights)
@@ -161,6 +156,15 @@ def _program(context: Context, profile: CompileProfile) -> RenderedProgram:
     assert_clean(compilation)
     context.model.check_weights(compilation.hir)
     return context.render(compilation)
+
+
+def _checkable(expected: Mapping[str, Array]) -> dict[str, Array]:
+    """The sample's results, without its guards. No device could match a NaN."""
+    results = integers.checked(expected)
+    for name, array in results.items():
+        if np.isnan(array.max()):
+            raise StudioError(f"the sample's output {name!r} holds NaN; give another with --inputs")
+    return results
 
 
 def _facts(context: Context, profile: CompileProfile) -> Record:

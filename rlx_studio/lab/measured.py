@@ -31,7 +31,7 @@ class MeasuredStep(NamedTuple):
         for seq in (None, step.seq):
             with suppress(StudioError):
                 own = model.workload(step.phase, step.batch, seq, step.past)
-                yield replace(own, capacity=step.capacity)
+                yield model.guarded(replace(own, capacity=step.capacity))
         with suppress(StudioError):
             yield model.bind_cached({name: np.zeros(x) for name, x in self.shapes.items()})[0]
 
@@ -65,7 +65,7 @@ class Measured:
 
 
 def _step(record: Any, adapter: Adapter, sample: Any) -> MeasuredStep:
-    gpu_ms, launch_ms, bound = record["gpu_ms"], record["launch_ms"], sample["bound"]
+    gpu_ms, launch_ms = record["gpu_ms"], record["launch_ms"]
     error = math.inf if sample["error"] is None else float(sample["error"])
     measurement = Measurement(
         adapter,
@@ -74,7 +74,7 @@ def _step(record: Any, adapter: Adapter, sample: Any) -> MeasuredStep:
         tuple(map(float, launch_ms)),
         timer_ms=0.0,
         provisional=False,
-        accuracy=None if bound is None else Accuracy(error, float(bound)),
+        accuracy=Accuracy(error, float(sample["bound"])),
         host_clock=gpu_ms is None,
     )
     step = record["step"]

@@ -424,19 +424,20 @@ class Session:
         target: NamedTarget | str | Path | None = None,
         context: int | None = None,
         chunk: int | None = None,
-        inputs: Mapping[str, Array] | None = None,
     ) -> Study[bundling.Bundle]:
         """Write a folder that runs without Studio, for `target`, the session's, or else `webgpu`.
 
         A decoder takes up to `context` tokens, `chunk` at a time. Any other model is built for the
-        shapes of `inputs`, or of the session's step.
+        session's step, whose inputs are the sample.
         """
         aim = find_target(target or self.target or "webgpu")
 
         def context_for(workload: Workload, given: Mapping[str, Array] | None) -> Context:
             return self._new_context(workload, given).for_target(aim)
 
-        plan = bundling.plan(self.model, self.workload, context_for, inputs, context, chunk)
+        plan = bundling.plan(
+            self._step._replace(workload=self.workload), context_for, context, chunk
+        )
         return Study(partial(bundling.write, plan, self.profile, Path(folder)))
 
     def carry_over(self, profile: CompileProfile | None = None) -> CarryOver:

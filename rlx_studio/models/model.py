@@ -156,6 +156,10 @@ class Model(ABC):
         """As `bind`, but through the caches that a deployed step would write and read."""
         return self.bind(inputs)
 
+    def guarded(self, workload: Workload) -> Workload:
+        """The same step, with the checks that `bind` adds for inputs that Studio did not make."""
+        return workload
+
     def profile(self, workload: Workload) -> CompileProfile:
         return CompileProfile.preset(self.preset(workload))
 

@@ -11,14 +11,19 @@ from rlx_studio.cli import main
 from rlx_studio.ir.target import Target
 from rlx_studio.profile.targets import NamedTarget, find_target
 from support.bundles import (
-    DECODERS,
     MODELS,
     QUICK,
+    RUNNERS,
+    STORED,
     bundle_of,
+    bundle_of_a_square,
+    bundle_with_f16_operands,
     chromium,
+    is_decoder,
     on_each_target,
     prompt_of,
     serving,
+    stored_logits,
     zero_half_of,
 )
 from support.graphs import assert_close
@@ -63,7 +68,7 @@ def check_against_the_oracle(page, name):
     case = Case(name)
     page.evaluate(LOAD, "/bundle")
     inputs, expected = case.inputs, case.expected
-    if name in DECODERS:
+    if is_decoder(case):
         tokens = page.evaluate("x => model.generate(x, 8)", prompt_of(case))
         assert tokens == case.facts["greedy_tokens"]
         inputs, expected = (
@@ -90,6 +95,24 @@ def test_subgroups_run_from_either_dialect(page, tmp_path, dialect):
         "subgroups"
     ]
     check_against_the_oracle(page, "onnx_mlp")
+
+
+def test_a_bundle_of_the_first_format_still_runs(page, tmp_path):
+    shutil.copy(RUNNERS / "runtime.js", shutil.copytree(STORED, tmp_path / "bundle"))
+    page.evaluate(LOAD, "/bundle")
+    tokens = [*range(8)] * 8 + [3, 1, 4]
+    assert page.evaluate(RUN, {"input_ids": tokens}) == {"logits": list(stored_logits(tokens))}
+
+
+def test_overflows_are_named(page, tmp_path):
+    bundle_with_f16_operands(tmp_path / "f16")
+    page.evaluate(LOAD, "/f16")
+    assert any(page.evaluate(RUN, {"x": [6e4] * 128})["y"])
+    fails(page, "await model.run({x: new Float32Array(128).fill(7e4)})", "beyond f16's range")
+    bundle_of_a_square(tmp_path / "square")
+    page.evaluate(LOAD, "/square")
+    assert page.evaluate(RUN, {"x": [3, -4, 5]}) == {"y": [9, 16, 25]}
+    fails(page, "await model.run({x: BigInt64Array.of(3n, 70000n, 5n)})", "integer there reaches 2")
 
 
 def test_faults_are_named(page, tmp_path):

@@ -11,19 +11,26 @@ import pytest
 from rlx_studio import CompileProfile, Session
 from rlx_studio.bundle import shards
 from rlx_studio.bundle.runners import run
-from rlx_studio.profile.targets import NamedTarget
+from rlx_studio.lab.measured import Measured
+from rlx_studio.lab.numerics.sample import ROUNDED
+from rlx_studio.profile.targets import NamedTarget, find_target
 from rlx_studio_wgpu.runtime.adapters import choose_adapter
 from support.bundles import (
-    DECODERS,
     MODELS,
+    QUICK,
+    STORED,
     bundle_of,
+    bundle_of_a_square,
+    bundle_with_f16_operands,
+    is_decoder,
     on_each_target,
     prompt_of,
     run_bare,
+    stored_logits,
     zero_half_of,
 )
 from support.graphs import assert_close
-from support.oracle import Case
+from support.oracle import CASES, Case
 
 
 def here(**changes):
@@ -48,7 +55,7 @@ def copy(llama, tmp_path):
 def check_without_studio(name, target, tmp_path):
     case, folder = Case(name), bundle_of(name, tmp_path / "bundle", target=target)
     inputs, expected = case.inputs, case.expected
-    if name in DECODERS:
+    if is_decoder(case):
         tokens = ",".join(map(str, prompt_of(case)))
         result = run_bare(folder, "--tokens", tokens, "--max-new", 8)
         assert result.stdout.strip() == ",".join(map(str, case.facts["greedy_tokens"])), result
@@ -75,6 +82,23 @@ def test_what_runs_in_the_browser_runs_in_python(name, target, tmp_path):
     check_without_studio(name, target, tmp_path)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [x.name for x in sorted(CASES.iterdir()) if x.name not in MODELS])
+def test_every_other_family_runs_too(name, tmp_path):
+    check_without_studio(name, QUICK, tmp_path)
+
+
+def test_a_bundle_of_the_first_format_still_runs():
+    tokens = [*range(8)] * 8 + [3, 1, 4]
+    with loaded(STORED) as model:
+        assert (model.run({"input_ids": [tokens]})["logits"] == stored_logits(tokens)).all()
+        assert model.check() == 0
+    assert find_target(STORED / "measured.json").target.binding_bytes == 1 << 30
+    measured = Measured.read(STORED / "measured.json")
+    assert measured.target.target.binding_bytes == 512
+    assert [len(x.measurement.launch_ms) for x in measured.steps] == [5, 5]
+
+
 def test_a_prompt_of_any_length_gives_its_last_logits(llama):
     case = Case("llama")
     with loaded(llama) as model:
@@ -89,6 +113,7 @@ def test_a_prompt_of_any_length_gives_its_last_logits(llama):
 
 def test_weights_in_many_shards_and_cut_to_fit_a_binding(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 5000)
+    monkeypatch.setattr(run, "BYTES_PER_THREAD", 20)
     case, on = Case("llama_gguf_q8_0"), here(binding_bytes=8192, dialect="standard")
     folder = bundle_of("llama_gguf_q8_0", tmp_path / "bundle", target=on, context=40, chunk=33)
     with loaded(folder) as model:
@@ -106,6 +131,20 @@ def test_the_sample_has_the_profile_s_roundings_and_the_device_draws_as_studio_d
     with Session(Case("llama").model, profile=profile, backend="numpy", isolate=False) as session:
         assert drawn == session.generate(prompt_of(Case("llama")), 8).tokens
     assert drawn != Case("llama").facts["greedy_tokens"]
+
+
+def test_an_operand_past_f16_s_range_is_named(tmp_path):
+    with loaded(bundle_with_f16_operands(tmp_path / "bundle")) as model:
+        assert 0 < model.check() < 1e-2
+        with pytest.raises(run.BundleError, match="beyond f16's range"):
+            model.run({"x": np.eye(8, 16) * 7e4})
+
+
+def test_an_integer_past_32_bits_is_named(tmp_path):
+    with loaded(bundle_of_a_square(tmp_path / "bundle")) as model:
+        assert {x: list(y) for x, y in model.run({"x": [3, -4, 5]}).items()} == {"y": [9, 16, 25]}
+        with pytest.raises(run.BundleError, match="an integer there reaches 2"):
+            model.run({"x": [3, 70_000, 5]})
 
 
 def test_bad_inputs_are_named(llama):
@@ -152,11 +191,23 @@ def test_a_truncated_shard_is_one_line(copy):
     assert "00000.safetensors has 100 bytes" in line
 
 
-def test_wrong_weights_fail_the_sample(copy):
+def test_wrong_weights_fail_even_the_widest_bound(copy):
     shard = copy / "weights" / "00000.safetensors"
     zero_half_of(shard)
     with loaded(copy) as model:
-        assert model.check() > 1e-2
+        assert model.check() > ROUNDED
+
+
+def test_a_model_still_runs_after_an_interrupt(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with loaded(STORED) as model:
+        for owner, name in [(run.Transfer, "_wait"), (run, "_joined"), (run.Program, "_recorded")]:
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(owner, name, interrupt)
+                model.check()
+            assert model.check() == 0
 
 
 def test_a_lost_device_is_named(llama):

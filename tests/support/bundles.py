@@ -11,17 +11,26 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
-from rlx_studio import Session
+from rlx_studio import ModelFlow, Session, Shape
 from rlx_studio.ir.target import Target
 from rlx_studio.profile.targets import NamedTarget
 from rlx_studio_wgpu.runtime import lavapipe
 from support.oracle import Case
 
-DECODERS = ["llama", "qwen3_moe", "qwen3_5_text", "llama_gguf_q8_0"]
-MODELS = [*DECODERS, "resnet", "onnx_mlp"]
+MODELS = ["llama", "qwen3_moe", "qwen3_5_text", "llama_gguf_q8_0", "resnet", "onnx_mlp"]
 
+RUNNERS = Path(__file__).parents[2] / "rlx_studio" / "bundle" / "runners"
+STORED = Path(__file__).parents[1] / "bundle" / "format_1"
+"""A decoder as format 1 was first written, less its runners and profile. Never change it.
+
+Its bindings hold 512 bytes, so its state is in two windows, and its logits are in three parts.
+"""
+
+NO_ADAPTER = {"backend": "numpy", "isolate": False}
 QUICK = NamedTarget("a software adapter", Target(software=True))
 """A software adapter takes many seconds to compile a model's kernels for a GPU."""
 
@@ -46,10 +55,42 @@ def on_each_target(names):
 def bundle_of(name, folder, profile=None, **options):
     """A chunk of 7 leaves some of every case's prompt to decode."""
     case = Case(name)
-    with Session(case.model, profile=profile, backend="numpy", isolate=False) as session:
-        own = {"context": 80, "chunk": 7} if session.model.generates else {"inputs": case.inputs}
-        session.bundle(folder, **own | options).result()
+    lengths, inputs = ({"context": 80, "chunk": 7}, None) if is_decoder(case) else ({}, case.inputs)
+    with Session(case.model, profile=profile, inputs=inputs, **NO_ADAPTER) as session:
+        session.bundle(folder, **lengths | options).result()
     return folder
+
+
+def is_decoder(case):
+    return "greedy_tokens" in case.facts
+
+
+def bundle_of_model(model, folder, *settings):
+    with Session(model, **NO_ADAPTER) as session:
+        for key, value in settings:
+            session.profile = session.profile.with_setting(key, value)
+        session.bundle(folder, target=QUICK).result()
+    return folder
+
+
+def bundle_with_f16_operands(folder):
+    """A matmul of `x`, and then a ReLU, which would hide minus infinity."""
+    flow = ModelFlow("f16").input("x", Shape([8, 16])).linear("w", True, out_features=16)
+    flow.custom(lambda _, x: x.map("relu")).output("y")
+    return bundle_of_model(flow, folder, ("arithmetic.matmul", "f16"))
+
+
+def bundle_of_a_square(folder):
+    """An ONNX file that squares its three 64-bit integers, `x`."""
+    text = """<ir_version: 9, opset_import: ["": 18]>
+        square (int64[3] x) => (int64[3] y) { y = Mul(x, x) }"""
+    onnx.save(onnx.parser.parse_model(text), file := folder.with_suffix(".onnx"))
+    return bundle_of_model(file, folder)
+
+
+def stored_logits(tokens):
+    """What the model in `STORED` was made to give."""
+    return sum(tokens) + len(tokens) * np.arange(132)
 
 
 def prompt_of(case):

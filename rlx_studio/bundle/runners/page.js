@@ -151,10 +151,9 @@ async function main() {
 
   say("Checking the sample…");
   const sample = await model.sample(), { bound } = manifest.sample;
-  const error = errorOf(await model.run(sample.inputs), sample.outputs), right = error < (bound ?? Infinity);
-  const figure = `error ${error.toExponential(1)}`;
-  if (right && bound === null) card("Sample", figure, "no bound, as the profile rounds activations");
-  else card("Sample", right ? "✓ matches" : "✗ wrong", `${figure}, bound ${bound?.toExponential(0) ?? "none"}`, right ? "good" : "bad");
+  const error = errorOf(await model.run(sample.inputs), sample.outputs), right = error <= bound;
+  const figures = `error ${error.toExponential(1)}, bound ${bound.toExponential(1)}`;
+  card("Sample", right ? "✓ matches" : "✗ wrong", figures, right ? "good" : "bad");
 
   const programs = {}, timePass = clock(model.device);
   for (const [name, { launches, step }] of Object.entries(manifest.programs)) {

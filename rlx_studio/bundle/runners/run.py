@@ -13,11 +13,14 @@ import math
 import re
 import sys
 import time
-import zipfile
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import wgpu
@@ -31,10 +34,13 @@ FORMAT = 1
 HERE = Path(__file__).parent
 SPIN_SECONDS = 0.005
 """How long a result is polled for without a pause. A thread that sleeps wakes late."""
+THREADS, BYTES_PER_THREAD = 8, 2 << 20
 
-Arrays = dict[str, NDArray[Any]]
+Array = NDArray[Any]
 Record = dict[str, Any]
 Usage = wgpu.BufferUsage
+
+_threads = ThreadPoolExecutor(THREADS)
 
 
 class BundleError(Exception):
@@ -43,13 +49,13 @@ class BundleError(Exception):
 
 def load(folder: str | Path = HERE, adapter: Any = None) -> "Model":
     """On one of wgpu's adapters, or else on the fastest."""
-    with _reading(path := Path(folder, "manifest.json")):
+    with _opening(path := Path(folder, "manifest.json")):
         manifest = json.loads(path.read_bytes())
         if (format := manifest["bundle_format"]) != FORMAT:
             raise BundleError(f"the bundle has format {format}, and this runner reads {FORMAT}")
-    device = _open_device(adapter or _best_adapter(), manifest["requires"])
-    with _device_faults():
-        return Model(Path(folder), manifest, device)
+        with _device_faults():
+            device = _open_device(adapter or _best_adapter(), manifest["requires"])
+            return Model(Path(folder), manifest, device)
 
 
 class Model:
@@ -67,7 +73,7 @@ class Model:
         self.pipelines = [self._pipeline(kernel) for kernel in manifest["kernels"]]
         self.programs = {name: Program(self, x) for name, x in manifest["programs"].items()}
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> Arrays:
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs. A decoder takes `input_ids` of any length, and gives the last logits."""
         if "decoder" not in self.manifest:
             self.reset()
@@ -79,7 +85,7 @@ class Model:
         return self._prompt(ids[0].tolist(), 1)
 
     def generate(self, tokens: Sequence[int], count: int, stop: Collection[int] = ()) -> list[int]:
-        """The next `count` tokens, or fewer if one is in `stop`."""
+        """The next `count` tokens, or those up to one in `stop`."""
         if "decoder" not in self.manifest:
             raise BundleError("this model is not a decoder, so it cannot generate")
         if count < 1:
@@ -93,7 +99,7 @@ class Model:
 
     def check(self) -> float:
         """The sample's error: the largest difference, as a fraction of the largest value."""
-        with _reading(path := self.folder / self.manifest["sample"]["file"]):
+        with _opening(path := self.folder / self.manifest["sample"]["file"]):
             sample = load_file(path)
         given, wanted = (
             {name.removeprefix(side): x for name, x in sample.items() if name.startswith(side)}
@@ -112,13 +118,11 @@ class Model:
             self.device.queue.submit([encoder.finish()])
 
     def close(self) -> None:
-        """Let the GPU's memory go. wgpu frees only commands that have been submitted."""
-        with suppress(wgpu.GPUError):
-            self.device.queue.write_buffer(self.position, 0, np.zeros(1, np.int32))
-            self.device.queue.submit([program.commands for program in self.programs.values()])
-        self.programs.clear()
+        """Let the GPU's memory go. wgpu never would, as commands are encoded ahead of time."""
+        for buffer in self.buffers:
+            buffer.destroy()
 
-    def _prompt(self, tokens: Sequence[int], count: int) -> Arrays:
+    def _prompt(self, tokens: Sequence[int], count: int) -> dict[str, Array]:
         """Whole chunks go through prefill, and the rest through decode."""
         context, chunk = (self.manifest["decoder"][x] for x in ("context", "chunk"))
         if not len(tokens):
@@ -137,7 +141,7 @@ class Model:
         return outputs
 
     def _upload(self, path: Path, size: int) -> None:
-        with _reading(path):
+        with _opening(path):
             if (found := path.stat().st_size) != size:
                 raise BundleError(f"{path} has {found} bytes, not {size}; copy it again")
             tensors = load_file(path)
@@ -148,7 +152,7 @@ class Model:
         self.device.queue.on_submitted_work_done_sync()
 
     def _pipeline(self, kernel: Record) -> tuple[Any, Any]:
-        with _reading(path := self.folder / kernel["file"]):
+        with _opening(path := self.folder / kernel["file"]):
             code = path.read_text("utf-8").replace("enable subgroups;", "")  # wgpu rejects it.
         kinds = ["storage" if written else "read-only-storage" for written in kernel["writes"]]
         entries = [
@@ -163,67 +167,52 @@ class Model:
 
 
 class Program:
-    """One step's launches, which are a single pass.
-
-    They take a GPU a few microseconds each, which is less than wgpu's Python wrappers cost. So
-    they are recorded, and the result is read, through its C interface.
-    """
+    """One step: its inputs go up, its launches run as a single pass, and its outputs come down."""
 
     def __init__(self, model: Model, record: Record) -> None:
-        self._device, self._buffers, self._position = model.device, model.buffers, model.position
         self.inputs, self.outputs = record["inputs"], record["outputs"]
-        self._launches = [self._bind(model, launch) for launch in record["launches"]]
-        self._copies, size = list[tuple[Any, int, int]](), 0
-        for output in self.outputs.values():
-            for part in output["parts"]:
-                nbytes = 4 * math.prod(output["shape"][:-1]) * part["width"]
-                self._copies.append((model.buffers[part["buffer"]], size, nbytes))
-                size += nbytes
-        self._readback = self._device.create_buffer(
-            size=size, usage=Usage.MAP_READ | Usage.COPY_DST
-        )
-        statuses = self._statuses = list[int]()
-        signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
-        self._callback = ffi.callback(signature, lambda status, *_: statuses.append(status))
-        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
-        self._on_mapped = ffi.new("WGPUBufferMapCallbackInfo *", fields)
-        self.commands = self._encode()
+        self._device, self._f16_operands = model.device, record.get("f16_operands")
+        self._launches = [_bind(model, launch) for launch in record["launches"]]
+        up = [(model.buffers[x["buffer"]], math.prod(x["shape"])) for x in self.inputs.values()]
+        down = [
+            (model.buffers[part["buffer"]], math.prod(x["shape"][:-1]) * part["width"])
+            for x in self.outputs.values()
+            for part in x["parts"]
+        ]
+        self._up = Transfer(model.device, [*up, (model.position, 1)], upward=True)
+        self._down = Transfer(model.device, down, upward=False)
+        self._ahead = deque[Future[Any]]()
+        self._encode_ahead()
 
-    def step(self, inputs: Mapping[str, ArrayLike], position: int = 0) -> Arrays:
+    def step(self, inputs: Mapping[str, ArrayLike], position: int = 0) -> dict[str, Array]:
         """`position` is how many tokens the state holds already."""
         _require_names(inputs, self.inputs)
-        queue = self._device.queue
+        arrays = [_conform(name, x, np.asarray(inputs[name])) for name, x in self.inputs.items()]
         with _device_faults():
-            for name, record in self.inputs.items():
-                array = _conform(name, record, np.asarray(inputs[name]))
-                queue.write_buffer(self._buffers[record["buffer"]], 0, array)
-            queue.write_buffer(self._position, 0, np.array([position], np.int32))
-            queue.submit([self.commands])
-            self.commands = self._encode()  # The next step's, while the GPU works on this one.
-            data = self._read()
-        pieces, outputs = (data[at : at + nbytes] for _, at, nbytes in self._copies), {}
+            with self._up.mapped() as pieces:
+                for piece, array in zip(pieces, [*arrays, np.int32([position])], strict=True):
+                    _copy(piece.view(array.dtype), array.ravel())
+            self._device.queue.submit([self._ahead.popleft().result()])
+            self._encode_ahead()
+            with self._down.mapped() as pieces:
+                outputs = {name: _joined(x, pieces) for name, x in self.outputs.items()}
         for name, record in self.outputs.items():
-            parts = [next(pieces).reshape(-1, 4 * part["width"]) for part in record["parts"]]
-            whole = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
-            if not record.get("guard"):
-                outputs[name] = whole.view(record["dtype"]).reshape(record["shape"])
-            elif whole.any():
+            if record.get("guard") and outputs.pop(name).any():
                 raise BundleError(f"these inputs cannot be computed exactly: {name}")
+        if self._f16_operands and any(np.isnan(x.max()) for x in outputs.values()):
+            raise BundleError("an output holds NaN, as when an operand is beyond f16's range")
         return outputs
 
-    def _bind(self, model: Model, launch: Record) -> tuple[Any, Any, list[int]]:
-        layout, pipeline = model.pipelines[launch["kernel"]]
-        resources = [
-            {"buffer": model.buffers[buffer], "offset": offset, "size": size}
-            for buffer, offset, size in launch["bindings"]
-        ]
-        bound = enumerate([*resources, {"buffer": model.position}])
-        entries = [{"binding": slot, "resource": resource} for slot, resource in bound]
-        group = self._device.create_bind_group(layout=layout, entries=entries)
-        return pipeline, group, model.manifest["kernels"][launch["kernel"]]["grid"]
+    def _encode_ahead(self) -> None:
+        """Commands hold no input and no position, so they are made while the GPU works. Another
+        thread has a whole step's time to finish them."""
+        while len(self._ahead) < 2:
+            self._ahead.append(_threads.submit(self._recorded().finish))
 
-    def _encode(self) -> Any:
+    def _recorded(self) -> Any:
+        """A launch takes a GPU less time than wgpu's wrappers cost, so this calls its C library."""
         encoder = self._device.create_command_encoder()
+        self._up.record(encoder)
         compute_pass = encoder.begin_compute_pass()
         handle, no_offsets = compute_pass._internal, ffi.NULL
         set_pipeline = lib.wgpuComputePassEncoderSetPipeline
@@ -234,23 +223,85 @@ class Program:
             set_bind_group(handle, 0, group._internal, 0, no_offsets)
             dispatch(handle, *grid)
         compute_pass.end()
-        for buffer, offset, nbytes in self._copies:
-            encoder.copy_buffer_to_buffer(buffer, 0, self._readback, offset, nbytes)
-        return encoder.finish()
+        self._down.record(encoder)
+        return encoder
 
-    def _read(self) -> NDArray[np.uint8]:
-        handle, size, start = self._readback._internal, self._readback.size, time.perf_counter()
-        lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._on_mapped[0])
+
+class Transfer:
+    """Copies words to or from some of the device's buffers, through one that the host can map."""
+
+    def __init__(self, device: Any, ends: list[tuple[Any, int]], upward: bool) -> None:
+        """Each of `ends` is a buffer and a number of words."""
+        *starts, words = accumulate((count for _, count in ends), initial=0)
+        usage = Usage.MAP_WRITE | Usage.COPY_SRC if upward else Usage.MAP_READ | Usage.COPY_DST
+        self._device, self._upward = device, upward
+        self._host = device.create_buffer(size=4 * words, usage=usage)
+        self._pieces = [(*end, start) for end, start in zip(ends, starts, strict=True)]
+        statuses = self._statuses = list[int]()
+        signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
+        self._callback = ffi.callback(signature, lambda status, *_: statuses.append(status))
+        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
+        self._on_mapped = ffi.new("WGPUBufferMapCallbackInfo *", fields)
+
+    def record(self, encoder: Any) -> None:
+        for buffer, count, start in self._pieces:
+            there, here = (buffer, 0), (self._host, 4 * start)
+            source, target = (here, there) if self._upward else (there, here)
+            encoder.copy_buffer_to_buffer(*source, *target, 4 * count)
+
+    @contextmanager
+    def mapped(self) -> Iterator[Iterator[Array]]:
+        """The words for each buffer, once the device is done with them."""
+        handle, size = self._host._internal, self._host.size
+        mode = wgpu.MapMode.WRITE if self._upward else wgpu.MapMode.READ
+        self._statuses.clear()
+        lib.wgpuBufferMapAsync(handle, mode, 0, size, self._on_mapped[0])
+        try:
+            self._wait()
+            memory = ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size)
+            yield (np.frombuffer(memory, np.uint32, count, 4 * at) for _, count, at in self._pieces)
+        finally:
+            lib.wgpuBufferUnmap(handle)
+
+    def _wait(self) -> None:
+        began = time.perf_counter()
         while not self._statuses:
-            if (waited := time.perf_counter() - start) > SPIN_SECONDS:
+            if (waited := time.perf_counter() - began) > SPIN_SECONDS:
                 time.sleep(waited / 100)
             lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL)
-        if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
-            raise BundleError("the device was lost while a result was being read")
-        mapped = ffi.buffer(lib.wgpuBufferGetMappedRange(handle, 0, size), size)
-        data = np.frombuffer(mapped, np.uint8).copy()
-        lib.wgpuBufferUnmap(handle)
-        return data
+        if self._statuses != [lib.WGPUMapAsyncStatus_Success]:
+            raise BundleError("the device was lost")
+
+
+def _bind(model: Model, launch: Record) -> tuple[Any, Any, list[int]]:
+    """A launch's pipeline, bind group and grid."""
+    layout, pipeline = model.pipelines[launch["kernel"]]
+    resources = [
+        {"buffer": model.buffers[buffer], "offset": offset, "size": size}
+        for buffer, offset, size in launch["bindings"]
+    ]
+    bound = enumerate([*resources, {"buffer": model.position}])
+    entries = [{"binding": slot, "resource": resource} for slot, resource in bound]
+    group = model.device.create_bind_group(layout=layout, entries=entries)
+    return pipeline, group, model.manifest["kernels"][launch["kernel"]]["grid"]
+
+
+def _joined(output: Record, pieces: Iterator[Array]) -> Array:
+    """An output from the next pieces. Its parts lie side by side along its last axis."""
+    whole = np.empty(output["shape"], output["dtype"])
+    rows, column = whole.reshape(math.prod(whole.shape[:-1]), -1), 0
+    for width in (part["width"] for part in output["parts"]):
+        _copy(rows[:, column : column + width], next(pieces).view(whole.dtype).reshape(-1, width))
+        column += width
+    return whole
+
+
+def _copy(target: Array, source: Array) -> None:
+    """The bus is several times as fast as one core, so threads share a large copy."""
+    if (shares := min(THREADS, source.nbytes // BYTES_PER_THREAD)) > 1:
+        list(_threads.map(np.copyto, *(np.array_split(x, shares) for x in (target, source))))
+    else:
+        np.copyto(target, source)
 
 
 def _best_adapter() -> Any:
@@ -279,7 +330,7 @@ def _require_names(given: Collection[str], needed: Collection[str]) -> None:
         raise BundleError(f"the inputs must be {list(needed)}, not {list(given)}")
 
 
-def _conform(name: str, record: Record, array: NDArray[Any]) -> NDArray[Any]:
+def _conform(name: str, record: Record, array: Array) -> Array:
     if list(array.shape) != record["shape"]:
         raise BundleError(f"input {name!r} has shape {list(array.shape)}, not {record['shape']}")
     if array.dtype.kind not in "biuf":
@@ -293,7 +344,7 @@ def _conform(name: str, record: Record, array: NDArray[Any]) -> NDArray[Any]:
     return held
 
 
-def _next_token(outputs: Arrays) -> int:
+def _next_token(outputs: dict[str, Array]) -> int:
     """The one that the device drew, if the profile samples there, or else the likeliest."""
     logits = outputs["logits"][0, -1]
     if not np.isfinite(logits.max()):
@@ -301,7 +352,7 @@ def _next_token(outputs: Arrays) -> int:
     return int(outputs["next_token"].item() if "next_token" in outputs else logits.argmax())
 
 
-def _error(got: NDArray[Any], wanted: NDArray[Any]) -> float:
+def _error(got: Array, wanted: Array) -> float:
     differs = got != wanted
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) or 1
     apart = np.abs(got[differs].astype(float) - wanted[differs]).max(initial=0)
@@ -309,19 +360,12 @@ def _error(got: NDArray[Any], wanted: NDArray[Any]) -> float:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _opening(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise BundleError(f"cannot open {path}: {error.strerror or error}") from error
-    except (
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        SafetensorError,
-        zipfile.BadZipFile,
-    ) as error:
+    except (EOFError, LookupError, TypeError, ValueError, SafetensorError, BadZipFile) as error:
         raise BundleError(f"{path} is damaged, or of another kind: {error}") from error
 
 
@@ -347,21 +391,21 @@ def main() -> None:
     arguments = parser.parse_args()
     if bool(arguments.inputs) != bool(arguments.out):
         parser.error("--inputs and --out go together")
-    with closing(load()) as model:
-        if arguments.tokens is not None:
-            print(*model.generate(arguments.tokens, arguments.max_new), sep=",")
-        elif arguments.inputs:
-            with _reading(arguments.inputs), np.load(arguments.inputs) as archive:
-                inputs = dict(archive)
-            outputs: Record = model.run(inputs)
-            with _reading(arguments.out), arguments.out.open("wb") as file:
-                np.savez(file, **outputs)
-        else:
-            error, bound = model.check(), model.manifest["sample"]["bound"]
-            verdict = f"the sample's error is {error:.1e}, and the bound {bound or 'none'}"
-            if not error < (bound or math.inf):
-                raise BundleError(verdict)
-            print(f"On {model.device.adapter.info['device']}, {verdict}.")
+    model = load()
+    if arguments.tokens is not None:
+        print(*model.generate(arguments.tokens, arguments.max_new), sep=",")
+    elif arguments.inputs:
+        with _opening(arguments.inputs), np.load(arguments.inputs) as archive:
+            inputs = dict(archive)
+        outputs: Record = model.run(inputs)
+        with _opening(arguments.out), arguments.out.open("wb") as file:
+            np.savez(file, **outputs)
+    else:
+        error, bound = model.check(), model.manifest["sample"]["bound"]
+        verdict = f"the sample's error is {error:.1e}, and the bound {bound:.1e}"
+        if error > bound:
+            raise BundleError(verdict)
+        print(f"On {model.device.adapter.info['device']}, {verdict}.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ const TENSORS = { U8: Uint8Array, F32: Float32Array, I32: Int32Array, U32: Uint3
 
 /** Load the bundle whose folder is at `url`. `onProgress` hears what part of it has arrived. */
 export async function load(url, { onProgress } = {}) {
-  const folder = new URL(url, globalThis.document?.baseURI ?? location.href);
+  const folder = new URL(url, globalThis.document?.baseURI ?? globalThis.location?.href);
   folder.pathname = folder.pathname.replace(/\/?(manifest\.json)?$/, "/");
   const manifest = await read(folder, "manifest.json", (response) => response.json());
   if (manifest.bundle_format !== FORMAT) {
@@ -47,7 +47,7 @@ class Model {
     });
   }
 
-  /** The next `count` tokens, or fewer if one is in `stop`. `onToken` hears of each at once. */
+  /** The next `count` tokens, or those up to one in `stop`. `onToken` hears of each at once. */
   generate(tokens, count, { stop = [], onToken } = {}) {
     return this.onDevice(async () => {
       if (!this.manifest.decoder) throw new Error("this model is not a decoder, so it cannot generate");
@@ -166,9 +166,9 @@ class Model {
 
 /** One step's launches, which are a single pass. */
 class Program {
-  constructor(model, { inputs, outputs, launches }) {
+  constructor(model, { inputs, outputs, launches, f16_operands }) {
     const { device, buffers } = model;
-    Object.assign(this, { model, inputs, outputs });
+    Object.assign(this, { model, inputs, outputs, f16_operands });
     this.launches = launches.map(({ kernel, bindings }) => {
       const { layout, pipeline } = model.pipelines[kernel];
       const resources = bindings.map(([buffer, offset, size]) => ({ buffer: buffers[buffer], offset, size }));
@@ -219,8 +219,11 @@ class Program {
         }
         column += width;
       }
+      if (guard && whole.some(Boolean)) throw new Error(`these inputs cannot be computed exactly: ${name}`);
+      if (this.f16_operands && whole.includes(NaN)) {
+        throw new Error("an output holds NaN, as when an operand is beyond f16's range");
+      }
       if (!guard) outputs.push([name, whole]);
-      else if (whole.some(Boolean)) throw new Error(`these inputs cannot be computed exactly: ${name}`);
     }
     return Object.fromEntries(outputs);
   }
@@ -247,7 +250,8 @@ async function openDevice({ features, limits }) {
   }
   if (lacks.length) throw new Error(`this device lacks ${lacks.join(" and ")}`);
   const clock = adapter.features.has("timestamp-query") ? ["timestamp-query"] : [];
-  return [adapter, await adapter.requestDevice({ requiredFeatures: [...features, ...clock], requiredLimits: limits })];
+  const requiredLimits = Object.fromEntries(Object.keys(limits).map((name) => [name, adapter.limits[name]]));
+  return [adapter, await adapter.requestDevice({ requiredFeatures: [...features, ...clock], requiredLimits })];
 }
 
 async function read(folder, file, parse) {

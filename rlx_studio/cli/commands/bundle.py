@@ -19,12 +19,6 @@ def bundle(
         int | None,
         Option(min=2, metavar="N", help="The most tokens that a decoder takes. Default: 1024."),
     ] = None,
-    inputs: Annotated[
-        Path | None,
-        Option(
-            metavar="IN.npz", help="The sample, whose shapes the bundle takes. Default: random."
-        ),
-    ] = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
@@ -32,18 +26,15 @@ def bundle(
     """Write a model as a folder that runs without Studio, in Python or in a browser.
 
     A decoder's has both phases, and --seq is how many tokens its prefill takes at a time.
+    Any other model's takes the shapes of this step, and --inputs is its sample.
     """
     from rlx_studio.cli.progress import follow
-    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.views.studies.bundles import bundle_in_words
 
-    arrays = read_arrays(inputs) if inputs else None
-    if inputs and (setup.seq or setup.batch > 1):
-        raise StudioError(f"{inputs} gives the shapes, so leave out --seq and --batch")
     with setup.open(model, target=target) as session:
         if session.model.generates and (setup.phase or setup.past is not None):
             raise StudioError("a decoder's bundle has both phases; --context sets its length")
-        written = follow(session.bundle(out, context=context, chunk=setup.seq, inputs=arrays))
+        written = follow(session.bundle(out, context=context, chunk=setup.seq))
     if session.model.random_weights:
         note(f"{session.model.name} has seeded random weights, and so has the bundle.")
     if as_json:

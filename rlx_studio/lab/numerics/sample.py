@@ -26,6 +26,10 @@ T = TypeVar("T")
 
 _NO_LIMIT = 1 << 62
 
+ROUNDED = 0.25
+"""The bound if activations are rounded. Two right devices may then round a near tie apart, and
+differ by as much as the rounding costs. A wrong kernel or shard gives an error near 1."""
+
 
 @dataclass(frozen=True)
 class _Held(Weight):
@@ -57,12 +61,11 @@ def expected_outputs(
     return {name: np.array(values[name], graph[x].dtype.numpy, order="C") for name, x in named}
 
 
-def bound_of(programs: Iterable[Program]) -> float | None:
-    """None if activations are rounded: two right devices may then round a near tie apart."""
+def bound_of(programs: Iterable[Program]) -> float:
     kernels = {launch.kernel for program in programs for launch in program.launches}
     ops = (node.op for kernel in kernels for node in kernel.body.nodes)
     rounds = any(isinstance(op, Quantise | RoundStored) for op in ops)
-    return None if rounds or any(kernel.rounds_operands for kernel in kernels) else EXACT
+    return ROUNDED if rounds or any(kernel.rounds_operands for kernel in kernels) else EXACT
 
 
 def _rounded_graph(context: Context, profile: CompileProfile) -> Graph:

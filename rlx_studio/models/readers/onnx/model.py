@@ -139,6 +139,10 @@ class OnnxModel(Model):
             arrays[name] = array
         return arrays
 
+    def guarded(self, workload: Workload) -> Workload:
+        assert isinstance(workload, OnnxWorkload)
+        return replace(workload, guarded=True)
+
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """In the types that the file declares."""
         declared = {x.name: x.type.tensor_type.elem_type for x in self._file.model.graph.output}

@@ -75,8 +75,11 @@ class RlxModel(Model):
         batch = lengths.get(Symbol.BATCH, 1)
         rows = lengths.get(Symbol.ROWS, 0) // self._fixed.get(Symbol.BATCH, max(batch, 1))
         seq = lengths.get(Symbol.SEQ, rows or None)
-        workload = _Guarded(**vars(self.workload(None, batch, seq, lengths.get(Symbol.PAST))))
+        workload = self.guarded(self.workload(None, batch, seq, lengths.get(Symbol.PAST)))
         return workload, conform(self.graph(workload), inputs)
+
+    def guarded(self, workload: Workload) -> Workload:
+        return _Guarded(**vars(workload))
 
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return integers.checked(outputs)
