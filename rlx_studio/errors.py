@@ -27,6 +27,10 @@ class DeviceError(StudioError):
     """The device or its process failed, whatever the input. The next job gets another."""
 
 
+class AdapterLostError(DeviceError):
+    """The cluster's node or actor that had the device is gone."""
+
+
 _MACHINE_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.EIO
 
 

@@ -56,6 +56,9 @@ MeasuredOption = Annotated[
         metavar="FILE", help="Take the times, profile and step from what a bundle's page saved."
     ),
 ]
+RayOption = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Use the adapters of this Ray cluster.")
+]
 
 _SWITCH = "CLASS[:PHASE][@SITE]"
 
@@ -213,6 +216,7 @@ class Setup:
     ignore_keys: Annotated[
         str, Option(metavar="KEY,...", help="Accept these config keys, which Studio does not know.")
     ] = ""
+    ray: RayOption = None
 
     def open(
         self,
@@ -248,6 +252,7 @@ class Setup:
             shapes=parse_shapes(self.shapes or ()),
             inputs=read_arrays(self.inputs) if self.inputs else None,
             target=target,
+            ray=self.ray,
         )
         if measured:
             session.use_measured(measured)

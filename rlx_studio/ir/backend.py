@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, cast
 
 import psutil
 
-from rlx_studio.errors import unknown
+from rlx_studio.errors import StudioError, unknown
 from rlx_studio.ir.graph import Graph, Op
 from rlx_studio.ir.program import Launch, Program
 from rlx_studio.ir.rendered import RenderedProgram
@@ -123,6 +123,17 @@ def render_program(backend: Backend, program: Program) -> RenderedProgram:
     return RenderedProgram.of(
         program, [next(sources) if x.kernel.branches else _NO_CODE for x in program.launches]
     )
+
+
+def matching(adapters: Sequence[Adapter], wanted: str) -> list[int]:
+    """The places of those that an index, or a part of a name, picks. There is at least one."""
+    if wanted.isdecimal() and int(wanted) < len(adapters):
+        return [int(wanted)]
+    places = [at for at, adapter in enumerate(adapters) if wanted.lower() in str(adapter).lower()]
+    if places and len(wanted) > 1:
+        return places
+    listed = "; ".join(f"[{index}] {adapter}" for index, adapter in enumerate(adapters))
+    raise StudioError(f"no adapter matches {wanted!r}; choose from {listed}")
 
 
 def fits_in_host_memory(nbytes: int) -> bool:

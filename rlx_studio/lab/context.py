@@ -74,7 +74,7 @@ class Context:
     ) -> None:
         self.model, self.workload, self.backend = model, workload, connection.backend
         self._hir, self._connection, self._inputs = hir, connection, inputs
-        self._id = uuid.uuid4()
+        self._id, self.lanes = uuid.uuid4(), connection.lanes
         self.edit_guard = EditGuard(connection, workload.past)
         self.compile = lru_cache(_COMPILE_CACHE_SIZE)(self._compile)
 
@@ -94,6 +94,10 @@ class Context:
         other.elsewhere, other.compile = elsewhere, lru_cache(_COMPILE_CACHE_SIZE)(other._compile)
         other.backend = find_backend("wgpu") if elsewhere else self._connection.backend
         return other
+
+    @property
+    def place(self) -> str:
+        return self._connection.place
 
     @property
     def hir(self) -> Graph:
@@ -167,7 +171,7 @@ class Context:
             programs = programs[0], None  # As after the undo of an edit that never ends.
         elif programs[1]:
             self.edit_guard.admit(programs[1])
-        return self._connection.host.stream(measuring.measure, trial, *programs, criteria)
+        return self._connection.stream(measuring.measure, trial, *programs, criteria)
 
     def quick_time(self, compilation: Compilation) -> Measurement:
         return self.call(device_jobs.quick_time, self.trial(compilation), self.render(compilation))

@@ -64,16 +64,20 @@ class EditGuard:
                 )
 
     def _run(self, program: RenderedProgram, index: int) -> None:
-        host, name, seconds = self._connection.host, program.launches[index].name, hang_timeout()
+        host, name, seconds = (
+            self._connection.current_host(),
+            program.launches[index].name,
+            hang_timeout(),
+        )
         overdue, replies = threading.Event(), list[str]()
 
         def stop() -> None:
             overdue.set()
-            host.close()
+            host.abort()
 
         deadline = threading.Timer(seconds, stop)
         try:
-            for refusal in host.stream(run_alone, program, index, self._position):
+            for refusal in self._connection.stream(run_alone, program, index, self._position):
                 if refusal:
                     raise ShaderError(name, refusal)
                 if not replies:  # It is loaded, which may have taken any time.

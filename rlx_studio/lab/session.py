@@ -17,6 +17,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.types import Array
 from rlx_studio.lab import bundling, kernel_files
 from rlx_studio.lab.catalog import ModelSource, find_model, starting_profile
+from rlx_studio.lab.connecting import connect
 from rlx_studio.lab.connection import Connection
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.generation import Generation, generate
@@ -55,9 +56,11 @@ class Session:
     The device lives in a worker process, which starts while the model loads, unless `isolate` is
     false. The methods that return a `Study` do nothing until it is iterated or asked its result.
     With a `target`, a name or a file, it compiles for that device, and runs nothing.
+    `ray` is the address of a cluster to run on, or a session on one whose adapter to share.
     """
 
     model: Model
+    ray: str | None
     workload: Workload
     request: WorkloadRequest
     _step: Step
@@ -85,6 +88,7 @@ class Session:
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         inputs: Mapping[str, Array] | None = None,
+        ray: "str | Session | None" = None,
     ) -> None:
         self.source = model
         self.target = None if target is None else find_target(target)
@@ -92,8 +96,12 @@ class Session:
         request = self._first_request = WorkloadRequest(
             phase, batch, seq, past, dims, shapes, inputs
         )
-        self._connect = partial(Connection, isolate=isolate, niceness=niceness)
-        self._connection = self._connect(backend, adapter)
+        if ray is None or isinstance(ray, str):
+            self.ray, shared = ray, None
+        else:
+            self.ray, shared = ray.ray, ray._connection
+        self._connect = partial(connect, isolate=isolate, niceness=niceness, ray=self.ray)
+        self._connection: Connection = self._connect(backend, adapter, beside=shared)
         self._context = lru_cache(2)(self._new_context)
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
@@ -109,7 +117,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._connection.host.close()
+        self._connection.close()
 
     @property
     def profile(self) -> CompileProfile:

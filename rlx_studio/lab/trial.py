@@ -17,6 +17,7 @@ from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.timing.method import Loader, Timed
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
+from rlx_studio.runtime.host import Pickled
 from rlx_studio.runtime.worker_state import allocate_state, finite, load, without_overflow
 
 
@@ -35,7 +36,8 @@ class Prompt(NamedTuple):
         if not model.generates:
             return None
         prefill = model.workload("prefill", step.batch, min(step.past, DEFAULT_TOKENS))
-        return cls(prefill.seq, pickle.dumps((model.graph(prefill), model.example_inputs(prefill))))
+        contents = model.graph(prefill), model.example_inputs(prefill)
+        return cls(prefill.seq, Pickled(pickle.dumps(contents)))
 
     def open(self) -> tuple[Graph, dict[str, Array]]:
         graph, inputs = pickle.loads(self.pickled)

@@ -16,6 +16,10 @@ T = TypeVar("T")
 Job = Callable[..., Iterator[T | None]]
 
 
+class Pickled(bytes):
+    """A part of a job's arguments that is opened only if it is needed. It may name weights."""
+
+
 class Host(Protocol):
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
         """What `job(state, *arguments)` yields, other than None."""
@@ -25,6 +29,9 @@ class Host(Protocol):
 
     def interrupt(self) -> None:
         """Drop the running job at its next yield."""
+
+    def abort(self) -> None:
+        """End the running job even if it never yields, where that can be done."""
 
     def close(self) -> None: ...
 
@@ -58,6 +65,8 @@ class InProcess:
     def close(self) -> None:
         self.interrupt()
 
+    abort = close
+
 
 class Worker:
     """Starts its process on first use, and another if that one has died."""
@@ -68,14 +77,14 @@ class Worker:
         self._process: WorkerProcess | None = None
 
     def stream(self, job: Job[T], *arguments: object) -> Iterator[T]:
-        replies = self._request(job, arguments)
+        replies = self.request(job, arguments)
         while (reply := replies.get()) is not None:
             if isinstance(reply, Exception):
                 raise reply
             yield reply
 
     def begin(self, job: Job[T]) -> None:
-        self._request(job, ())
+        self.request(job, ())
 
     def interrupt(self) -> None:
         if self._process:
@@ -85,7 +94,9 @@ class Worker:
         if self._process:
             self._process.stop()
 
-    def _request(self, job: Job[T], arguments: tuple[object, ...]) -> Replies:
+    abort = close
+
+    def request(self, job: Job[T], arguments: tuple[object, ...]) -> Replies:
         with self._starting:
             if self._process is None or self._process.ended:
                 self._process = WorkerProcess(self._settings)

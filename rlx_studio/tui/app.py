@@ -71,7 +71,7 @@ class StudioApp(OneKeyAtATime):
             self.notify(f"Stop {running.name} first: the two would disturb each other's times.")
             return
         await self.action_back()
-        session = open_beside(adapter, EXEMPLAR + event.class_id)
+        session = open_beside(self.model.session, adapter, EXEMPLAR + event.class_id)
         self.exemplar = Workbench(session)
         await self.push_screen(self.exemplar)
         self.exemplar.feature(find_class(event.class_id))

@@ -61,7 +61,7 @@ def test_a_terminal_is_asked_first(cli, fetches, no_adapter, monkeypatch, answer
 def few_checks(monkeypatch, **changes):
     checks = [replace(x, **changes) for x in function_checks() if x.name == "exp of f32"]
     monkeypatch.setattr("rlx_studio.lab.selftest.runner.GROUPS", [lambda: checks])
-    monkeypatch.setattr("rlx_studio.lab.selftest.runner.Worker", InProcess)
+    monkeypatch.setattr("rlx_studio.lab.connecting.Worker", lambda *given: InProcess(*given[:2]))
 
 
 def test_the_selftest_lists_its_checks(cli, monkeypatch):

@@ -1,16 +1,18 @@
 """Finding adapters, and describing each as a Target."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 from rlx_studio.errors import NoAdapterError, StudioError
-from rlx_studio.ir.backend import Adapter
+from rlx_studio.ir.backend import Adapter, matching
 from rlx_studio.ir.target import Target
 from rlx_studio.process.environment import unless_set, variables
 from rlx_studio_wgpu.runtime import lavapipe
 from rlx_studio_wgpu.runtime.defects import defect_of
 from rlx_studio_wgpu.runtime.library import find_library, library_of
+from rlx_studio_wgpu.runtime.uuids import vulkan_devices
 from rlx_studio_wgpu.runtime.widths import cores_of
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
@@ -21,11 +23,7 @@ _MANY_PASSES = 1 << 14
 @cache
 def find_adapters(library: str) -> list[tuple[Adapter, Any]]:
     """Each adapter with the library's handle for it, best first."""
-    for_the_loader = {}
-    if sys.platform.startswith("linux"):
-        # Mesa's device-select layer prints an error wherever there is no desktop session.
-        for_the_loader = unless_set("NODEVICE_SELECT", "1") | lavapipe.offer_to_vulkan()
-    with variables(for_the_loader):
+    with _loader_settings():
         handles = find_library(library).adapters()
     rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
     handles.sort(key=lambda handle: rank.get(handle.info["adapter_type"], rank["Unknown"]))
@@ -50,13 +48,23 @@ def _refusal(adapter: Adapter) -> str:
 
 
 def _matching(found: list[tuple[Adapter, Any]], wanted: str) -> tuple[Adapter, Any]:
-    if wanted.isdecimal() and int(wanted) < len(found):
-        return found[int(wanted)]
-    for adapter, handle in found:
-        if len(wanted) > 1 and wanted.lower() in str(adapter).lower():
-            return adapter, handle
-    listed = "; ".join(f"[{index}] {adapter}" for index, (adapter, _) in enumerate(found))
-    raise StudioError(f"no adapter matches {wanted!r}; choose from {listed}")
+    if not wanted.startswith("GPU-"):
+        return found[matching([adapter for adapter, _ in found], wanted)[0]]
+    with _loader_settings():
+        devices = vulkan_devices()
+    for place, (name, uuid) in enumerate(devices):
+        if uuid == wanted:  # wgpu lists cards of one name in the loader's order.
+            alike = [x for x in found if (x[0].name, x[0].api) == (name, "Vulkan")]
+            if len(alike) == sum(other == name for other, _ in devices):
+                return alike[sum(other == name for other, _ in devices[:place])]
+    raise StudioError(f"Vulkan offers no adapter with the UUID {wanted}")
+
+
+def _loader_settings() -> AbstractContextManager[None]:
+    if not sys.platform.startswith("linux"):
+        return nullcontext()
+    # Mesa's device-select layer prints an error wherever there is no desktop session.
+    return variables(unless_set("NODEVICE_SELECT", "1") | lavapipe.offer_to_vulkan())
 
 
 def describe(handle: Any) -> Adapter:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlx_studio.cli.options import JsonOption
+from rlx_studio.cli.options import JsonOption, RayOption
 from rlx_studio.cli.output import display, note, print_json, table
 from rlx_studio.errors import CheckError, StudioError
 
@@ -35,6 +35,7 @@ def doctor(
         Path | None, typer.Option(metavar="FILE", help="Record the adapter, for --target.")
     ] = None,
     as_json: JsonOption = False,
+    ray: RayOption = None,
 ) -> None:
     """List the adapters. On Linux with none, offer to fetch a software one."""
     from rlx_studio.ir.backend import find_backend
@@ -42,14 +43,14 @@ def doctor(
     if adapter is not None and not (selftest or save_target):
         raise StudioError("--adapter names the one for --selftest to check, or for --save-target")
     if save_target:
-        _save_target(save_target, adapter)
-    adapters = _adapters()
+        _save_target(save_target, adapter, ray)
+    adapters = _adapters() if ray is None else _cluster_adapters(ray)
     may_ask = not (quiet or as_json) and sys.stdin.isatty()
     if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
         note("No usable adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
         note(find_backend(_GPU_BACKEND).install_adapter())
         adapters = _adapters_in_a_fresh_process()
-    tested = _selftest(adapter) if selftest and _runs_wgsl(adapters) else None
+    tested = _selftest(adapter, ray) if selftest and _runs_wgsl(adapters) else None
     if as_json:
         print_json({"adapters": adapters} | ({"selftest": tested} if tested else {}))
     elif not quiet:
@@ -62,22 +63,27 @@ def doctor(
         raise CheckError(f"{tested['adapter']} failed the self-test, so its results may be wrong")
 
 
-def _save_target(path: Path, wanted: str | None) -> None:
+def _save_target(path: Path, wanted: str | None, ray: str | None) -> None:
     from rlx_studio.files import write_whole
-    from rlx_studio.ir.backend import find_backend
+    from rlx_studio.ir.backend import find_backend, matching
     from rlx_studio.profile.targets import NamedTarget
+    from rlx_studio.runtime.cluster import join
 
-    adapter = find_backend(_GPU_BACKEND).choose(wanted)
+    if ray is None:
+        adapter = find_backend(_GPU_BACKEND).choose(wanted)
+    else:
+        offered = [offer.adapter for offer in join(ray).offers(_GPU_BACKEND)]
+        adapter = offered[matching(offered, wanted or "0")[0]]
     record = NamedTarget(str(adapter), adapter.target).to_record()
     write_whole(path, json.dumps(record, indent=2) + "\n")
     note(f"Wrote the target of {adapter} to {path}.")
 
 
-def _selftest(adapter: str | None) -> dict[str, Any]:
+def _selftest(adapter: str | None, ray: str | None) -> dict[str, Any]:
     from rlx_studio.cli.progress import follow
     from rlx_studio.lab.selftest.runner import selftest
 
-    result = follow(selftest(_GPU_BACKEND, adapter))
+    result = follow(selftest(_GPU_BACKEND, adapter, ray))
     checks = [outcome._asdict() for outcome in result.outcomes]
     return {"adapter": str(result.adapter), "passed": result.passed, "checks": checks}
 
@@ -90,6 +96,19 @@ def _adapters() -> _Adapters:
         adapter_record(index, adapter)
         for name in backend_names()
         for index, adapter in enumerate(find_backend(name).adapters())
+    ]
+
+
+def _cluster_adapters(address: str) -> _Adapters:
+    from rlx_studio.cli.json_output.results import adapter_record
+    from rlx_studio.runtime.cluster import join
+
+    cluster = join(address)
+    offers, free = cluster.offers(_GPU_BACKEND), cluster.free()
+    return [
+        adapter_record(index, x.adapter)
+        | {"node": x.node, "gpus": x.gpus, "free": free.get(x.node_id, 0)}
+        for index, x in enumerate(offers)
     ]
 
 
@@ -119,6 +138,7 @@ def _remedy(tried_fetching: bool) -> str:
 
 
 def _show(adapters: _Adapters) -> None:
+    placed = ("node", "free") if any("node" in adapter for adapter in adapters) else ()
     rows = [
         (
             adapter["backend"],
@@ -126,11 +146,12 @@ def _show(adapters: _Adapters) -> None:
             adapter["api"],
             "software" if adapter["software"] else "GPU",
             " ".join(feature for feature in ("subgroups", "f16", "timestamps") if adapter[feature]),
+            *([adapter["node"], f"{adapter['free']}/{adapter['gpus']}"] if placed else []),
             adapter["name"],
         )
         for adapter in adapters
     ]
-    display(table(("backend", "adapter", "api", "kind", "features", "name"), rows))
+    display(table(("backend", "adapter", "api", "kind", "features", *placed, "name"), rows))
     for adapter in (x for x in adapters if x["defect"]):
         print(f"\nAdapter {adapter['index']} is refused, since {adapter['defect']}.")
     if all(adapter["software"] for adapter in adapters):

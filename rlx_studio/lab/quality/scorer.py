@@ -10,7 +10,7 @@ import numpy as np
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
-from rlx_studio.lab.connection import Connection
+from rlx_studio.lab.connecting import connect
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.quality.divergence import Quality, compact, summarise, token_scores
 from rlx_studio.lab.quality.logit_cache import LogitCache
@@ -33,7 +33,7 @@ def quickest(model: Model, context_for: ContextFor) -> ContextFor:
     """The device, unless it is a software adapter: NumPy runs the same programs much faster."""
     if not context_for(model.workload()).adapter.target.software:
         return context_for
-    host = Connection("numpy", None, isolate=False, niceness=0)
+    host = connect("numpy", None, isolate=False)
     return partial(Context, model, hir=lru_cache(4)(model.graph), connection=host)
 
 

@@ -16,6 +16,7 @@ from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.target import Target
 from rlx_studio.lab import device_jobs
+from rlx_studio.lab.connecting import connect
 from rlx_studio.lab.numerics.assessment import Criteria, assess
 from rlx_studio.lab.numerics.expectation import tapping
 from rlx_studio.lab.selftest.case import SelfTestCase, Tolerance
@@ -23,7 +24,7 @@ from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.functions import function_checks, identity_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
 from rlx_studio.lab.studies.study import Progress, Steps, Study
-from rlx_studio.runtime.host import Host, Worker
+from rlx_studio.runtime.host import Host
 from rlx_studio.runtime.jobs import describe
 
 GROUPS = (kernel_checks, format_checks, function_checks, identity_checks)
@@ -54,13 +55,13 @@ class SelfTest:
         return all(x.verdict is not SelfTestResult.FAILED for x in self.outcomes)
 
 
-def selftest(backend: str, adapter: str | None = None) -> Study[SelfTest]:
+def selftest(backend: str, adapter: str | None = None, ray: str | None = None) -> Study[SelfTest]:
     """The device is in a worker, so a check that kills it is one failure among the results."""
-    return Study(lambda _: _steps(backend, adapter))
+    return Study(lambda _: _steps(backend, adapter, ray))
 
 
-def _steps(backend: str, wanted: str | None) -> Steps[SelfTest]:
-    with closing(Worker(backend, wanted)) as host:
+def _steps(backend: str, wanted: str | None, ray: str | None) -> Steps[SelfTest]:
+    with closing(connect(backend, wanted, ray=ray).host) as host:
         yield Progress(0, "opening the adapter")
         (adapter,) = host.stream(describe)
         targets = {"native": adapter.target, "portable": Target()}

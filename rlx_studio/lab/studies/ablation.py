@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Event
 
 from rlx_studio.compiler.compilation import Compilation
@@ -78,12 +79,9 @@ def ablate(
     rows = [
         ClassGain(x, profile.is_on(x, context.workload.phase), 0) for x in wanted - sites.keys()
     ]
-    for done, (class_id, count) in enumerate(sites.items()):
-        result = replace(result, classes=_ranked(rows))
-        yield Progress(done / len(sites), find_class(class_id).label, result)
-        if stop.is_set():
-            return result
-        row = ClassGain(class_id, is_active(start, class_id), count)
+    absent = len(rows)
+
+    def finished(row: ClassGain) -> ClassGain:
         try:
             for findings in _weigh(row, context, checker, start, accuracy, len(sites) * shapes):
                 row = findings
@@ -91,8 +89,19 @@ def ablate(
             raise
         except StudioError as failure:
             row = replace(row, failure=str(failure))
-        rows.append(row)
-    return replace(result, classes=_ranked(rows), complete=True)
+        return row
+
+    with context.lanes() as lanes:
+        for class_id, count in sites.items():
+            result = replace(result, classes=_ranked(rows))
+            yield Progress((len(rows) - absent) / len(sites), find_class(class_id).label, result)
+            if stop.is_set():
+                break
+            rows += lanes.submit(
+                partial(finished, ClassGain(class_id, is_active(start, class_id), count))
+            )
+        rows += lanes.finish()
+    return replace(result, classes=_ranked(rows), complete=len(rows) - absent == len(sites))
 
 
 def sweep(

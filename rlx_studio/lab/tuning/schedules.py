@@ -1,12 +1,13 @@
 """The schedule survey. Timestamps tell launches apart, so one run tries one for every key."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.target import Schedule
+from rlx_studio.lab.connection import Lanes
 from rlx_studio.lab.context import Context, if_it_runs
 from rlx_studio.lab.tuning.candidates import Candidate, together
 from rlx_studio.lab.tuning.timing_cache import TimingCache
@@ -14,6 +15,10 @@ from rlx_studio.profile.compile_profile import CompileProfile
 
 LEAST_KERNEL_GAIN = 0.03
 MAX_TRIED_ALONE = 3
+
+
+_Gains = dict[str, tuple[float, Schedule]]
+"""For some keys, the milliseconds that a schedule saves."""
 
 
 class _Knob(NamedTuple):
@@ -25,12 +30,17 @@ class ScheduleSurvey:
     """The time of each key's launches under the schedule in force and under its neighbours."""
 
     def __init__(
-        self, context: Context, profile: CompileProfile, timing_cache: TimingCache
+        self,
+        context: Context,
+        profile: CompileProfile,
+        timing_cache: TimingCache,
+        lanes: Lanes[_Gains],
     ) -> None:
         self._context, self._profile, self._timing_cache = context, profile, timing_cache
+        self._lanes = lanes
         self._knobs = _knobs(context, context.compile(profile).program)
         self._own = self._times({}, list(self._knobs)) if self._knobs else {}
-        self._best: dict[str, tuple[float, Schedule]] = {}
+        self._best: _Gains = {}
 
     @property
     def finished(self) -> bool:
@@ -44,11 +54,10 @@ class ScheduleSurvey:
             if untried and taken.isdisjoint(launches):
                 batch[key] = untried.pop(0)
                 taken |= launches
-        with if_it_runs("some kernel schedules"):
-            for key, ms in self._times(batch, list(batch)).items():
-                gain, least = self._own[key] - ms, self._own[key] * LEAST_KERNEL_GAIN
-                if gain > max(least, self._best.get(key, (0.0,))[0]):
-                    self._best[key] = gain, batch[key]
+        self._note(self._lanes.submit(partial(self._gains, batch)))
+
+    def finish(self) -> None:
+        self._note(self._lanes.finish())
 
     def proposals(self) -> Iterator[Candidate]:
         """All the winners at once; then, in case one of them misled, the largest each alone."""
@@ -58,6 +67,20 @@ class ScheduleSurvey:
             yield together(*moves)._replace(name=f"schedules of {len(moves)} kernels")
         yield from moves[:MAX_TRIED_ALONE]
 
+    def _gains(self, batch: dict[str, Schedule]) -> _Gains:
+        """Against the times on this very device, which the cache holds after its first batch."""
+        with if_it_runs("some kernel schedules"):
+            own, times = self._times({}, list(self._knobs)), self._times(batch, list(batch))
+            clear = (
+                key for key in own.keys() & times if times[key] < own[key] * (1 - LEAST_KERNEL_GAIN)
+            )
+            return {key: (own[key] - times[key], batch[key]) for key in sorted(clear)}
+        return {}
+
+    def _note(self, found: Iterable[_Gains]) -> None:
+        for gains in found:
+            self._best |= {key: x for key, x in gains.items() if x > self._best.get(key, (0.0,))}
+
     def _times(self, batch: dict[str, Schedule], keys: list[str]) -> dict[str, float]:
         context = self._context
         compilation = context.compile(
@@ -65,7 +88,11 @@ class ScheduleSurvey:
         )
         sources = context.render(compilation).sources
         subjects = {
-            key: (context.workload.past, [sources[x] for x in sorted(self._knobs[key].launches)])
+            key: (
+                context.place,
+                context.workload.past,
+                [sources[x] for x in sorted(self._knobs[key].launches)],
+            )
             for key in keys
         }
         if not all(map(self._timing_cache.recall, subjects.values())):

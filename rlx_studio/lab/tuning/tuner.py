@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Event
 from time import monotonic
+from typing import Any
 
 from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import CheckError, StudioError
 from rlx_studio.lab import device_jobs
 from rlx_studio.lab.class_switches import fired
+from rlx_studio.lab.connection import Lanes
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.measurement import Change
 from rlx_studio.lab.studies.error_checker import ErrorChecker, check_max_error
@@ -59,7 +61,21 @@ def tune(
 ) -> Steps[Tuning]:
     check_max_error(max_error)
     check_budget(budget)
-    began, start = monotonic(), _with_room(start, contexts[0])
+    with contexts[0].lanes() as lanes:
+        start = _with_room(start, contexts[0])
+        return (yield from _tune(contexts, start, budget, max_error, stop, only, lanes))
+
+
+def _tune(
+    contexts: Sequence[Context],
+    start: CompileProfile,
+    budget: float,
+    max_error: float | None,
+    stop: Event,
+    only: Moves | None,
+    lanes: Lanes[Any],
+) -> Steps[Tuning]:
+    began = monotonic()
     yield Progress(0, "computing the reference")
     checkers = {context: _check_start(context, start, max_error) for context in contexts}
     closing_rounds = samples_needed(corrected(len(contexts))) + RACE_ROUNDS
@@ -69,7 +85,7 @@ def tune(
         reserved = closing_rounds * sum(search.round_seconds.values())
         return 0 if stop.is_set() else budget - reserved - (monotonic() - began)
 
-    search = Search(checkers, start, max_error, seconds_left)
+    search = Search(checkers, start, max_error, seconds_left, lanes)
     for message in search.run(only):
         fraction = min(1, (monotonic() - began) / budget)
         yield Progress(fraction, f"{len(search.kept)} kept of {search.tried}; {message}")

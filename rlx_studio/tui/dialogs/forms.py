@@ -93,7 +93,7 @@ def model_form(old: Session, current: Adapter) -> FormDialog[Session]:
             raise StudioError("name a model or an adapter")
         source, random_weights = (model, False) if model else (old.source, old.model.random_weights)
         with ExitStack() as unless_opened:
-            opened = open_beside(current, source, adapter, random_weights)
+            opened = open_beside(old, current, source, adapter, random_weights)
             session = unless_opened.enter_context(opened)
             _ = session.adapter
             unless_opened.pop_all()
@@ -110,12 +110,20 @@ def model_form(old: Session, current: Adapter) -> FormDialog[Session]:
 
 
 def open_beside(
-    current: Adapter, model: ModelSource, adapter: str = "", random_weights: bool = False
+    old: Session,
+    current: Adapter,
+    model: ModelSource,
+    adapter: str = "",
+    random_weights: bool = False,
 ) -> Session:
     """On the same adapter, unless another is named, or a backend."""
     opened = partial(Session, model, random_weights=random_weights)
     if adapter in backend_names():
-        return opened(backend=adapter)
+        return opened(backend=adapter, ray=None if adapter == "numpy" else old.ray)
+    if old.ray and adapter:
+        return opened(backend=current.backend, adapter=adapter, ray=old.ray)
+    if old.ray:
+        return opened(backend=current.backend, ray=old)
     if current.backend == "numpy":
         return opened(adapter=adapter) if adapter else opened(backend="numpy")
     return opened(backend=current.backend, adapter=adapter or str(current))

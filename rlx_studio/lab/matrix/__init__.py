@@ -1,0 +1,1 @@
+"""The matrix: one study over models, shapes and adapters."""
