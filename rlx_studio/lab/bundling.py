@@ -1,6 +1,6 @@
 """Bundling: compiling a model's steps for a target, and writing them as a folder."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from rlx_studio.bundle.manifest import FORMAT, FORMAT_KEY, Manifest, Record, for
 from rlx_studio.bundle.shards import SHARD_BYTES, write_shards
 from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import StudioError
+from rlx_studio.ir.leaves import Input
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.context import Context
@@ -108,13 +109,7 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
         expected = yield from expected_outputs(
             plan.sample, profile, lambda x: progress(x * _SAMPLE_SHARE, "computing the sample")
         )
-        results = _checkable(expected)
-        for name in expected.keys() - results.keys():
-            records["main"]["outputs"][name]["guard"] = True
-        read = next(iter(records.values()))["inputs"]
-        tensors = {f"input/{x}": plan.sample.inputs[x].astype(read[x]["dtype"]) for x in read}
-        tensors |= {f"output/{x}": array for x, array in results.items()}
-        sample = {"file": SAMPLE, "bytes": (draft / SAMPLE).write_bytes(save(tensors))}
+        sample = _write_sample(draft, plan.sample, expected, next(iter(records.values())))
 
         shards, nbytes = [], sum(layout.nbytes for layout in manifest.weights)
         for shard in write_shards(draft, manifest.weights):
@@ -158,13 +153,30 @@ def _program(context: Context, profile: CompileProfile) -> RenderedProgram:
     return context.render(compilation)
 
 
-def _checkable(expected: Mapping[str, Array]) -> dict[str, Array]:
-    """The sample's results, without its guards. No device could match a NaN."""
-    results = integers.checked(expected)
+def _write_sample(
+    draft: Path, sample: Context, expected: Mapping[str, Array], program: Record
+) -> Record:
+    """It also shows which of the program's outputs are guards, and which inputs are fixed."""
+    results, read = integers.checked(expected), program["inputs"]
+    for name in expected.keys() - results.keys():
+        program["outputs"][name]["guard"] = True
+    program["fixed_inputs"] = _fixed_inputs(sample, read)
+    tensors = {f"input/{x}": sample.inputs[x].astype(read[x]["dtype"]) for x in read}
     for name, array in results.items():
-        if np.isnan(array.max()):
+        if np.isnan(array.max()):  # No device could match it.
             raise StudioError(f"the sample's output {name!r} holds NaN; give another with --inputs")
-    return results
+        tensors[f"output/{name}"] = array
+    return {"file": SAMPLE, "bytes": (draft / SAMPLE).write_bytes(save(tensors))}
+
+
+def _fixed_inputs(sample: Context, read: Collection[str]) -> Record:
+    """The inputs that no kernel reads: with their values if those shaped the graph, or None."""
+    unread = {node.op.name for node in sample.hir.nodes if isinstance(node.op, Input)}
+    return {
+        name: None if name in unread else np.ravel(array).astype(float).tolist()
+        for name, array in sample.inputs.items()
+        if name not in read
+    }
 
 
 def _facts(context: Context, profile: CompileProfile) -> Record:

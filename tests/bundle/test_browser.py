@@ -104,14 +104,15 @@ def test_a_bundle_of_the_first_format_still_runs(page, tmp_path):
     assert page.evaluate(RUN, {"input_ids": tokens}) == {"logits": list(stored_logits(tokens))}
 
 
-def test_overflows_are_named(page, tmp_path):
+def test_overflows_and_fixed_inputs_are_checked(page, tmp_path):
     bundle_with_f16_operands(tmp_path / "f16")
     page.evaluate(LOAD, "/f16")
     assert any(page.evaluate(RUN, {"x": [6e4] * 128})["y"])
     fails(page, "await model.run({x: new Float32Array(128).fill(7e4)})", "beyond f16's range")
     bundle_of_a_square(tmp_path / "square")
     page.evaluate(LOAD, "/square")
-    assert page.evaluate(RUN, {"x": [3, -4, 5]}) == {"y": [9, 16, 25]}
+    assert page.evaluate(RUN, {"x": [3, -4, 5], "rows": [1], "idle": [7]}) == {"y": [9, 16, 25]}
+    fails(page, "await model.run({x: [3, -4, 5], rows: [2]})", "for input 'rows' to be [1]")
     fails(page, "await model.run({x: BigInt64Array.of(3n, 70000n, 5n)})", "integer there reaches 2")
 
 

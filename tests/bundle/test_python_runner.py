@@ -140,9 +140,13 @@ def test_an_operand_past_f16_s_range_is_named(tmp_path):
             model.run({"x": np.eye(8, 16) * 7e4})
 
 
-def test_an_integer_past_32_bits_is_named(tmp_path):
+def test_an_onnx_file_s_fixed_inputs_and_wide_integers_are_checked(tmp_path):
     with loaded(bundle_of_a_square(tmp_path / "bundle")) as model:
-        assert {x: list(y) for x, y in model.run({"x": [3, -4, 5]}).items()} == {"y": [9, 16, 25]}
+        for fixed in ({}, {"rows": [1], "idle": [7, 7]}):
+            outputs = model.run({"x": [3, -4, 5], **fixed})
+            assert {name: list(x) for name, x in outputs.items()} == {"y": [9, 16, 25]}
+        with pytest.raises(run.BundleError, match="compiled for input 'rows' to be"):
+            model.run({"x": [3, -4, 5], "rows": [2]})
         with pytest.raises(run.BundleError, match="an integer there reaches 2"):
             model.run({"x": [3, 70_000, 5]})
 

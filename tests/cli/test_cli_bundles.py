@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 
 from rlx_studio import CompileProfile, Session, StudioError
@@ -123,6 +124,15 @@ def test_an_edited_kernel_goes_into_the_bundle_or_is_warned_of(cli):
     assert "const mine" in next(Path("b/kernels").iterdir()).read_text()
     other = "--target", saved("cpu.json", software=True)
     assert "is left out" in cli("bundle", model, "-o", "b", "--kernels=k", *other, *NUMPY).out
+
+
+def test_what_could_not_run_or_be_checked_is_not_bundled(cli):
+    for op, cause in {"Det": "Det", "Log": "the sample's output 'y' holds NaN"}.items():
+        text = f'<ir_version: 9, opset_import: ["": 18]> g (float[3,3] x) => (y) {{ y = {op}(x) }}'
+        onnx.save(onnx.parser.parse_model(text), "m.onnx")
+        result = cli("bundle", "m.onnx", "-o", "b", *NUMPY)
+        assert result.status == 2 and cause in result.err
+    assert [x.name for x in Path().iterdir()] == ["m.onnx"]
 
 
 def measured_file(cli, model, *options):

@@ -65,8 +65,8 @@ def is_decoder(case):
     return "greedy_tokens" in case.facts
 
 
-def bundle_of_model(model, folder, *settings):
-    with Session(model, **NO_ADAPTER) as session:
+def bundle_of_model(model, folder, *settings, inputs=None):
+    with Session(model, inputs=inputs, **NO_ADAPTER) as session:
         for key, value in settings:
             session.profile = session.profile.with_setting(key, value)
         session.bundle(folder, target=QUICK).result()
@@ -81,11 +81,14 @@ def bundle_with_f16_operands(folder):
 
 
 def bundle_of_a_square(folder):
-    """An ONNX file that squares its three 64-bit integers, `x`."""
+    """ONNX that squares three 64-bit integers. `rows` decides a shape, and `idle` nothing."""
     text = """<ir_version: 9, opset_import: ["": 18]>
-        square (int64[3] x) => (int64[3] y) { y = Mul(x, x) }"""
+        square (int64[3] x, int64[1] rows, float[2] idle) => (int64[N] y) {
+            squares = Mul(x, x)
+            y = Tile(squares, rows)
+        }"""
     onnx.save(onnx.parser.parse_model(text), file := folder.with_suffix(".onnx"))
-    return bundle_of_model(file, folder)
+    return bundle_of_model(file, folder, inputs={"rows": np.array([1])})
 
 
 def stored_logits(tokens):

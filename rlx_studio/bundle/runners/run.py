@@ -77,7 +77,8 @@ class Model:
         """The outputs. A decoder takes `input_ids` of any length, and gives the last logits."""
         if "decoder" not in self.manifest:
             self.reset()
-            return self.programs["main"].step(inputs)
+            fixed = self.manifest["programs"]["main"].get("fixed_inputs", {})
+            return self.programs["main"].step(_without_fixed(inputs, fixed))
         _require_names(inputs, ["input_ids"])
         ids = np.asarray(inputs["input_ids"])
         if ids.ndim != 2 or len(ids) != 1:
@@ -328,6 +329,14 @@ def _open_device(adapter: Any, requires: Record) -> Any:
 def _require_names(given: Collection[str], needed: Collection[str]) -> None:
     if set(given) != set(needed):
         raise BundleError(f"the inputs must be {list(needed)}, not {list(given)}")
+
+
+def _without_fixed(inputs: Mapping[str, ArrayLike], fixed: Record) -> dict[str, ArrayLike]:
+    """No kernel reads these. Some were compiled in, and so must have the same values."""
+    for name in fixed.keys() & inputs.keys():
+        if fixed[name] not in (None, np.ravel(inputs[name]).tolist()):
+            raise BundleError(f"the bundle was compiled for input {name!r} to be {fixed[name]}")
+    return {name: x for name, x in inputs.items() if name not in fixed}
 
 
 def _conform(name: str, record: Record, array: Array) -> Array:

@@ -43,7 +43,7 @@ class Model {
         return this.#prompt(inputs.input_ids, 1);
       }
       this.reset();
-      return this.programs.main.step(inputs);
+      return this.programs.main.step(withoutFixed(inputs, this.manifest.programs.main.fixed_inputs));
     });
   }
 
@@ -281,6 +281,16 @@ function requireNames(inputs, needed) {
   if (given.length !== needed.length || !needed.every((name) => given.includes(name))) {
     throw new Error(`the inputs must be [${needed}], not [${given}]`);
   }
+}
+
+/** No kernel reads these. Some were compiled in, and so must have the same values. */
+function withoutFixed(inputs, fixed = {}) {
+  for (const [name, values] of Object.entries(fixed)) {
+    if (values && name in inputs && `${Array.from(inputs[name], Number)}` !== `${values}`) {
+      throw new Error(`the bundle was compiled for input '${name}' to be [${values}]`);
+    }
+  }
+  return Object.fromEntries(Object.entries(inputs).filter(([name]) => !Object.hasOwn(fixed, name)));
 }
 
 function conform(name, { dtype, shape, ids }, values) {

@@ -11,14 +11,13 @@ from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import reference
 from rlx_studio.ir.fused import RoundStored
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.int8 import Quantise
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import Buffer, Program
 from rlx_studio.ir.types import Array
 from rlx_studio.ir.weights import Weight
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.numerics.error_metric import EXACT
-from rlx_studio.lab.numerics.rounding import as_held
+from rlx_studio.lab.numerics.rounding import as_held, rounds
 from rlx_studio.lab.trial import states
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -27,8 +26,8 @@ T = TypeVar("T")
 _NO_LIMIT = 1 << 62
 
 ROUNDED = 0.25
-"""The bound if activations are rounded. Two right devices may then round a near tie apart, and
-differ by as much as the rounding costs. A wrong kernel or shard gives an error near 1."""
+"""The bound if the profile or the model rounds activations. Two right devices may then round a near
+tie apart, and differ by what the rounding costs. A wrong kernel or shard gives an error near 1."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,7 @@ def expected_outputs(
 def bound_of(programs: Iterable[Program]) -> float:
     kernels = {launch.kernel for program in programs for launch in program.launches}
     ops = (node.op for kernel in kernels for node in kernel.body.nodes)
-    rounds = any(isinstance(op, Quantise | RoundStored) for op in ops)
-    return ROUNDED if rounds or any(kernel.rounds_operands for kernel in kernels) else EXACT
+    return ROUNDED if any(rounds(op) or isinstance(op, RoundStored) for op in ops) else EXACT
 
 
 def _rounded_graph(context: Context, profile: CompileProfile) -> Graph:
