@@ -7,17 +7,20 @@ from typing import Literal, get_args
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.layers.folded import FoldedForm, RepeatedLaunch
 from rlx_studio.compiler.layers.shift import ONCE
+from rlx_studio.compiler.passes.simplify import is_constant
 from rlx_studio.errors import unknown
 from rlx_studio.ir.graph import Graph, Node, join_scope
 from rlx_studio.ir.leaves import Constant, Input, Leaf, Param, State
-from rlx_studio.ir.primitives import Transpose, View
+from rlx_studio.ir.primitives import View
 from rlx_studio.ir.printer import attributes
 from rlx_studio.ir.program import BufferKind, Launch
+from rlx_studio.ir.quantised import OnLoad
 from rlx_studio.ir.regions import layer_of
 from rlx_studio.ir.types import BufferType
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
+from rlx_studio.views.graph.modules import gather_modules
 from rlx_studio.views.graph.op_names import op_name
 from rlx_studio.views.text import distinct, tallied
 
@@ -71,7 +74,11 @@ def graph_picture(graph: Graph, folded: bool = True, form: FoldedForm | None = N
         for node, name in names.items()
         if name not in states
     ]
-    return fold(_with_outputs(list(boxes.values()), results), folded, form)
+    drawn: Sequence[Box] = _with_outputs(list(boxes.values()), results)
+    if folded and not form:
+        named = (graph[x] for x in boxes if graph[x].name and graph[x].inputs)
+        drawn = gather_modules(drawn, {x.id: (x.scope, x.name) for x in named})
+    return fold(drawn, folded, form)
 
 
 def launch_picture(form: FoldedForm, folded: bool = True) -> Picture:
@@ -169,9 +176,14 @@ def _state_names(graph: Graph) -> set[str]:
 
 
 def _is_held(graph: Graph, node: Node) -> bool:
-    if isinstance(node.op, Transpose):
-        return isinstance(graph[node.inputs[0]].op, Param)
-    return isinstance(node.op, Leaf) and not isinstance(node.op, Input)
+    """Every leaf but an input is, and so is whatever only lays out or decodes a weight."""
+    if isinstance(node.op, Leaf):
+        return not isinstance(node.op, Input)
+    if not is_constant(graph, node.id):
+        return False
+    if isinstance(node.op, View | OnLoad):
+        return _is_held(graph, graph[node.inputs[0]])
+    return any(isinstance(graph[x].op, OnLoad) for x in graph.readers[node.id])
 
 
 def _kind(node: Node) -> BoxKind:
@@ -179,13 +191,16 @@ def _kind(node: Node) -> BoxKind:
 
 
 def _held(graph: Graph, operands: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(_describe_leaf(node) for node in operands if _is_held(graph, node))
+    return tuple(_describe_held(graph, node) for node in operands if _is_held(graph, node))
 
 
-def _describe_leaf(node: Node) -> str:
-    if isinstance(node.op, Constant):
-        return f"{node.op.value:g}"
-    if isinstance(node.op, Param) and node.shape:
-        return f"weight {BufferType(node.shape, node.op.weight.format)}"
-    label = "weight" if isinstance(node.op, Param | Transpose) else node.op.label
+def _describe_held(graph: Graph, node: Node) -> str:
+    leaf = node
+    while leaf.inputs:
+        leaf = graph[leaf.inputs[0]]
+    if isinstance(leaf.op, Constant):
+        return f"{leaf.op.value:g}"
+    if isinstance(leaf.op, Param) and node.shape:
+        return f"weight {BufferType(node.shape, leaf.op.weight.format)}"
+    label = "weight" if isinstance(leaf.op, Param) else leaf.op.label
     return f"{label} {node.type}" if node.shape else label

@@ -32,6 +32,12 @@ def scoped_names(nodes: Sequence[onnx.NodeProto]) -> list[ScopedName]:
             found.append(ScopedName(join_scope(*own), ""))
         else:
             found.append(ScopedName(join_scope(*own[:-1]), own[-1]))
+    scopes = {
+        x: y.scope for node, y in zip(nodes[::-1], found[::-1], strict=True) for x in node.input
+    }
+    for place, node in enumerate(nodes):
+        if node.op_type == "DynamicQuantizeLinear":  # Its name is that of what it reads.
+            found[place] = ScopedName(scopes.get(node.output[0], ""), "quantise")
     return found
 
 
