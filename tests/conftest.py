@@ -30,7 +30,7 @@ def nothing_is_left_behind(monkeypatch, tmp_path_factory):
     own = tmp_path_factory.getbasetemp() / uuid.uuid4().hex
     monkeypatch.setenv("RLX_STUDIO_DRAFTS", str(own / "drafts"))
     monkeypatch.setenv("RLX_STUDIO_MEASUREMENTS", str(own / "measurements"))
-    monkeypatch.setenv("RLX_STUDIO_LOGITS", str(own / "logits"))
+    monkeypatch.setenv("RLX_STUDIO_ARRAYS", str(own / "arrays"))
     monkeypatch.setenv("RLX_STUDIO_EXPORTS", str(own / "exports"))
     yield
     monkeypatch.undo()

@@ -51,8 +51,9 @@ class NumpyBackend:
         arrays: Mapping[str, Array],
         position: int,
         override: Override | None = None,
+        floats: type[np.floating] = np.float64,
     ) -> dict[str, Array]:
-        return interpret(graph, arrays, position, override=override)
+        return interpret(graph, arrays, position, floats, override)
 
     def evaluating(
         self, graph: Graph, arrays: Mapping[str, Array], position: int

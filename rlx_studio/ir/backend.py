@@ -6,6 +6,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol, cast
 
+import numpy as np
 import psutil
 
 from rlx_studio.errors import StudioError, unknown
@@ -105,8 +106,9 @@ class Reference(Protocol):
         arrays: Mapping[str, Array],
         position: int,
         override: Override | None = None,
+        floats: type[np.floating] = np.float64,
     ) -> dict[str, Array]:
-        """Any graph's outputs in float64, unfused, from its inputs and state by name."""
+        """Any graph's outputs in `floats`, unfused, from its inputs and state by name."""
 
     def evaluating(
         self, graph: Graph, arrays: Mapping[str, Array], position: int

@@ -27,7 +27,8 @@ class Function(NamedTuple):
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
 def _gated(gate: Callable[[Array], Array]) -> Callable[[Array], Array]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from rlx_studio.array_cache import ArrayCache
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.passes.block_encoder import encode
 from rlx_studio.compiler.passes.simplify import is_constant
@@ -23,6 +24,9 @@ from rlx_studio.profile.fields import ScaleChoice, StorageSettings, WeightStorag
 from rlx_studio.profile.weight_mix import ScopedFormat, WeightMix, read_columns
 
 ACTIVATION_BLOCK = 32
+
+_WORTH_CACHING = 1 << 18
+"""Fewer values than this are fitted about as quickly as a file is written."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,10 @@ class Quantised(Weight):
         if block > 32 or (block > 1 and self.fitted):
             importance, columns = np.ones(self.shape[-1]), read_columns(self.importance)
             importance[list(columns)] = list(columns.values())
-            return encode(values, self.blocks, importance)
+            fit = partial(encode, values, self.blocks, importance)
+            if values.size < _WORTH_CACHING:
+                return fit()
+            return ArrayCache("weights", (self.shape, self.blocks, columns)).get(values, fit)
         return quants.quantize(values, GGMLQuantizationType[self.blocks.name]).view(np.uint8)
 
     def load(self) -> Array:

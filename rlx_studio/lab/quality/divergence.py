@@ -81,7 +81,8 @@ def summarise(windows: list[Array], formats: dict[str, int], adapter: str) -> Qu
 
 
 def _log_softmax(logits: Array) -> Array:
-    shifted = (logits.astype(np.float32) - logits.max(-1, keepdims=True)).clip(-100)
+    shifted = logits.astype(np.float32)
+    shifted = (shifted - shifted.max(-1, keepdims=True)).clip(-100)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 

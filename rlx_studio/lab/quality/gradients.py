@@ -26,7 +26,8 @@ def gradients(
     """
     kept = tuple(node.id for node in graph.nodes if not isinstance(node.op, Param))
     exposed = replace(graph, outputs=kept, output_names=tuple(map(str, kept)))
-    values = dict(zip(kept, reference().evaluate(exposed, inputs, 0).values(), strict=True))
+    forwards = reference().evaluate(exposed, inputs, 0, floats=np.float32)
+    values = dict(zip(kept, forwards.values(), strict=True))
     varying = set[int]()
     for node in graph.nodes:
         if node.dtype is DType.F32 and (node.id in leaves or varying.intersection(node.inputs)):
@@ -67,8 +68,7 @@ def _through(node: Node, operands: Sequence[Array], g: Array, place: int) -> Arr
     x = operands[place]
     match op := node.op:
         case ops.MatMul():
-            other = operands[1 - place].astype(np.float32, copy=False)
-            return np.asarray((g.swapaxes(-1, -2) if place else g) @ other)
+            return np.asarray((g.swapaxes(-1, -2) if place else g) @ operands[1 - place])
         case ops.ExpertMatMul():
             return _through_experts(operands, g, place)
         case ops.Pointwise("add"):

@@ -7,13 +7,13 @@ from threading import Event
 
 import numpy as np
 
+from rlx_studio.array_cache import ArrayCache
 from rlx_studio.ir.program import Program
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.connecting import connect
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.quality.divergence import Quality, compact, summarise, token_scores
-from rlx_studio.lab.quality.logit_cache import LogitCache
 from rlx_studio.lab.quality.text import Text, cut_windows, spread
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.models.model import Model, Workload
@@ -45,11 +45,9 @@ class Scorer:
             Workload("prefill", 1, length - 1, all_logits=True)
         )
         model.check_weights(self._whole.hir)
-        self._cache = LogitCache(self._whole.hir)
-        decode = model.workload("decode", past=length - 2)
-        self._prefilled = length - 1 - min(DECODED, length // 2)
-        prefill = Workload("prefill", 1, self._prefilled, 0, decode.capacity, all_logits=True)
-        self._steps = context_for(prefill), context_for(decode)
+        # A weight's recipe holds the version of its file, so the nodes change with the checkpoint.
+        self._cache = ArrayCache("logits", self._whole.hir.nodes)
+        self._context_for, self._decode = context_for, model.workload("decode", past=length - 2)
 
     def reference(self, window: Array) -> Array:
         """The unquantised model's logits, from one pass with no cache."""
@@ -60,19 +58,24 @@ class Scorer:
 
         return self._cache.get(window, compute)
 
-    def scoring(self, profile: CompileProfile, windows: Array) -> Iterator[Quality]:
+    def scoring(
+        self, profile: CompileProfile, windows: Array, decoded: int = DECODED
+    ) -> Iterator[Quality]:
         """The quality so far, after each window."""
-        programs = [step.runnable(step.hir, profile) for step in self._steps]
+        prefilled = windows.shape[1] - 1 - min(decoded, windows.shape[1] // 2)
+        prefill = Workload("prefill", 1, prefilled, 0, self._decode.capacity, all_logits=True)
+        steps = self._context_for(prefill), self._context_for(self._decode)
+        programs = [step.runnable(step.hir, profile) for step in steps]
         jobs.require_same_caches(*programs)
-        step, scores = self._steps[0], list[Array]()
+        step, scores = steps[0], list[Array]()
         for window in windows:
             reference = self.reference(window)
-            logits = step.call(_teacher_forced, *programs, window[:-1], self._prefilled)
-            scores.append(token_scores(logits, reference, window[1:], self._prefilled))
+            logits = step.call(_teacher_forced, *programs, window[:-1], prefilled)
+            scores.append(token_scores(logits, reference, window[1:], prefilled))
             yield summarise(scores, weight_bytes(programs[1]), str(step.adapter))
 
-    def score(self, profile: CompileProfile, windows: Array) -> Quality:
-        *_, whole = self.scoring(profile, windows)
+    def score(self, profile: CompileProfile, windows: Array, decoded: int = DECODED) -> Quality:
+        *_, whole = self.scoring(profile, windows, decoded)
         return whole
 
     @cached_property

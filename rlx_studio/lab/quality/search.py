@@ -10,6 +10,7 @@ from time import monotonic
 
 from rlx_studio.compiler.passes.quantise import Matrix, matrices
 from rlx_studio.errors import CheckError, StudioError, unknown
+from rlx_studio.ir.types import Array
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.quality import savings
 from rlx_studio.lab.quality.divergence import Quality
@@ -27,16 +28,21 @@ from rlx_studio.profile.weight_mix import WeightMix
 OBJECTIVES = "time", "size"
 WINDOW = 256
 MIN_WINDOWS = 4
+RANKING_WINDOWS = 16
 
-_MAX_RANKING_WINDOWS = 16
-_MAX_CONFIRMATIONS = 6
-_NEAR_ENOUGH = 0.92
+_MAX_CONFIRMATIONS = 4
+_NEAR_ENOUGH = 0.9
 """A rung that uses this share of the bound ends the search."""
 
 # The share of the budget by which each part should be over.
 _RANKED, _PRICED, _CONFIRMED, _SURVEYED, _TIMED = 0.15, 0.4, 0.6, 0.55, 0.9
-_ONE_RUN = 0.04
+_ONE_RUN = 0.02
 """The share of the budget for one run over the search's half of the text."""
+
+_FEWEST_WINDOWS = 4
+"""In a run, whatever the budget, if the text has them. Fewer say too little of the rest."""
+_DECODED = 1
+"""A decode step costs as much as many prefilled tokens, so only the judge takes more."""
 
 
 def check_max_kl(max_kl: float | None) -> None:
@@ -63,6 +69,12 @@ def tune_on_text(
     for message in search.run():
         yield Progress(min(search.spent, 1), message)
     return search.result
+
+
+def ranking_windows(windows: Array) -> Array:
+    """Some of the search's half, far apart from the first few on, since time may run out."""
+    own = windows[::2][spread(len(windows[::2]), RANKING_WINDOWS)]
+    return own[sorted(range(len(own)), key=lambda x: f"{x:08b}"[::-1])]
 
 
 class _Search:
@@ -99,7 +111,7 @@ class _Search:
         own, unseen = self._split()
         self._own = self._windows[own]
         sensitivity = Sensitivity(self._context.model, self._base, self._windows.shape[1])
-        for done, window in enumerate(self._windows[::2][self._ranking_order()]):
+        for done, window in enumerate(ranking_windows(self._windows)):
             if not done or self.spent < _RANKED:
                 yield f"ranking the weights, on window {done + 1}"
                 sensitivity.observe(window)
@@ -133,16 +145,11 @@ class _Search:
         """As many windows for each as the budget allows. The first run also loads the weights."""
         for _ in range(2):
             began = monotonic()
-            self._scorer.score(self._base, self._windows[:1])
+            self._scorer.score(self._base, self._windows[:1], _DECODED)
         affordable = int(_ONE_RUN * self._budget / (monotonic() - began))
-        wanted = min(max(affordable, MIN_WINDOWS // 2), MAX_TOKENS // self._windows.shape[1])
+        wanted = min(max(affordable, _FEWEST_WINDOWS), MAX_TOKENS // self._windows.shape[1])
         pairs = spread(len(self._windows) // 2, wanted)
         return [2 * x for x in pairs], [2 * x + 1 for x in pairs]
-
-    def _ranking_order(self) -> list[int]:
-        """Far apart from the first few on, since time may run out."""
-        places = spread(len(self._windows[::2]), _MAX_RANKING_WINDOWS)
-        return [places[x] for x in sorted(range(len(places)), key=lambda x: f"{x:08b}"[::-1])]
 
     def _saving(self, sensitivity: Sensitivity) -> Saving:
         if self._objective == "size":
@@ -181,7 +188,7 @@ class _Search:
             scale = max(high, 1e-12) / max(self._ladder.kl[rung], 1e-12)
             holds, fails = (rung, fails) if high <= self._max_kl else (holds, rung)
             self._settled = fails == holds + 1 or _NEAR_ENOUGH <= high / self._max_kl <= 1
-        for times in (1 / 3, 3, 1 / 10):
+        for times in (1 / 3, 3):
             if self.spent < _SURVEYED:
                 yield "measuring the frontier on either side"
                 self._measure(self._rung_at(times * self._max_kl / scale))
@@ -210,7 +217,8 @@ class _Search:
 
     def _measure(self, rung: int) -> Quality:
         if rung not in self._confirmed:
-            self._confirmed[rung] = self._scorer.score(self._ladder.profile(rung), self._own)
+            profile = self._ladder.profile(rung)
+            self._confirmed[rung] = self._scorer.score(profile, self._own, _DECODED)
         return self._confirmed[rung]
 
     def _point(self, rung: int, chosen: bool) -> FrontierPoint:

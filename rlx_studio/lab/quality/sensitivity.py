@@ -13,6 +13,7 @@ from threading import Event
 
 import numpy as np
 
+from rlx_studio.array_cache import ArrayCache
 from rlx_studio.compiler.passes.quantise import Matrix, Quantised, matrices
 from rlx_studio.compiler.pipeline import simplified
 from rlx_studio.ir.types import Array, Format
@@ -28,7 +29,7 @@ from rlx_studio.profile.weight_mix import spell_columns
 PASS_TOKENS = 128
 """How much of a window is taken. Every activation of it is held until the way back."""
 
-_SAMPLED_ROWS = 96
+_SAMPLED_ROWS = 64
 _SALIENT_COLUMNS = 48
 _SALIENT_TIMES = 3, 1000
 """The least and the most times the median that a column is recorded as counting."""
@@ -43,15 +44,14 @@ class Sensitivity:
         self.matrices = matrices(self._graph)
         self._rows = {x.node: np.zeros(x.weight.shape[:-1]).ravel() for x in self.matrices}
         self._columns = {x.node: np.zeros(x.weight.shape[-1]) for x in self.matrices}
-        self._rng, self._tokens = np.random.default_rng(0), 0
+        self._cache, self._tokens = ArrayCache("sensitivity", self._graph.nodes), 0
 
     def observe(self, window: Array) -> None:
-        inputs = {"input_ids": window[None, : self._length]}
-        seed = partial(_drawn_token_gradient, self._rng)
-        for node, gradient in gradients(self._graph, inputs, self._rows, seed):
-            rows = gradient.reshape(-1, gradient.shape[-1])
-            self._rows[node] += np.einsum("ij,ij->i", rows, rows)
-            self._columns[node] += np.einsum("ij,ij->j", rows, rows)
+        tokens = window[: self._length]
+        found = self._cache.get(tokens, partial(self._squared_gradients, tokens))
+        for sums in (*self._rows.values(), *self._columns.values()):
+            own, found = np.split(found, [len(sums)])
+            sums += own
         self._tokens += self._length
 
     def importance(self, matrix: Matrix) -> str:
@@ -77,6 +77,17 @@ class Sensitivity:
                 )
                 errors = np.square(held.load() - rows.values).mean(0)
                 yield format, float(errors @ self._columns[matrix.node]) / 2 / self._tokens
+
+    def _squared_gradients(self, tokens: Array) -> Array:
+        """The sum for each row of every matrix, and then for each column, end to end."""
+        rows = {node: np.zeros_like(x) for node, x in self._rows.items()}
+        columns = {node: np.zeros_like(x) for node, x in self._columns.items()}
+        seed = partial(_drawn_token_gradient, np.random.default_rng(tokens))
+        for node, gradient in gradients(self._graph, {"input_ids": tokens[None]}, rows, seed):
+            flat = gradient.reshape(-1, gradient.shape[-1])
+            rows[node] += np.einsum("ij,ij->i", flat, flat)
+            columns[node] += np.einsum("ij,ij->j", flat, flat)
+        return np.concatenate([np.zeros(0), *rows.values(), *columns.values()])
 
 
 def rank_weights(
