@@ -18,6 +18,7 @@ from rlx_studio.cli import main
 from rlx_studio.lab.session import Session
 from rlx_studio.lab.timing import measuring, method
 from rlx_studio.lab.timing.method import Budget, repeat
+from support.readers import PROSE, blocky_llama
 
 ROOT = Path(__file__).parent.parent
 
@@ -62,15 +63,17 @@ def test_a_plug_in_is_added(hurried, capfd):
     assert re.search(r"act\+glu\+down_proj +×4 +GluDown", printed)
 
 
-def test_the_tutorial_s_commands_end_as_it_says(hurried, capfd):
-    """On the oracle's smaller LLaMA."""
+def test_the_tutorial_s_commands_end_as_it_says(hurried, capfd, tmp_path):
+    """On smaller LLaMAs."""
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
-    quicker = {"tiny-llama": str(ROOT / "tests/oracle/cases/llama"), "30": "1"}
+    quicker = {"tiny-llama": str(ROOT / "tests/oracle/cases/llama"), "30": "1", "600": "1"}
+    quicker["HuggingFaceTB/SmolLM2-135M-Instruct"] = str(blocky_llama(tmp_path / "model"))
+    (tmp_path / "text.txt").write_text(PROSE)
     commands = re.findall(r"^(\$ )?rlx-studio (.*)", page, re.M)
     assert len(commands) > 8
     for passes, command in commands:
         words = [quicker.get(word, word) for word in shlex.split(command)]
-        status = main([*words, "--backend", "numpy"])
+        status = main(words if words[0] == "profile" else [*words, "--backend", "numpy"])
         out, err = capfd.readouterr()
         assert status == (0 if passes else 1), (command, err)
         assert passes or "KvCacheQuant" in out + err

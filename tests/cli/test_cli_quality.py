@@ -203,6 +203,16 @@ def test_tuning_for_time_takes_only_the_formats_that_are_faster(cli, model, monk
     assert {x.format for x in mix.formats} == {"q5_0", "as_loaded"}
 
 
+@pytest.mark.parametrize(("bound", "kept"), [(0.05, "int8"), (1e-5, "f32")])
+def test_faster_arithmetic_is_kept_only_within_the_bound(cli, model, monkeypatch, bound, kept):
+    def gain_ms(context, profile, baseline):
+        return float(profile.arithmetic.matmul == "int8")
+
+    monkeypatch.setattr("rlx_studio.lab.quality.savings.gain_ms", gain_ms)
+    assert tune(cli, model, "--max-kl", bound, "--budget", 600).status == 0
+    assert CompileProfile.from_toml_path("mix.rlx.toml").arithmetic.matmul == kept
+
+
 def test_options_that_do_not_go_together(cli, model):
     assert "needs both --text and --max-kl" in tune(cli, model).err
     assert "must be a number above 0" in tune(cli, model, "--max-kl", 0).err

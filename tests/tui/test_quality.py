@@ -33,3 +33,10 @@ async def test_stepping_a_box_changes_its_weights_and_the_kl(studio, tmp_path):
         assert "weight q8_0[64,256]" in user.screen
         expected = user.workbench.session.quality("text.txt").result().kl.mean
         assert re.search(r"KL (\S+) · top-1", user.screen)[1] == nats(expected)
+
+
+async def test_a_model_with_random_weights_takes_no_text(studio, tmp_path):
+    (tmp_path / "text.txt").write_text(PROSE)
+    async with studio(blocky_llama(tmp_path / "model") / "config.json") as user:
+        await user.fill("T", "text.txt")
+        await user.until(lambda: "has random weights" in str(user.app.screen.failure.content))

@@ -18,7 +18,7 @@ _IN_LAYERS = {
     **{f"mlp/{x}_proj": f"ffn_{x}" for x in ("gate", "up", "down")},
 }
 _ENDS = {"lm_head": "--output-tensor-type", "embed": "--token-embedding-type"}
-_ELSEWHERE = "storage.activations", "precision.mixed", "precision.compute"
+_ELSEWHERE = "storage.activations", "arithmetic.matmul", "precision.mixed", "precision.compute"
 
 
 class QuantizeOptions(NamedTuple):

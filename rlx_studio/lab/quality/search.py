@@ -35,7 +35,8 @@ _NEAR_ENOUGH = 0.9
 """A rung that uses this share of the bound ends the search."""
 
 # The share of the budget by which each part should be over.
-_RANKED, _PRICED, _CONFIRMED, _SURVEYED, _TIMED = 0.15, 0.4, 0.6, 0.55, 0.9
+_RANKED, _FORMATS_PRICED, _SETTINGS_PRICED = 0.15, 0.3, 0.45
+_CONFIRMED, _SURVEYED, _TIMED = 0.6, 0.45, 0.9
 _ONE_RUN = 0.02
 """The share of the budget for one run over the search's half of the text."""
 
@@ -157,7 +158,7 @@ class _Search:
         rates = {}
         for format, rate in savings.timed_formats(self._context, self._base, sensitivity.matrices):
             rates[format] = rate
-            if self.spent > _PRICED:
+            if self.spent > _FORMATS_PRICED:
                 break
 
         def ms_saved(matrix: Matrix, format: WeightStorage) -> float:
@@ -172,7 +173,7 @@ class _Search:
             if saving > 0:
                 quality = self._scorer.score(move.apply(self._base), self._own[:1])
                 yield Step(move, saving, quality.kl.mean)
-            if self.spent > _PRICED:
+            if self.spent > _SETTINGS_PRICED:
                 break
 
     def _confirm(self) -> Iterator[str]:

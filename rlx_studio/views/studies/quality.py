@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from rlx_studio.lab.quality.divergence import Estimate, Quality
@@ -70,7 +71,7 @@ def mix_report(tuning: Tuning) -> RenderableType:
     return Group(
         line(f"Ran {counted(tuning.tried, 'mix', 'mixes')} in {tuning.seconds:.0f} s{ending}."),
         line(verdict, "bold"),
-        *(line(f"  {move}") for move in tuning.moves),
+        *(Padding.indent(Text(move), 2) for move in tuning.moves),
         "",
         text_evidence_report(on_text),
         "",
