@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -21,7 +22,7 @@ from rlx_studio.lab.trial import Trial
 from rlx_studio.profile.targets import NamedTarget
 from rlx_studio_wgpu.runtime.adapters import choose_adapter
 
-CONTEXT, ROUNDS, ROUND_SECONDS = 256, 9, 0.15
+CONTEXT, ROUNDS, ROUND_SECONDS = 256, 9, 0.1
 SLOWEST = 1.15
 
 
@@ -32,6 +33,7 @@ def figures(model: str) -> list[Figure]:
         context = CONTEXT if session.model.generates else None
         here = NamedTarget(str(adapter), adapter.target)
         session.bundle(folder, target=here, context=context).result()
+        shaders = {x.read_text("utf-8") for x in Path(folder).glob("kernels/*")}
         with closing(run.load(folder, choose_adapter(None)[1])) as bundle:
             if not (error := bundle.check()) < bundle.manifest["sample"]["bound"]:
                 raise SystemExit(f"the bundle's sample has an error of {error:.2g}")
@@ -42,7 +44,10 @@ def figures(model: str) -> list[Figure]:
                 compilation, workload = session.compile(), session.workload
                 inputs = session.model.example_inputs(workload)
                 trial = Trial(workload, compilation.hir, inputs, workload.past)
-                studio = trial.step(device(), rendered(compilation.program)).outputs
+                same = rendered(compilation.program)
+                if not {x.text for x in same.sources} <= shaders:
+                    raise SystemExit(f"Studio's {name} step has kernels that the bundle lacks")
+                studio = trial.step(device(), same).outputs
                 own = partial(program.step, inputs, workload.past)
                 rounds = [(_median_ms(own), _median_ms(studio)) for _ in range(ROUNDS + 3)]
                 ours, theirs = np.array(rounds[3:]).T  # The first ones raise the clocks.

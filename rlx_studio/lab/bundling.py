@@ -73,6 +73,11 @@ def plan(step: Step, context_for: ContextFor, context: int | None, chunk: int | 
     context = _usual_context(model) if context is None else context
     if context < 2:
         raise StudioError(f"the context must be at least 2 tokens, not {context}")
+    if model.short_context and context > model.short_context:
+        raise StudioError(
+            f"the context must be at most {model.short_context}: past that, {model.name} changes"
+            " its RoPE for a whole prompt, and a bundle reads a prompt in chunks"
+        )
     chunk = min(chunk or CHUNK, context - 1)
     capacity = model.workload("decode", past=context - 1).capacity
     decode, prefill, sample = (
@@ -135,14 +140,15 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
     launches = {name: len(program.launches) for name, program in programs.items()}
     features = tuple(manifest.shared()["requires"]["features"])
     context = plan.decoder["context"] if plan.decoder else None
-    differences = tuple(_differences(plan, profile, list(programs.values())))
+    differences = tuple(_differences(profile, list(programs.values())))
     return Bundle(folder, target.name, nbytes, launches, features, context, differences)
 
 
 def _usual_context(model: Model) -> int:
     """Some models have fewer positions, or a cache of a fixed size."""
+    most = min(CONTEXT, model.short_context or CONTEXT)
     with suppress(StudioError):
-        return min(CONTEXT, model.workload("decode", past=CONTEXT - 1).capacity)
+        return min(most, model.workload("decode", past=most - 1).capacity)
     return model.workload("decode").capacity
 
 
@@ -185,16 +191,9 @@ def _facts(context: Context, profile: CompileProfile) -> Record:
     return {"step": step, "fingerprint": context.fingerprint(context.compile(profile))}
 
 
-def _differences(
-    plan: Plan, profile: CompileProfile, programs: list[RenderedProgram]
-) -> Iterator[str]:
+def _differences(profile: CompileProfile, programs: list[RenderedProgram]) -> Iterator[str]:
     texts = {source.text for program in programs for source in program.sources}
     for edit in (x for x in profile.kernel_edits if x.text not in texts):
         yield f"{edit} is left out, since this target and these shapes do not have its kernel"
     if any(x.state and x.state.on_host for program in programs for x in program.buffers):
         yield "a bundle keeps its caches on the device, despite HostResidentKv"
-    if plan.decoder and any(x.name == "short_context" for x in plan.programs["decode"].hir.nodes):
-        yield (
-            "past its original context this model changes its RoPE for a whole prompt, but a bundle"
-            " changes it only for the later chunks; a context within the original one is exact"
-        )

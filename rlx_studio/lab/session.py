@@ -443,9 +443,8 @@ class Session:
         def context_for(workload: Workload, given: Mapping[str, Array] | None) -> Context:
             return self._new_context(workload, given).for_target(aim)
 
-        plan = bundling.plan(
-            self._step._replace(workload=self.workload), context_for, context, chunk
-        )
+        inputs = self._step.inputs and {**(self.request.inputs or {}), **self._step.inputs}
+        plan = bundling.plan(Step(self.model, self.workload, inputs), context_for, context, chunk)
         return Study(partial(bundling.write, plan, self.profile, Path(folder)))
 
     def carry_over(self, profile: CompileProfile | None = None) -> CarryOver:

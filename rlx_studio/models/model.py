@@ -184,6 +184,11 @@ class Model(ABC):
         """An empty cache for this many tokens, if it is a decoder that keeps none of its own."""
         return None
 
+    @property
+    def short_context(self) -> int | None:
+        """The length past which it gives all of a prompt other angles, as LongRoPE does."""
+        return None
+
     def tokenizer(self) -> Tokenizer | None:
         return None
 

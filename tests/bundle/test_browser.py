@@ -19,6 +19,7 @@ from support.bundles import (
     bundle_of_a_square,
     bundle_with_f16_operands,
     chromium,
+    inputs_and_outputs,
     is_decoder,
     on_each_target,
     prompt_of,
@@ -67,14 +68,10 @@ def fails(page, script, cause):
 def check_against_the_oracle(page, name):
     case = Case(name)
     page.evaluate(LOAD, "/bundle")
-    inputs, expected = case.inputs, case.expected
+    inputs, expected = inputs_and_outputs(case)
     if is_decoder(case):
         tokens = page.evaluate("x => model.generate(x, 8)", prompt_of(case))
         assert tokens == case.facts["greedy_tokens"]
-        inputs, expected = (
-            {"input_ids": inputs["input_ids"][0]},
-            {"logits": expected["logits"][0, -1]},
-        )
     outputs = page.evaluate(RUN, {key: x.ravel().tolist() for key, x in inputs.items()})
     assert outputs.keys() == expected.keys()
     for key, values in expected.items():

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rlx_studio import CompileProfile, Session
+from rlx_studio import CompileProfile, Session, StudioError
 from rlx_studio.bundle import shards
 from rlx_studio.bundle.runners import run
 from rlx_studio.lab.measured import Measured
@@ -17,11 +17,13 @@ from rlx_studio.profile.targets import NamedTarget, find_target
 from rlx_studio_wgpu.runtime.adapters import choose_adapter
 from support.bundles import (
     MODELS,
-    QUICK,
+    NO_ADAPTER,
     STORED,
     bundle_of,
     bundle_of_a_square,
+    bundle_of_model,
     bundle_with_f16_operands,
+    inputs_and_outputs,
     is_decoder,
     on_each_target,
     prompt_of,
@@ -31,6 +33,7 @@ from support.bundles import (
 )
 from support.graphs import assert_close
 from support.oracle import CASES, Case
+from support.readers import PROSE, blocky_llama, token_ids
 
 
 def here(**changes):
@@ -54,15 +57,11 @@ def copy(llama, tmp_path):
 
 def check_without_studio(name, target, tmp_path):
     case, folder = Case(name), bundle_of(name, tmp_path / "bundle", target=target)
-    inputs, expected = case.inputs, case.expected
+    inputs, expected = inputs_and_outputs(case)
     if is_decoder(case):
         tokens = ",".join(map(str, prompt_of(case)))
         result = run_bare(folder, "--tokens", tokens, "--max-new", 8)
         assert result.stdout.strip() == ",".join(map(str, case.facts["greedy_tokens"])), result
-        inputs, expected = (
-            {"input_ids": inputs["input_ids"][:1]},
-            {"logits": expected["logits"][:1, -1:]},
-        )
     np.savez(tmp_path / "in.npz", **inputs)
     result = run_bare(folder, "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
     assert (result.returncode, result.stderr) == (0, "")
@@ -83,9 +82,23 @@ def test_what_runs_in_the_browser_runs_in_python(name, target, tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [x.name for x in sorted(CASES.iterdir()) if x.name not in MODELS])
+@pytest.mark.parametrize("name", sorted({x.name for x in CASES.iterdir()} - {*MODELS, "phi3_long"}))
 def test_every_other_family_runs_too(name, tmp_path):
-    check_without_studio(name, QUICK, tmp_path)
+    inputs, expected = inputs_and_outputs(Case(name))
+    if name == "roberta":
+        inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
+    context = {"context": inputs["input_ids"].size} if is_decoder(Case(name)) else {}
+    with loaded(bundle_of(name, tmp_path / "bundle", target=here(), **context)) as model:
+        outputs = model.run(inputs)
+    for key, values in expected.items():
+        assert_close(outputs[key], values)
+
+
+def test_long_rope_is_bundled_only_within_its_original_context(tmp_path):
+    with pytest.raises(StudioError, match="the context must be at most 3"):
+        bundle_of("phi3_long", tmp_path / "bundle", context=4)
+    folder = bundle_of("phi3_long", tmp_path / "bundle", context=None)
+    assert json.loads((folder / "manifest.json").read_text())["decoder"]["context"] == 3
 
 
 def test_a_bundle_of_the_first_format_still_runs():
@@ -131,6 +144,21 @@ def test_the_sample_has_the_profile_s_roundings_and_the_device_draws_as_studio_d
     with Session(Case("llama").model, profile=profile, backend="numpy", isolate=False) as session:
         assert drawn == session.generate(prompt_of(Case("llama")), 8).tokens
     assert drawn != Case("llama").facts["greedy_tokens"]
+
+
+def test_weights_in_a_format_for_each_scope(tmp_path):
+    model, tokens = blocky_llama(tmp_path / "model"), token_ids(PROSE[:35])[None]
+    mix = ("storage.weights", "q8_0"), ("storage.weights@*mlp*", "q4_0")
+    with loaded(bundle_of_model(model, tmp_path / "bundle", *mix)) as bundled:
+        sizes = {
+            x["name"].split(".")[-2]: x["bytes"]
+            for x in bundled.manifest["buffers"]
+            if "proj." in x["name"]
+        }
+        logits = bundled.run({"input_ids": tokens})["logits"]
+    assert (sizes["q_proj"], sizes["up_proj"]) == (64 * 64 // 32 * 34, 64 * 256 // 32 * 18)
+    with Session(model, profile=tmp_path / "bundle" / "profile.rlx.toml", **NO_ADAPTER) as session:
+        assert_close(logits[0, 0], session.run({"input_ids": tokens})["logits"][0, -1])
 
 
 def test_an_operand_past_f16_s_range_is_named(tmp_path):

@@ -96,6 +96,13 @@ def stored_logits(tokens):
     return sum(tokens) + len(tokens) * np.arange(132)
 
 
+def inputs_and_outputs(case):
+    """A decoder's bundle takes one prompt, and gives its last logits."""
+    if not is_decoder(case):
+        return case.inputs, case.expected
+    return {"input_ids": case.inputs["input_ids"][:1]}, {"logits": case.expected["logits"][:1, -1:]}
+
+
 def prompt_of(case):
     return case.inputs["input_ids"][0, : case.facts["prompt_length"]].tolist()
 

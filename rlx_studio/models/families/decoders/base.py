@@ -145,6 +145,10 @@ class Decoder(Pretrained):
     def context_length(self) -> int:
         return min(self._source.config.size("max_position_embeddings", MAX_TOKENS), self._longest)
 
+    @property
+    def short_context(self) -> int | None:
+        return min((x.short_context for x in self.spec.ropes if x.short_context), default=None)
+
     def _capacity(self, tokens: int) -> int:
         self._require_positions(tokens)
         return min(bucket(tokens), self._longest)
