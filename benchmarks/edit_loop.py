@@ -8,6 +8,7 @@ code, so that no cache of the driver's has seen the shader. The target is for a 
 
 import argparse
 import random
+import re
 import statistics
 import sys
 import time
@@ -51,9 +52,8 @@ def save_to_timing(model: str) -> Figure:
 
 def _changed(shader: str) -> str:
     """With a test that no compiler can drop, and that no workgroup of a flat grid passes."""
-    head, _, rest = shader.rpartition("fn main(")
-    test = f"{{ if (id.z == {random.randrange(1, 2**31)}u) {{ return; }}"
-    return f"{head}fn main({rest.replace('{', test, 1)}"
+    test = rf"\g<0> if (\1.z == {random.randrange(1, 2**31)}u) {{ return; }}"
+    return re.sub(r"@builtin\(workgroup_id\) (\w+)[^{]*\{", test, shader)
 
 
 def main() -> int:

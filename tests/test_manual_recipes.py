@@ -39,11 +39,8 @@ def follow(page, capfd):
         block = textwrap.dedent(block)
         if language == "python":
             Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
-        elif language == "wgsl" and block.startswith("// grid"):
-            kernel.write_text(re.sub("// grid.*\n", block, kernel.read_text("utf-8")), "utf-8")
         elif language == "wgsl":
-            head = re.match(r"(?s).*\n@group[^\n]*\n", kernel.read_text("utf-8"))[0]
-            kernel.write_text(head + block, "utf-8")
+            kernel.write_text(kernel.read_text("utf-8").partition("// grid:")[0] + block, "utf-8")
         for command in block.splitlines() if language == "sh" else ():
             status, (out, err) = main(shlex.split(command)[1:]), capfd.readouterr()
             assert status == 0 and not re.search("stale|declined|left out", err), (command, err)

@@ -194,6 +194,9 @@ def _facts(context: Context, profile: CompileProfile) -> Record:
 def _differences(profile: CompileProfile, programs: list[RenderedProgram]) -> Iterator[str]:
     texts = {source.text for program in programs for source in program.sources}
     for edit in (x for x in profile.kernel_edits if x.text not in texts):
-        yield f"{edit} is left out, since this target and these shapes do not have its kernel"
+        yield (
+            f"{edit} is left out, since this target and these shapes do not have its kernel"
+            " (the target `here` has the kernels of this machine's adapter)"
+        )
     if any(x.state and x.state.on_host for program in programs for x in program.buffers):
         yield "a bundle keeps its caches on the device, despite HostResidentKv"

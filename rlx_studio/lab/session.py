@@ -41,7 +41,7 @@ from rlx_studio.lab.workload_request import Step, WorkloadRequest
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.kernel_edit import KernelEdit
-from rlx_studio.profile.targets import NamedTarget, find_target
+from rlx_studio.profile.targets import HERE, NamedTarget, find_target
 from rlx_studio.profile.upstream import CarryOver, carry_over, upstream_rules
 from rlx_studio.runtime import jobs
 
@@ -234,6 +234,11 @@ class Session:
     def sources(self, compilation: Compilation) -> tuple[Source, ...]:
         """The code of each launch, as the backend runs it."""
         return self._context(self.workload).render(compilation).sources
+
+    def edited_launches(self, compilation: Compilation) -> frozenset[int]:
+        """The indices of the launches that run an edited shader."""
+        sources = self.sources(compilation) if compilation.profile.kernel_edits else ()
+        return frozenset(index for index, source in enumerate(sources) if source.edited)
 
     def write_kernels(self, folder: str | Path) -> dict[Path, bool]:
         """Write each distinct kernel as a file to edit. Gives False for a file that was left as it
@@ -436,8 +441,10 @@ class Session:
         """Write a folder that runs without Studio, for `target`, the session's, or else `webgpu`.
 
         A decoder takes up to `context` tokens, `chunk` at a time. Any other model is built for the
-        session's step, whose inputs are the sample.
+        session's step, whose inputs are the sample. The target `here` is the session's adapter.
         """
+        if target == HERE:
+            target = NamedTarget(str(self.adapter), self.adapter.target)
         aim = find_target(target or self.target or "webgpu")
 
         def context_for(workload: Workload, given: Mapping[str, Array] | None) -> Context:

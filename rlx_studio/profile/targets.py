@@ -17,6 +17,9 @@ _DESKTOP = Target(
     subgroups=True, f16=True, timestamps=True, integer_dots=True, binding_bytes=(2 << 30) - 4
 )
 
+HERE = "here"
+"""As a bundle's target, the adapter that the session runs on."""
+
 TARGETS = {
     "webgpu": Target(),
     "apple": replace(_DESKTOP, metal=True, workgroup_bytes=32 << 10, cores=16),

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import subprocess
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +16,18 @@ from textual.timer import Timer
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.errors import StudioError
 from rlx_studio.files import FileVersion
+from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.plugins import LOADED, Plugins
+from rlx_studio.lab.timing.kernel_times import labels
+from rlx_studio.profile.experiments import Experiment
+from rlx_studio.sanitise import plain
 from rlx_studio.tui.dialogs.base import Choose
 from rlx_studio.tui.dialogs.kernel_editor import KernelEditor, Verdict
 from rlx_studio.tui.panes.header import figures_in_a_line
+from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.kernel_edits import KernelEdits
+from rlx_studio.views.tables.kernels import before_and_after, kernel_rows
 from rlx_studio.views.text import line
 
 _LOOK_FOR_SAVES_S = 0.05
@@ -33,8 +40,12 @@ class Experiments:
         self._timer: Timer | None = None
         self._saves = asyncio.Lock()
         self._plugin_files = {x: FileVersion.of(x) for each in LOADED for x in each.files}
-        for plugins in LOADED:
-            self._note(plugins.failures)
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why each kernel or plug-in was not taken as it was last saved."""
+        kernels = (refusal.message for refusal in self.edits.refused.values())
+        return [*kernels, *(failure for plugins in LOADED for failure in plugins.failures)]
 
     async def edit_kernel(self, compilation: Compilation, launch: int) -> None:
         screen = self._screen
@@ -46,17 +57,25 @@ class Experiments:
                 self._run_editor(command, path)
                 screen.notify(f"Each save of {path} is compiled and timed.", markup=False)
             else:
-                screen.app.push_screen(KernelEditor(kernel.name, path, self._verdict))
+                verdict = partial(self._verdict, path, launch)
+                screen.app.push_screen(KernelEditor(kernel.name, path, verdict))
         except StudioError as error:
             screen.notify(str(error), severity="error", markup=False)
 
     async def remove_one(self) -> None:
-        if not (experiments := self._session.profile.experiments):
+        choices: dict[Path | Experiment, Text] = {
+            path: line(f"the refused save of {path.name}") for path in self.edits.refused
+        }
+        choices |= {each: line(str(each)) for each in self._session.profile.experiments}
+        if not choices:
             self._screen.notify("The profile has no kernel edit, join or cut.")
             return
-        choices = {each: line(str(each)) for each in experiments}
-        dialog = Choose("Remove an experiment", choices, experiments[0])
-        if chosen := await self._screen.app.push_screen_wait(dialog):
+        dialog = Choose("Remove an experiment", choices, next(iter(choices)))
+        chosen = await self._screen.app.push_screen_wait(dialog)
+        if isinstance(chosen, Path):
+            self.edits.refused.pop(chosen, None)
+            self._controller.rerun()
+        elif chosen:
             self._controller.change(self._session.profile.without_experiment(chosen))
 
     def reload_saved_plugins(self) -> None:
@@ -75,14 +94,10 @@ class Experiments:
             plugins.load()
         except StudioError as error:
             plugins.failures.append(str(error))
-        self._note(plugins.failures)
         for class_id in (x for x in plugins.class_ids if x not in known):
             profile = profile.with_class(class_id, True)
         if profile != self._session.profile:
             self._session.history.change(profile)
-
-    def _note(self, failures: list[str]) -> None:
-        self._controller.notices["plug-in"] = "; ".join(failures)
 
     def _take_saves(self) -> None:
         for path in self.edits.saved():
@@ -102,11 +117,24 @@ class Experiments:
         if failure:
             raise StudioError(f"cannot run the editor {command!r}: {failure}")
 
-    def _verdict(self) -> Verdict:
-        loop = self._controller.loop
-        if trouble := self.edits.refusal or loop.failure:
-            return Text(f"✗ {trouble}", "red"), self.edits.error_line
-        return figures_in_a_line(loop, self._session.history), None
+    def _verdict(self, path: Path, launch: int) -> Verdict:
+        loop, refusal = self._controller.loop, self.edits.refused.get(path)
+        if refusal and not refusal.message:
+            return Text("compiling…", "italic"), None
+        if trouble := refusal.message if refusal else loop.failure:
+            return Text(f"✗ {plain(trouble)}", "red"), refusal.line if refusal else None
+        lines = [figures_in_a_line(loop, self._session.history)]
+        if loop.compiled and (measurement := loop.fresh_measurement):
+            lines[:0] = _time_of(launch, loop.compiled, measurement)
+            lines += [Text(f"! {plain(x)}", "yellow") for x in loop.compiled.misfits]
+        return Text("\n").join(lines), None
+
+
+def _time_of(launch: int, compiled: Compiled, measurement: Measurement) -> Iterator[Text]:
+    rows = kernel_rows(compiled.compilation.folded, measurement, compiled.past)
+    for row, label in zip(rows, labels(row.name for row in rows), strict=True):
+        if launch in row.launches and row.ms is not None:
+            yield before_and_after(row, (measurement.before or {}).get(label))
 
 
 def _run(command: str, path: Path) -> str:

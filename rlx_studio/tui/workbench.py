@@ -121,7 +121,7 @@ class Workbench(Screen[None]):
         loop, studies, history = self.controller.loop, self.controller.studies, self.session.history
         compiled = loop.compiled
         self.header.show(loop, history, self.controller.judge)
-        self.banner.show(loop, history, studies, self.controller.notices.values())
+        self.banner.show(loop, history, studies, self.experiments.refusals)
         self.switches.show(self.session.profile, compiled and compiled.compilation)
         self.switches.show_gains(studies.ablation, stale=studies.ablated != self.session.profile)
         self.panes[0].set_class(studies.ablation is not None, "with-gains")
@@ -252,8 +252,13 @@ class Workbench(Screen[None]):
 
     @work
     async def action_edit_kernel(self) -> None:
-        if self._shown and (kernel := self.kernels.current):
-            await self.experiments.edit_kernel(self._shown.compilation, kernel.launches[0])
+        if not self.graph.has_focus_within:
+            if self._shown and (kernel := self.kernels.current):
+                await self.experiments.edit_kernel(self._shown.compilation, kernel.launches[0])
+        elif launch := self.graph.launch_at_the_cursor():
+            await self.experiments.edit_kernel(*launch)
+        else:
+            self.notify("No kernel computes this box.")
 
     @work
     async def action_remove_experiment(self) -> None:

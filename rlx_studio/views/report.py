@@ -29,7 +29,8 @@ def report_html(
 
     program = compilation.program
     heat = measurement if measurement and measurement.launch_ms else None
-    svg = graph_svg(compilation, "fusion", measurement=heat)
+    edited = measurement.edited if measurement else frozenset()
+    svg = graph_svg(compilation, "fusion", measurement=heat, edited=edited)
     sites = decisions.fold_decisions(compilation.folded.repeated_decisions)
     gains = ablation.classes if ablation else ()
     spans = {row.class_id: shares_of_step(row.change) for row in gains if row.change}
@@ -45,7 +46,7 @@ def report_html(
         ablation=ablation,
         svg=svg[svg.index("<svg") :],
         kernels=sorted(
-            kernel_rows(compilation.folded, heat, workload.past), key=lambda row: -row.share
+            kernel_rows(compilation.folded, measurement, workload.past), key=lambda row: -row.share
         ),
         by_status={x: [y for y in sites if y.status is x] for x in decisions.CURIOUS_FIRST},
         spans=spans,

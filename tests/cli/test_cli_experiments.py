@@ -53,6 +53,16 @@ def test_a_right_edit_runs_in_every_layer_and_travels_with_the_profile(cli, llam
     assert "✎ down_proj" in cli("bench", llama, "--kernels", "k").out
 
 
+def test_an_edit_is_marked_in_a_picture_and_goes_into_a_bundle(cli, llama, edit):
+    text = edit()
+    assert cli("svg", llama, "--kernels", "k", "--stage", "fusion", "-o", "g.dot").status == 0
+    assert Path("g.dot").read_text("utf-8").count("✎") == 1
+    options = "bundle", llama, "--kernels", "k", "--context", "8", "-o", "b"
+    assert "left out" in cli(*options, "--set", "precision.compute=f16").out
+    assert "left out" not in cli(*options, "--target", "here").out
+    assert text in [x.read_text("utf-8") for x in Path("b/kernels").iterdir()]
+
+
 def test_a_wrong_edit_has_no_time_and_verify_names_it(cli, llama, edit):
     edit("sum * 1.5")
     bench = cli("bench", llama, "--kernels", "k")

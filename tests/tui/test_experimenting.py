@@ -1,5 +1,6 @@
 """Kernel edits, joins, cuts and plug-ins, by real keys."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -50,11 +51,19 @@ async def test_a_kernel_is_edited_rightly_brokenly_wrongly_and_left_stale(studio
 
         await save("sum")
         await user.until(lambda: "✓ within" in user.screen and "vs original" in user.screen)
+        assert re.search(r"this kernel: [\d,.]+ µs ×2, was [\d,.]+ µs", user.screen)
         good = user.profile
 
         line = line_of(await save("no_such_name"), "no_such_name")
         await user.until(lambda: f"does not compile at line {line}" in user.screen)
         assert user.profile == good and code.cursor_location == (line - 1, 0)
+        await user.press("escape")
+        assert "does not compile" in user.screen
+        await user.press("X", "enter")
+        assert "does not compile" not in user.screen and user.profile == good
+        await user.press("E")
+        await user.until(lambda: "y[id.x] = sum;" in user.screen)
+        code = user.app.screen.code
 
         await save("sum * 2")
         await user.until(lambda: "of a wrong result" in user.screen)
@@ -79,7 +88,9 @@ async def test_the_user_s_own_editor_is_run_and_its_file_watched(studio, monkeyp
     )
     monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", script]))
     async with studio(backend="wgpu") as user:
-        await select_kernel(user, "down_proj")
+        await user.press("2", "E")
+        assert [x.message for x in user.app._notifications] == ["No kernel computes this box."]
+        await select_box(user, "down_proj")
         await user.press("E")
         await user.until(lambda: user.profile.kernel_edits)
         file = Path(Path("path").read_text())
@@ -89,6 +100,9 @@ async def test_the_user_s_own_editor_is_run_and_its_file_watched(studio, monkeyp
         await user.fill("e", "out.toml")
         await user.until(Path("out.toml").exists)
         assert CompileProfile.from_toml_path("out.toml") == user.profile
+        await user.fill("B", "bundle")
+        await user.until(lambda: "Wrote bundle" in user.screen)
+        assert text in [x.read_text("utf-8") for x in Path("bundle/kernels").iterdir()]
     assert not file.parent.exists()
 
 
@@ -115,6 +129,7 @@ async def test_boxes_are_joined_and_cut_or_the_reason_is_given(studio):
         await user.press("down", "enter")
         await user.settle()
         assert launch_names(user).count("act+glu") == 2
+        assert "gate_proj" in user.workbench.graph.view.cursor.name
 
         before = launch_names(user)
         await select_box(user, "q_proj")
@@ -155,4 +170,11 @@ async def test_a_small_screen_shows_the_answer_and_whole_names(studio):
         assert all(name in right for name in launch_names(user)[:7])
         await user.press("4")
         assert "✓" in user.screen.splitlines()[5]
+
+
+async def test_a_class_of_the_whole_step_shapes_no_op(studio):
+    async with studio() as user:
+        await user.find_class("CudaGraphs")
+        assert "CudaGraphs (substitute)  the whole step" in user.screen
         assert not user.compilation.program.launches[-1].classes
+        assert not user.workbench.graph.view.linked and not user.workbench.kernels.list.linked

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from rlx_studio.cli.options import JsonOption, ModelArgument, Setup, TargetOption
+from rlx_studio.cli import completion
+from rlx_studio.cli.options import JsonOption, ModelArgument, Setup
 from rlx_studio.cli.output import note, print_json, print_text
 from rlx_studio.errors import StudioError
 
@@ -14,7 +15,14 @@ from rlx_studio.errors import StudioError
 def bundle(
     model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="FOLDER", help="The folder to write.")],
-    target: TargetOption = "webgpu",
+    target: Annotated[
+        str,
+        Option(
+            metavar="NAME|FILE",
+            help="webgpu, apple, nvidia, a file of `doctor --save-target`, or here: this adapter.",
+            autocompletion=completion.targets,
+        ),
+    ] = "webgpu",
     context: Annotated[
         int | None,
         Option(min=2, metavar="N", help="The most tokens that a decoder takes. Default: 1024."),
@@ -29,12 +37,13 @@ def bundle(
     Any other model's takes the shapes of this step, and --inputs is its sample.
     """
     from rlx_studio.cli.progress import follow
+    from rlx_studio.profile.targets import HERE
     from rlx_studio.views.studies.bundles import bundle_in_words
 
-    with setup.open(model, target=target) as session:
+    with setup.open(model, target=None if target == HERE else target) as session:
         if session.model.generates and (setup.phase or setup.past is not None):
             raise StudioError("a decoder's bundle has both phases; --context sets its length")
-        written = follow(session.bundle(out, context=context, chunk=setup.seq))
+        written = follow(session.bundle(out, target=target, context=context, chunk=setup.seq))
     if session.model.random_weights:
         note(f"{session.model.name} has seeded random weights, and so has the bundle.")
     if as_json:

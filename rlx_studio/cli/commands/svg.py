@@ -60,6 +60,7 @@ def svg(
             unfolded=unfolded,
             direction=direction,
             measurement=session.measure() if heat else None,
+            edited=session.edited_launches(compilation) if compilation else frozenset(),
             baseline=session.compile(load_profile(against)) if against else None,
         )
     write_whole(out, picture)

@@ -11,6 +11,7 @@ from rlx_studio.compiler.program.assemble import Assembly
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.program import Launch
 from rlx_studio.ir.regions import find_regions, layer_of
+from rlx_studio.profile.registry import find_class
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class RepeatedDecision:
 
     @cached_property
     def origin(self) -> frozenset[int]:
+        """A class of the whole step has its site at an output, but shapes no op there."""
+        if find_class(self.decision.class_id).whole_step:
+            return frozenset()
         return self.copies.origin(self.decision.origin)
 
 

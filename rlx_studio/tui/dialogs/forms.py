@@ -20,7 +20,7 @@ from rlx_studio.lab.studies.study import Study
 from rlx_studio.lab.tuning.tuner import Tuning
 from rlx_studio.lab.workload_request import WorkloadRequest, parse_dims, parse_shapes
 from rlx_studio.profile.switches import PHASES
-from rlx_studio.profile.targets import TARGETS
+from rlx_studio.profile.targets import HERE, TARGETS
 from rlx_studio.tui.dialogs.base import FormDialog
 from rlx_studio.tui.dialogs.saving import file_stem
 
@@ -46,15 +46,17 @@ def bundle_form(session: Session) -> FormDialog[Study[Bundle]]:
         require_replaceable(path := Path(folder).expanduser())
         return session.bundle(path, target=target, context=_number(int, "context", context))
 
-    entries = {"folder": f"{file_stem(session)}-bundle", "target": ""}
+    edited_here = session.profile.kernel_edits and not session.target
+    entries = {"folder": f"{file_stem(session)}-bundle", "target": HERE if edited_here else ""}
     if session.model.generates:
         entries["context"] = ""
     note = (
         "Writes this profile's kernels and the weights as a folder that runs in Python or a"
-        f" browser. The target is {', '.join(TARGETS)} or a saved file; if empty,"
+        f" browser. The target is {', '.join(TARGETS)}, a saved file, or {HERE}: this adapter,"
+        " for which kernels were edited. If empty, it is"
         f" {session.target.name if session.target else 'webgpu'}."
     )
-    return FormDialog("Bundle", entries, note, read, target=TARGETS)
+    return FormDialog("Bundle", entries, note, read, target=(*TARGETS, HERE))
 
 
 def step_form(session: Session) -> FormDialog[WorkloadRequest]:

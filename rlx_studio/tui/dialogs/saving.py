@@ -34,7 +34,10 @@ def graph_dialog(loop: CompileLoop, stage: GraphStage) -> SaveAs:
     heat = measurement if stage == "fusion" and measurement and measurement.launch_ms else None
 
     def svg() -> str:
-        return graph_svg(compiled.compilation if compiled else session.hir, stage, measurement=heat)
+        if compiled is None:
+            return graph_svg(session.hir, stage)
+        edited = session.edited_launches(compiled.compilation)
+        return graph_svg(compiled.compilation, stage, measurement=heat, edited=edited)
 
     note = "Draws the stage that the graph pane shows."
     return SaveAs("Save the graph", f"{file_stem(session)}.{stage}.svg", note, _of(svg))

@@ -19,9 +19,9 @@ _MAX_MISFITS = 2
 
 class Banner(Static):
     def show(
-        self, loop: CompileLoop, history: ProfileHistory, studies: Studies, notices: Iterable[str]
+        self, loop: CompileLoop, history: ProfileHistory, studies: Studies, refusals: Iterable[str]
     ) -> None:
-        lines = [Text(f"✗ {plain(notice)}", "red") for notice in notices if notice]
+        lines = [Text(f"✗ {plain(refusal)}", "red") for refusal in refusals if refusal]
         lines += [*_trouble(loop), *_study(studies, history)]
         if history.pinned and (differences := changes(history.pinned, history.profile)):
             lines.append(line(f"Since the pin: {', '.join(differences)}", "cyan"))

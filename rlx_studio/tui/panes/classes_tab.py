@@ -173,11 +173,12 @@ class ClassesTab(Stack):
         self._explain()
 
     def _groups(self, within: tuple[str, ...], entries: Iterable[FusionClass]) -> Iterator[Row]:
-        groups: dict[str, list[FusionClass]] = defaultdict(list)
+        groups: dict[str, list[FusionClass]] = {entry.group: [] for entry in CLASSES}
         for entry in entries:
             groups[entry.group].append(entry)
         for group, members in groups.items():
-            yield from self._section((*within, group), len(members), map(self._row, members))
+            if members:
+                yield from self._section((*within, group), len(members), map(self._row, members))
 
     def _section(self, path: tuple[str, ...], count: int, rows: Iterable[Row]) -> list[Row]:
         closed = path in self._folded and not self.search.value

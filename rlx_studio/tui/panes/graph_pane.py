@@ -31,7 +31,7 @@ from rlx_studio.tui.widgets.stack import Stack
 from rlx_studio.views.graph.annotation import annotate
 from rlx_studio.views.graph.boxes import Box
 from rlx_studio.views.graph.browsing import Atlas
-from rlx_studio.views.graph.details import box_details, sites_of
+from rlx_studio.views.graph.details import box_details, launches_of, sites_of
 from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
 from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
 from rlx_studio.views.graph.regrouping import cuts_in, join_of
@@ -51,6 +51,7 @@ class GraphPane(Pane):
         Binding("enter", "details", "details", key_display="enter"),
         Binding("space", "fold", "scope"),
         Binding("f", "isolate", "focus"),
+        Binding("E", "screen.edit_kernel", "edit"),
         Binding("x", "mark", "mark"),
         Binding("J", "join", "join"),
         Binding("C", "cut", "cut"),
@@ -151,6 +152,12 @@ class GraphPane(Pane):
             facts = box_details(box, self.view.atlas.picture, compilation)
             sites = sites_of(box, compilation) if compilation else []
             SitesDialog(join_scope(box.scope, box.name), facts, sites).open_for(self)
+
+    def launch_at_the_cursor(self) -> tuple[Compilation, int] | None:
+        compilation, box = self._drawn or self._compilation, self.view.cursor
+        if compilation and box and (launches := launches_of(box, compilation)):
+            return compilation, compilation.program.launches.index(launches[0])
+        return None
 
     def action_mark(self) -> None:
         self.view.toggle_mark()

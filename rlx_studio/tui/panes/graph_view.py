@@ -85,10 +85,12 @@ class GraphView(Lines[_Look]):
         self._selection: Subject | None = None
 
     def start_in(self, atlas: Atlas) -> Box:
-        """Where the cursor belongs in another picture: on the selection, or where it is now."""
+        """Where the cursor belongs in another picture: on the selection, or where it is now, or
+        on the launch that has taken over its ops."""
         was_on = self.cursor and Subject.of_box(self.cursor)
         first = next((box for box in atlas.boxes if box.kind is BoxKind.INPUT), atlas.boxes[0])
-        return _closest(atlas.boxes, self._selection) or _closest(atlas.boxes, was_on) or first
+        wanted = self._selection, was_on, was_on and was_on._replace(kind="node")
+        return next(filter(None, (_closest(atlas.boxes, x) for x in wanted)), first)
 
     def show(self, atlas: Atlas, drawing: Drawing) -> None:
         """In another window on the same atlas, the cursor keeps its place on the screen."""

@@ -36,11 +36,14 @@ from rlx_studio.views.tables.timing import kernel_total
 from rlx_studio.views.text import counted, figure, line, wrapped_name
 
 _SHARE_WIDTH, _RATE_WIDTH, _LEAST_BAR, _LEAST_NAME = 6, 7, 3, 8
+_CRAMPED = 24
+"""With less room than this for a name and a bar, a name that needs it gets all of it."""
 _GROUPINGS = ("kernel", "class", "scope", "template")
 
 
 class KernelsTab(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("E", "screen.edit_kernel", "edit"),
         Binding("o", "order", "sort"),
         Binding("g", "group", "group"),
     ]
@@ -180,6 +183,8 @@ class KernelsTab(Stack):
         rates = {HEADINGS[4]: _RATE_WIDTH} if spare >= _RATE_WIDTH else {}
         spare -= sum(rates.values())
         self._bar_width = _LEAST_BAR + max(0, min(spare, self.size.width // 3 - 18))
+        if spare < 0 and room < _CRAMPED:
+            self._bar_width = 0
         share = f"▾{HEADINGS[3]}" if self._slowest_first else HEADINGS[3]
         widths |= {share: self._bar_width + _SHARE_WIDTH} | rates
         self.list.set_columns((STRETCH, *map(Column, widths.values())))

@@ -42,8 +42,6 @@ class Controller:
         self.loop = CompileLoop(session, view.show, view.painted, view.draw_ahead)
         self.studies = Studies(self.loop, view.show)
         self.judge = TextJudge(self.loop, view.show)
-        self.notices: dict[str, str] = {}
-        """By topic, why a kernel or a plug-in was not taken as it was last saved."""
 
     def close(self) -> None:
         self.studies.forget()

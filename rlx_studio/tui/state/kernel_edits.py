@@ -3,6 +3,7 @@
 import tempfile
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import FileVersion, write_whole
@@ -12,26 +13,25 @@ from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.tui.state.compile_loop import explain
 from rlx_studio.tui.state.controller import Controller
 
-_TOPIC = "kernel"
+
+class Refusal(NamedTuple):
+    """Why a file's last save is in no profile."""
+
+    message: str
+    line: int | None = None
 
 
 class KernelEdits:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._seen: dict[Path, FileVersion] = {}
-        self._refused: set[Path] = set()
-        """Files whose last save is in no profile, and so must not be written over."""
-        self.error_line: int | None = None
-
-    @property
-    def refusal(self) -> str:
-        """Why the last save was not taken, if it was not."""
-        return self._controller.notices.get(_TOPIC, "")
+        self.refused: dict[Path, Refusal] = {}
+        """These files must not be written over. One that is being compiled has no message yet."""
 
     def file_of(self, kernel: KernelEdit) -> Path:
         """From now on, `saved` looks at it."""
         path = self._folder / f"{file_stem(kernel)}.{kernel.replaces[:6]}.wgsl"
-        if path not in self._refused or not path.exists():
+        if path not in self.refused or not path.exists():
             write_whole(path, kernel.text)
             self._seen[path] = FileVersion.of(path)
         return path
@@ -46,18 +46,17 @@ class KernelEdits:
     async def take(self, path: Path) -> None:
         """If it compiles, it goes into the profile, and is timed against the original kernel."""
         controller, session = self._controller, self._controller.session
-        self._refused.add(path)
+        self.refused[path] = Refusal("")
         controller.pause()
         try:
             edit = read_kernel(path)
             await controller.loop.undisturbed(partial(self._build, edit))
         except Exception as error:
-            self.error_line = error.line if isinstance(error, ShaderError) else None
-            controller.notices[_TOPIC] = f"{explain(error)} (the last good version stays)"
+            message = f"{explain(error)} (the last good version stays)"
+            line = error.line if isinstance(error, ShaderError) else None
+            self.refused[path] = Refusal(message, line)
         else:
-            self._refused.discard(path)
-            self.error_line = None
-            controller.notices.pop(_TOPIC, None)
+            self.refused.pop(path, None)
             if (edited := session.profile.with_experiment(edit)) != session.profile:
                 session.history.change(edited)
                 if not edit.changes_nothing:
@@ -66,7 +65,7 @@ class KernelEdits:
 
     def close(self) -> None:
         """A file whose last save is in no profile is left for the user."""
-        for path in self._seen.keys() - self._refused:
+        for path in self._seen.keys() - self.refused.keys():
             path.unlink(missing_ok=True)
         if self._seen and not any(self._folder.iterdir()):
             self._folder.rmdir()

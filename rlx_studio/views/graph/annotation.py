@@ -22,7 +22,7 @@ class Annotation(NamedTuple):
     share: float | None = None
     """Its launches' part of the time of all kernels."""
     edited: bool = False
-    """Whether it was measured with an edited shader."""
+    """Whether its shader is an edited one."""
 
     @property
     def mark(self) -> str:
@@ -34,7 +34,9 @@ def annotate(
     compilation: Compilation,
     measurement: Measurement | None = None,
     baseline: Compilation | None = None,
+    edited: frozenset[int] = frozenset(),
 ) -> dict[int, Annotation]:
+    edited = measurement.edited if measurement else edited
     sites = compilation.folded.repeated_decisions
     declined = [x for x in sites if x.decision.status is Status.DECLINED]
     added = list(launches_not_in(baseline, compilation)) if baseline else []
@@ -51,7 +53,7 @@ def annotate(
             tuple({x.class_id: x for x in near}.values()),
             not (new.isdisjoint(box.launches) if box.launches else moved.isdisjoint(box.origin)),
             sum(times[x] for x in box.launches) / total if box.launches and total > 0 else None,
-            measurement is not None and not measurement.edited.isdisjoint(box.launches),
+            not edited.isdisjoint(box.launches),
         )
 
     return {box.id: of(box) for box in picture.boxes}

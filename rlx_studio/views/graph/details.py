@@ -16,7 +16,7 @@ from rlx_studio.views.text import distinct
 
 
 def box_details(box: Box, picture: Picture, compilation: Compilation | None) -> Table:
-    launches = _launches_of(box, compilation) if compilation else []
+    launches = launches_of(box, compilation) if compilation else []
     facts = {
         "op": [" ".join(filter(None, (box.members or box.op, box.attributes)))],
         "reads": [*(edge.type for edge in box.inputs), *box.shared],
@@ -31,7 +31,7 @@ def box_details(box: Box, picture: Picture, compilation: Compilation | None) -> 
     if compilation and launches:
         sites = sites_of(box, compilation)
         for heading, other in _neighbours(box, picture):
-            shared = [x for x in _launches_of(other, compilation) if x in launches]
+            shared = [x for x in launches_of(other, compilation) if x in launches]
             why = _standing(bool(shared), [x.decision for x in sites if other.takes_part_in(x)])
             table.add_row(heading, Text.assemble((other.name, "bold"), ": ", why))
     return table
@@ -51,7 +51,7 @@ def _neighbours(box: Box, picture: Picture) -> Iterator[tuple[str, Box]]:
             yield "from" if box.reads(other) else "to", other
 
 
-def _launches_of(box: Box, compilation: Compilation) -> list[Launch]:
+def launches_of(box: Box, compilation: Compilation) -> list[Launch]:
     """A block may run in several. Its parts are told apart by role, unless fusion renamed them."""
     launches, graph = compilation.program.launches, compilation.fused
     if box.launches or box.kind in (BoxKind.INPUT, BoxKind.OUTPUT):

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
     """Tint each launch by its share of the time."""
     baseline: Compilation | None
     """Mark the launches that this lacks, and list those that it alone has."""
+    edited: frozenset[int]
+    """Mark these launches as edited. A measurement knows its own."""
     direction: Direction
 
 
@@ -45,7 +47,8 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
     folded = not (scope or options.get("unfolded"))
     if isinstance(source, Compilation):
         picture = stage_picture(source, stage, folded)
-        annotations = annotate(picture, source, measurement, baseline)
+        edited = options.get("edited", frozenset())
+        annotations = annotate(picture, source, measurement, baseline, edited)
         caption = [f"Sites: {status_counts(source.folded.repeated_decisions)}"] * (
             stage == "fusion"
         )

@@ -73,12 +73,14 @@ def answer_first(status: Status) -> int:
 def _fold(group: list[RepeatedDecision]) -> Sites:
     first, repeats = group[0].decision, sum(each.repeats for each in group)
     wording = in_any_layer if repeats > 1 else str
+    site = spanning(first.site, (layer for each in group for layer in each.layers))
+    whole_step = find_class(first.class_id).whole_step
     return Sites(
         first.class_id,
         first.status,
-        spanning(first.site, (layer for each in group for layer in each.layers)),
+        "the whole step" if whole_step else site,
         wording(first.reason),
-        tuple(map(wording, first.members)),
+        () if whole_step else tuple(map(wording, first.members)),
         repeats,
         frozenset[int]().union(*[each.origin for each in group]),
         tuple(group),
