@@ -57,7 +57,8 @@ class Plugins:
             except (Exception, SystemExit) as error:
                 if refuse_clashes and isinstance(error, _ClashError) and source in self.files:
                     raise StudioError(f"the plug-in {source} is refused: {error}") from None
-                self.failures.append(f"the plug-in {source} is left out: {fault_in_words(error)}")
+                fate = "stays as it last loaded" if source in self._classes else "is left out"
+                self.failures.append(f"the plug-in {source} {fate}: {fault_in_words(error)}")
             registry = _with(registry, self._classes.get(source, ()))
         kept = {entry.id for entry in registry.entries}
         gone = (entry for entry in active_registry().entries if entry.id not in kept)

@@ -17,7 +17,7 @@ COMMANDS = (
     _key("H", "history", "go back to a profile that was tried"),
     _key("e", "export", "export the profile as a .rlx.toml", "export"),
     _key("B", "bundle", "bundle: write a folder that runs in Python or a browser"),
-    _key("E", "edit_kernel", "edit the selected kernel; each save is checked and timed"),
+    _key("E", "edit_kernel", "edit the selected kernel; each save is checked and timed", "edit"),
     _key("X", "remove_experiment", "remove a kernel edit, a join or a cut"),
     _key("t", "tune", "tune: search for a faster profile; again to stop", "tune"),
     _key("a", "ablate", "ablate: measure what each class gains; again to stop", "ablate"),

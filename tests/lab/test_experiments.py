@@ -10,7 +10,7 @@ from rlx_studio.errors import DeviceError
 from rlx_studio.lab import edit_guard
 from rlx_studio.lab.tuning.candidates import join_moves
 from support.experiments import REWRITE, WRONG_REWRITE, projection
-from support.misfortunes import endless_launch, fatal_launch
+from support.misfortunes import fatal_launch
 from support.oracle import CASES
 
 LLAMA = CASES / "llama"
@@ -78,21 +78,29 @@ def test_a_plug_in_passes_and_fails_lossy_checks_in_a_worker(tmp_path):
         assert not accuracy("Wrong").correct
 
 
-@pytest.mark.parametrize(
-    ("job", "message"),
-    [(endless_launch, "was stopped after 0.2 s"), (fatal_launch, "lost the device")],
-)
-def test_an_edit_that_never_ends_or_loses_the_device_is_stopped_and_kept(job, message, monkeypatch):
-    """Lavapipe ends every loop by itself, so a job stands in for the launch."""
-    monkeypatch.setenv("PYTHONPATH", str(CASES.parents[1]), prepend=os.pathsep)
-    monkeypatch.setattr(edit_guard, "run_alone", job)
-    monkeypatch.setattr(edit_guard, "hang_timeout", lambda: 0.2)
+def down_proj(session):
+    compilation = session.compile()
+    launch = [x.name for x in compilation.program.launches].index("down_proj")
+    return projection(session.kernel_file(compilation, launch).text)
+
+
+def test_an_edit_that_never_ends_is_stopped_and_kept(monkeypatch):
+    monkeypatch.setattr(edit_guard, "hang_timeout", lambda: 0.5)
     with Session(LLAMA) as session:
-        original, compilation = session.profile, session.compile()
-        launch = [x.name for x in compilation.program.launches].index("down_proj")
-        edited = original.with_kernel(projection(session.kernel_file(compilation, launch).text))
+        edited = session.profile.with_kernel(down_proj(session).replace("k++", "k *= 1u"))
         session.profile = edited
-        with pytest.raises(DeviceError, match=f"the edit of down_proj {message}"):
+        with pytest.raises(DeviceError, match=r"the edit of down_proj was stopped after 0\.5 s"):
+            session.measure()
+        assert session.profile == edited
+
+
+def test_an_edit_that_loses_the_device_is_named_and_kept(monkeypatch):
+    """No shader loses a software device, so a job stands in for the launch."""
+    monkeypatch.setenv("PYTHONPATH", str(CASES.parents[1]), prepend=os.pathsep)
+    monkeypatch.setattr(edit_guard, "run_alone", fatal_launch)
+    with Session(LLAMA) as session:
+        session.profile = edited = session.profile.with_kernel(down_proj(session))
+        with pytest.raises(DeviceError, match="the edit of down_proj lost the device"):
             session.measure()
         assert session.profile == edited
 

@@ -40,12 +40,6 @@ def lose_the_device(worker):
     yield worker.device._device.destroy()
 
 
-def endless_launch(worker, *_):
-    yield ""
-    while True:
-        pass
-
-
 def fatal_launch(worker, *_):
     yield ""
     os.abort()

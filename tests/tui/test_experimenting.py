@@ -88,7 +88,9 @@ async def test_the_user_s_own_editor_is_run_and_its_file_watched(studio, monkeyp
     )
     monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", script]))
     async with studio(backend="wgpu") as user:
-        await user.press("2", "E")
+        await user.press("2", "2", "2")
+        await user.settle()
+        await user.press("E")
         assert [x.message for x in user.app._notifications] == ["No kernel computes this box."]
         await select_box(user, "down_proj")
         await user.press("E")

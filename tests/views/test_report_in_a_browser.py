@@ -16,7 +16,9 @@ def test_the_tables_sort_and_filter():
     with Session("tiny-llama", backend="numpy", isolate=False) as session:
         compilation, workload = session.compile(), session.workload
     times = tuple(len(x.name) ** 2 / 100 for x in compilation.program.launches)
-    measurement = Measurement(Adapter("numpy", "made up", "CPU", Target()), 1, None, times, 0)
+    measurement = Measurement(
+        Adapter("numpy", "made up", "CPU", Target()), 1, None, times, 0, False
+    )
     with chromium() as browser:
         page = browser.new_page()
         page.set_content(report_html(compilation, workload, measurement))

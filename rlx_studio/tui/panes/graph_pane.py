@@ -51,7 +51,6 @@ class GraphPane(Pane):
         Binding("enter", "details", "details", key_display="enter"),
         Binding("space", "fold", "scope"),
         Binding("f", "isolate", "focus"),
-        Binding("E", "screen.edit_kernel", "edit"),
         Binding("x", "mark", "mark"),
         Binding("J", "join", "join"),
         Binding("C", "cut", "cut"),

@@ -43,7 +43,6 @@ _GROUPINGS = ("kernel", "class", "scope", "template")
 
 class KernelsTab(Stack):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("E", "screen.edit_kernel", "edit"),
         Binding("o", "order", "sort"),
         Binding("g", "group", "group"),
     ]

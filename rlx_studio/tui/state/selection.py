@@ -41,7 +41,7 @@ class Subject(NamedTuple):
     def touches(self, other: "Subject | None") -> bool:
         """One HIR node can become several kernels, so names and classes narrow the match."""
         if other is None or self.origin.isdisjoint(other.origin):
-            return False
+            return self == other and self.kind == "class"  # One of the whole step has no nodes.
         if self.kind == other.kind != "node":
             return not set(self.names).isdisjoint(other.names)
         for fusion_class, kernel in ((self, other), (other, self)):

@@ -65,14 +65,11 @@ def kernel_change(before: KernelTime | None, after: KernelTime | None) -> Text:
 
 
 def before_and_after(row: KernelRow, before: KernelTime | None) -> Text:
-    """Of a kernel that was timed. A wrong result is no faster than anything."""
+    """Of a kernel that was timed."""
     each = f"{figure(1000 * (row.time.ms or 0))} µs"
     text = Text.assemble("this kernel: ", (each, "strike" if row.wrong else "bold"))
     text.append(f" ×{row.time.runs}", "cyan")
-    if before and before.ms and not row.wrong:
-        text.append(f", was {figure(1000 * before.ms)} µs: ")
-        text.append(kernel_change(before, row.time))
-    return text
+    return text.append(f", was {figure(1000 * before.ms)} µs") if before and before.ms else text
 
 
 def kernel_rows(folded: FoldedForm, measurement: Measurement | None, past: int) -> list[KernelRow]:
