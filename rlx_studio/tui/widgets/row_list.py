@@ -254,11 +254,11 @@ class RowList(Lines[_Look]):
     def _linked_now(self) -> set[int]:
         if (selection := self._selection) is None:
             return set()
-        apart = selection.origin.isdisjoint
+        nodes, apart = selection.origin, selection.origin.isdisjoint
         return {
             index
             for index, (_, _, subject, _) in enumerate(self.rows)
-            if subject and not apart(subject.origin) and selection.touches(subject)
+            if subject and not (nodes and apart(subject.origin)) and selection.touches(subject)
         }
 
     def _followed(self) -> list[int]:
