@@ -1,15 +1,19 @@
-"""Real checkpoints from the hub, on wgpu, against `transformers` or ONNX Runtime.
+"""Real checkpoints from the hub, on wgpu, against PyTorch or ONNX Runtime.
 
-Usage: python scripts/real_models.py [ID ...]    (needs torch, transformers and onnxruntime)
-Exits with 1 if any output is further from theirs than 1e-4 of its largest value.
+Usage: python scripts/real_models.py [ID ...]
+It needs the extra `torch` and onnxruntime, and timm for DETR and ResNet-18.
+Exits with 1 if any output is further from theirs than 1e-4 of its largest value, or if an
+attention is neither fused nor explained.
 """
 
 import os
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from tiny_exports import attentions, summary
 
 from rlx_studio import Session
 from rlx_studio.ir.types import Array
@@ -25,15 +29,32 @@ SENTENCES = [
 Arrays = dict[str, Array]
 
 
+class Case(NamedTuple):
+    inputs: Callable[[str], Arrays]
+    independent: Callable[[str, Arrays], Mapping[str, Array]]
+    attentions: int
+    """How many its architecture has."""
+
+
 def text(name: str, count: int) -> Arrays:
     import transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name.partition("/onnx/")[0])
     return dict(tokenizer(SENTENCES[:count], padding=count > 1, return_tensors="np"))
 
 
-def image(name: str) -> Arrays:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+def noise(port: str, shape: tuple[int, ...], name: str) -> Arrays:
+    return {port: np.random.default_rng(0).standard_normal(shape, np.float32)}
+
+
+def translation(name: str) -> Arrays:
+    source = text(name, count=2)
+    return source | {"decoder_input_ids": source["input_ids"][:, :5].copy()}
+
+
+def transcription(name: str) -> Arrays:
+    start = np.array([[50258, 50259, 50359, 50363]])  # Transcribe English, without timestamps.
+    return noise("input_features", (1, 80, 3000), name) | {"decoder_input_ids": start}
 
 
 def by_transformers(kind: str, name: str, inputs: Arrays) -> Mapping[str, Array]:
@@ -46,45 +67,71 @@ def by_transformers(kind: str, name: str, inputs: Arrays) -> Mapping[str, Array]
     return {key: value.numpy() for key, value in outputs.items() if torch.is_tensor(value)}
 
 
+def by_timm(name: str, inputs: Arrays) -> Mapping[str, Array]:
+    import timm
+    import torch
+
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    with torch.no_grad():
+        return {"logits": model(torch.from_numpy(inputs["pixel_values"])).numpy()}
+
+
 def by_onnx_runtime(name: str, inputs: Arrays) -> Mapping[str, Array]:
     import onnxruntime
     from huggingface_hub import hf_hub_download
 
-    session = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
+    repository, _, file = name.partition("/onnx/")
+    path = hf_hub_download(repository, f"onnx/{file or 'model.onnx'}")
+    session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
 prompt, padded = partial(text, count=1), partial(text, count=2)
-causal, plain, classifier = (
-    partial(by_transformers, kind)
-    for kind in ("AutoModelForCausalLM", "AutoModel", "AutoModelForImageClassification")
+image, sound = (
+    partial(noise, "pixel_values", (1, 3, 224, 224)),
+    partial(noise, "input_values", (1, 16000)),
 )
 
-MODELS: dict[str, tuple[Callable[[str], Arrays], Callable[[str, Arrays], Mapping[str, Array]]]] = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": (prompt, causal),
-    "openai-community/gpt2": (prompt, causal),
-    "sentence-transformers/all-MiniLM-L6-v2": (padded, plain),
-    "google-bert/bert-base-uncased": (padded, plain),
-    "facebook/dinov2-small": (image, plain),
-    "google/vit-base-patch16-224": (image, classifier),
-    "microsoft/resnet-50": (image, classifier),
-    "Xenova/all-MiniLM-L6-v2": (padded, by_onnx_runtime),
+
+def auto(task: str) -> Callable[[str, Arrays], Mapping[str, Array]]:
+    return partial(by_transformers, f"AutoModel{task}")
+
+
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Case(prompt, auto("ForCausalLM"), 30),
+    "openai-community/gpt2": Case(prompt, auto("ForCausalLM"), 12),
+    "sentence-transformers/all-MiniLM-L6-v2": Case(padded, auto(""), 6),
+    "google-bert/bert-base-uncased": Case(padded, auto(""), 12),
+    "facebook/dinov2-small": Case(image, auto(""), 12),
+    "google/vit-base-patch16-224": Case(image, auto("ForImageClassification"), 12),
+    "microsoft/resnet-50": Case(image, auto("ForImageClassification"), 0),
+    "Xenova/all-MiniLM-L6-v2": Case(padded, by_onnx_runtime, 6),
+    "Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx": Case(padded, by_onnx_runtime, 6),
+    "google-t5/t5-small": Case(translation, auto("ForSeq2SeqLM"), 18),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": Case(
+        padded, auto("ForSequenceClassification"), 6
+    ),
+    "facebook/bart-large-mnli": Case(padded, auto("ForSequenceClassification"), 36),
+    "openai/whisper-tiny": Case(transcription, auto("ForSpeechSeq2Seq"), 12),
+    "facebook/wav2vec2-base-960h": Case(sound, auto("ForCTC"), 12),
+    "facebook/detr-resnet-50": Case(image, auto("ForObjectDetection"), 18),
+    "timm/resnet18.a1_in1k": Case(image, by_timm, 0),
 }
 
 
-def main(names: list[str]) -> int:
-    worst = 0.0
-    for name in names or MODELS:
-        make_inputs, independent = MODELS[name]
-        inputs = make_inputs(name)
-        expected = independent(name, inputs)
-        with Session(name) as session:
-            error = relative_error(session.run(inputs), expected)
-        print(f"{name:42} {error:.1e}  {', '.join(expected)}", flush=True)
-        worst = max(worst, error)
-    return int(worst > EXACT)
+def holds(name: str) -> bool:
+    case = MODELS[name]
+    inputs = case.inputs(name)
+    expected = case.independent(name, inputs)
+    with Session(name, inputs=inputs) as session:
+        outputs, decisions = session.run(inputs), attentions(session)
+    error = relative_error(outputs, expected)
+    print(f"{name:58} {error:.1e}  {', '.join(expected)}")
+    print(f"    {case.attentions} attentions: {summary(decisions)}", flush=True)
+    return error <= EXACT and len(decisions) == case.attentions
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    results = [holds(name) for name in sys.argv[1:] or MODELS]
+    sys.exit(not all(results))
