@@ -87,25 +87,33 @@ class Result(NamedTuple):
         return self.error <= EXACT and len(self.attentions) == self.softmaxes
 
 
-def export(architecture: str, exporter: str, file: Path) -> None:
-    """Writes the model, and beside it PyTorch's result."""
+def tiny_model(architecture: str, task: str = "") -> Any:
+    """`task` is how the name of its `AutoModel` class ends."""
     import torch
     import transformers
 
-    sizes, arrays = ARCHITECTURES[architecture]
+    sizes, _ = ARCHITECTURES[architecture]
     tokens = {"vocab_size": 64, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(architecture, use_cache=False, **tokens, **sizes)
     torch.manual_seed(0)
-    model = transformers.AutoModel.from_config(config)
+    model = getattr(transformers, f"AutoModel{task}").from_config(config)
     for parameter in model.parameters():  # Untrained, attention is all but uniform.
         parameter.data += 0.2 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def export(architecture: str, exporter: str, file: Path) -> None:
+    """Writes the model, and beside it PyTorch's result."""
+    import torch
+
+    _, arrays = ARCHITECTURES[architecture]
 
     class ByPosition(torch.nn.Module):  # type: ignore[misc]
         def forward(self, *tensors: Any) -> Any:
             return self.model(**dict(zip(arrays, tensors, strict=True))).last_hidden_state
 
     module, inputs = ByPosition(), tuple(map(torch.from_numpy, arrays.values()))
-    module.model = model
+    module.model = tiny_model(architecture)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         np.save(file.with_suffix(".npy"), module.eval()(*inputs).numpy())
         names = {"input_names": list(arrays), "output_names": ["result"]}

@@ -92,9 +92,10 @@ def _open_checkpoint(source: ModelFiles) -> Model:
     try:
         source.config.choice(family_key(source.config), FAMILIES)
     except StudioError as no_recipe:
-        from rlx_studio.models.readers.pytorch.checkpoint import ExportedCheckpoint
+        from rlx_studio.models.readers.pytorch.checkpoint import CheckpointExports
+        from rlx_studio.models.readers.pytorch.model import ExportedCheckpoint
 
-        return ExportedCheckpoint(source, no_recipe)
+        return ExportedCheckpoint(CheckpointExports(source, no_recipe))
     return open_family(source)
 
 

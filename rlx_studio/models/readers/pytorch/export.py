@@ -1,11 +1,7 @@
 """Exporting a module to ONNX with torch's exporter, for one set of input shapes."""
 
 import hashlib
-import logging
-import sys
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +11,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
 from rlx_studio.ir.types import Array
+from rlx_studio.models.readers.pytorch.extra import step
 
 _MAX_INLINE_BYTES = 1024
-
-
-@contextmanager
-def step(doing: str) -> Iterator[None]:
-    """Announces a slow step, hides the libraries' chatter, and makes one message of a failure."""
-    print(f"{doing[0].upper()}{doing[1:]} ...", file=sys.stderr, flush=True)
-    muted = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
-            yield
-    except StudioError:
-        raise
-    except Exception as error:  # A module's own code may raise anything.
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        said = str(cause).strip().partition("\n")[0]
-        raise StudioError(f"{doing} failed: {type(cause).__name__}: {said}") from error
-    finally:
-        logging.disable(muted)
 
 
 def trace(

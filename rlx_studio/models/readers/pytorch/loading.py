@@ -12,20 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import load_file
 
-from rlx_studio.models.model import DEFAULT_TOKENS
-
-_IMAGE_SIDE = 224
-_SAMPLES = 16000
-
-
-class Port(NamedTuple):
-    """An input, as the cache records it."""
-
-    dtype: str
-    shape: list[int]
-    """Without the batch axis."""
-    free: list[int]
-    """The axes of `shape` that `--seq` sets."""
+from rlx_studio.models.readers.pytorch.ports import Port, image_port, transformers_ports
 
 
 class Loaded(NamedTuple):
@@ -42,7 +29,8 @@ def from_timm(config: Mapping[str, Any], files: Sequence[Path]) -> Loaded:
     options |= config.get("model_args", {})
     module = timm.model_entrypoint(config["architecture"])(pretrained=False, **options)
     missing = module.load_state_dict(_tensors(files), strict=False).missing_keys if files else ()
-    pixels = Port("float32", list(config["pretrained_cfg"]["input_size"]), [1, 2])
+    trained = config["pretrained_cfg"]
+    pixels = image_port(trained["input_size"], any_size=not trained.get("fixed_input_size"))
     return Loaded(_Classifier(module), {"pixel_values": pixels}, {f"model.{x}" for x in missing})
 
 
@@ -66,37 +54,12 @@ def from_transformers(values: Mapping[str, Any], files: Sequence[Path]) -> Loade
         module, report = kind._from_config(config, **options), {"missing_keys": ()}
     picks_a_token = config.is_encoder_decoder and hasattr(module, "classification_head")
     wrapper = _LastEndToken if picks_a_token and hasattr(module, "model") else _Uncached
-    ports = _ports(module, takes_a_target=config.is_encoder_decoder and not picks_a_token)
+    ports = transformers_ports(module, config.is_encoder_decoder and not picks_a_token)
     return Loaded(wrapper(module), ports, {f"model.{x}" for x in report["missing_keys"]})
 
 
 def _tensors(files: Sequence[Path]) -> dict[str, torch.Tensor]:
     return {name: tensor for file in files for name, tensor in load_file(file).items()}
-
-
-def _ports(module: Any, takes_a_target: bool) -> dict[str, Port]:
-    config, main = module.config, module.main_input_name
-    takes = inspect.signature(module.forward).parameters
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-    tokens = Port("int64", [min(DEFAULT_TOKENS, positions or DEFAULT_TOKENS)], [0])
-    source = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
-    ports = {}
-    if main == "input_ids":
-        ports = {name: tokens for name in (main, "attention_mask") if name in takes}
-    if main == "input_values":
-        ports[main] = Port("float32", [_SAMPLES], [0])
-    if main == "input_features" and hasattr(source, "max_source_positions"):
-        ports[main] = Port("float32", [source.num_mel_bins, 2 * source.max_source_positions], [])
-    if main == "pixel_values" or hasattr(module, "visual_projection"):
-        size = getattr(source, "image_size", _IMAGE_SIDE)
-        sides = [size, size] if isinstance(size, int) else list(size)
-        free = [] if ports or hasattr(source, "patch_size") else [1, 2]
-        ports["pixel_values"] = Port("float32", [getattr(source, "num_channels", 3), *sides], free)
-    if main not in ports:
-        raise ValueError(f"Studio has no example of its input {main!r}; give one from a script")
-    if takes_a_target and "decoder_input_ids" in takes:
-        ports["decoder_input_ids"] = tokens
-    return ports
 
 
 class _Wrapper(torch.nn.Module):  # type: ignore[misc]
