@@ -1,7 +1,7 @@
 """Regions: the runs of nodes, or of launches, under one top-level scope.
 
-A model's layers are its top-level scopes `layer0` to `layerN`, and then those in `encoder` and in
-`decoder`, which count from 0 again. No other module reads that from a scope's text.
+A model's layers are its top-level scopes `layer0` to `layerN`, and then those in each of the
+other `STACKS`, which count from 0 again. No other module reads that from a scope's text.
 """
 
 import re
@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-STACKS = ("", "encoder", "decoder")
+STACKS = ("", "backbone", "encoder", "decoder")
 """The scopes that hold layers, in the order that they run."""
 
 _STACK_SIZE = 1 << 20

@@ -180,12 +180,13 @@ merged_gate_up = Rule(
 
 
 def sibling_projections(graph: Graph, matmul: Node) -> Iterator[Node]:
-    """The matmuls of this one's activation by weights, other than a gate and its up."""
+    """Its layer's matmuls of this one's activation by weights, other than a gate and its up."""
     return (
         node
         for node in map(graph.__getitem__, graph.readers[matmul.inputs[0]])
         if isinstance(node.op, MatMul)
         and node.inputs[0] == matmul.inputs[0]
+        and graph.layers[node.id] == graph.layers[matmul.id]
         and is_constant(graph, node.inputs[1])
         and not _is_gate_or_up(graph, node)
     )

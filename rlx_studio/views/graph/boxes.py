@@ -103,7 +103,7 @@ def by_layer(boxes: Iterable[Box]) -> dict[int, list[Box]]:
 
 
 def structure(layer: Sequence[Box]) -> tuple[Box, ...]:
-    """A layer without what tells it from its twins: ids, names, and where it reads from."""
+    """A layer without what tells it from its twins: ids, names, and what it reads from outside."""
     places = {box.id: place for place, box in enumerate(layer)}
     return tuple(
         box._replace(
@@ -114,7 +114,10 @@ def structure(layer: Sequence[Box]) -> tuple[Box, ...]:
             launches=(),
             parts=frozenset(),
             absent_from=None,
-            inputs=tuple(edge._replace(source=places.get(edge.source, -1)) for edge in box.inputs),
+            inputs=tuple(
+                Edge(places[x.source], x.type) if x.source in places else Edge(-1, "")
+                for x in box.inputs
+            ),
         )
         for box in layer
     )

@@ -10,7 +10,7 @@ import graphviz
 from rich.color import blend_rgb, parse_rgb_hex
 
 from rlx_studio.ir.graph import join_scope
-from rlx_studio.ir.regions import layer_of, top_scope
+from rlx_studio.ir.regions import STACKS, layer_of, top_scope
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import Annotation
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
@@ -56,14 +56,24 @@ def picture_dot(
     dot.attr("node", fontname=_FONT, shape="box", style="rounded,filled", margin="0.16,0.06")
     dot.attr("edge", fontname=_FONT, color=_LINE, arrowsize="0.6")
     _add_scope(dot, picture, picture.boxes, notes, depth=0)
-    places = {box.id: join_scope(box.scope, box.name) for box in picture.boxes}
-    for box in picture.boxes:
-        for source in dict.fromkeys(edge.source for edge in box.inputs):
-            types = distinct(edge.type for edge in box.inputs if edge.source == source)
-            label = "<BR/>".join(_span(f" {type} ", 8.75, _MUTED) for type in types)
-            tooltip = _tooltip(f"{places[source]} → {places[box.id]}")
-            dot.edge(f"n{source}", f"n{box.id}", label=f"<{label}>", tooltip=tooltip)
+    _add_edges(dot, picture.boxes)
     return str(dot.source)
+
+
+def _add_edges(dot: graphviz.Digraph, boxes: Sequence[Box]) -> None:
+    """Heavy edges keep a layer together, and hidden ones keep what feeds layers next to them."""
+    by_id, feeding = {box.id: box for box in boxes}, list[Box]()
+    for box in boxes:
+        for source in (by_id[x] for x in dict.fromkeys(edge.source for edge in box.inputs)):
+            types = distinct(edge.type for edge in box.inputs if edge.source == source.id)
+            label = "<BR/>".join(_span(f" {type} ", 8.75, _MUTED) for type in types)
+            tooltip = _tooltip(" → ".join(join_scope(x.scope, x.name) for x in (source, box)))
+            weight = "2" if top_scope(source.scope) == top_scope(box.scope) else "1"
+            dot.edge(f"n{source.id}", f"n{box.id}", f"<{label}>", tooltip=tooltip, weight=weight)
+        if box.feeds_layers:
+            feeding.append(box)
+        while feeding and box.shared:
+            dot.edge(f"n{feeding.pop().id}", f"n{box.id}", style="invis", weight="4")
 
 
 def _heading(
@@ -103,7 +113,9 @@ def _add_scope(
         scope = "/".join(members[0].scope.split("/")[: depth + 1])
         layer = layer_of(scope) if scope == top_scope(scope) else None
         with dot.subgraph(name=f"cluster_{depth}_{members[0].id}") as cluster:
-            if layer is None:
+            if scope in STACKS:
+                label, style, fill = f"<B>{_span(name, 20, _INK)}</B>", "rounded", "none"
+            elif layer is None:
                 label, style, fill = _span(name, 10, _MUTED), "rounded,dashed", "none"
             else:
                 label = f"<B>{_span(picture.runs[layer].label, 12.5, _INK)}</B>"

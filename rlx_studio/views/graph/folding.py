@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
 from rlx_studio.compiler.layers.folded import FoldedForm
-from rlx_studio.ir.regions import layer_of
+from rlx_studio.ir.regions import layer_of, stack_of, top_scope
 from rlx_studio.views.graph.boxes import Box, Picture, Run, by_layer, structure
 from rlx_studio.views.graph.first_layer import line_up_first_layer
 from rlx_studio.views.graph.repeats import with_layers
@@ -122,13 +122,15 @@ def _merge(twins: Sequence[Box]) -> Box:
 def _detach_shared(boxes: Sequence[Box]) -> list[Box]:
     """Name in their readers the values that several layers read, such as a mask.
 
-    Edges from those would run the length of the picture.
+    Edges from those would run the length of the picture. One from an encoder to its decoder stays.
     """
     reading_layers: dict[int, set[int]] = defaultdict(set)
+    encoded = {box.id for box in boxes if top_scope(box.scope) == "encoder"}
     for box in boxes:
         if (layer := layer_of(box.scope)) is not None:
             for edge in box.inputs:
-                reading_layers[edge.source].add(layer)
+                if not (edge.source in encoded and stack_of(layer) == "decoder"):
+                    reading_layers[edge.source].add(layer)
     shared = {
         box.id: box.name
         for box in boxes

@@ -9,6 +9,7 @@ from rlx_studio.lab.measurement import Measurement
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.annotation import annotate, launches_not_in
 from rlx_studio.views.graph.dot import Direction, picture_dot
+from rlx_studio.views.graph.gathering import gathered
 from rlx_studio.views.graph.layout import lay_out
 from rlx_studio.views.graph.narrowing import only_scope
 from rlx_studio.views.graph.picture import graph_picture, stage_picture
@@ -47,16 +48,19 @@ def graph_dot(source: Compilation | Graph, stage: str, **options: Unpack[Options
     folded = not (scope or options.get("unfolded"))
     if isinstance(source, Compilation):
         picture = stage_picture(source, stage, folded)
-        edited = options.get("edited", frozenset())
-        annotations = annotate(picture, source, measurement, baseline, edited)
-        caption = [f"Sites: {status_counts(source.folded.repeated_decisions)}"] * (
-            stage == "fusion"
-        )
-        caption += _heat_caption(measurement) + _difference_caption(source, baseline)
     elif stage == "hir":
-        picture, annotations, caption = graph_picture(source, folded), {}, []
+        picture = graph_picture(source, folded)
     else:
         raise StudioError(f"the {stage} stage needs a compilation")
+    if folded and stage != "mir":
+        picture = gathered(picture)
+    annotations, caption = {}, []
+    if isinstance(source, Compilation):
+        edited = options.get("edited", frozenset())
+        annotations = annotate(picture, source, measurement, baseline, edited)
+        if stage == "fusion":
+            caption.append(f"Sites: {status_counts(source.folded.repeated_decisions)}")
+        caption += _heat_caption(measurement) + _difference_caption(source, baseline)
     shown = only_scope(picture, scope) if scope else picture
     title = " · ".join(filter(None, (*_title(source, stage), scope)))
     return picture_dot(shown, plain(title), annotations, caption, options.get("direction", "tb"))

@@ -44,10 +44,12 @@ def test_a_hub_id_runs_with_its_head_and_opens_again_without_torch(hub, tmp_path
     inputs = ARCHITECTURES["distilbert"][1]
     with opened("owner/sentiment", inputs=inputs) as session:
         assert_close(session.run()["logits"], logits(model, inputs))
-    assert capsys.readouterr().err.count("Tracing sentiment for input_ids [2, 7]") == 1
+        assert capsys.readouterr().err.count("Tracing sentiment for input_ids [2, 7]") == 1
+        inputs = inputs | {"token_type_ids": np.zeros((2, 7), np.int64)}
+        assert_close(session.run(inputs)["logits"], logits(model, inputs))
     assert sorted(hub.served) == ["config.json", "model.safetensors"]
     again = f"""
-import sys, huggingface_hub, rlx_studio
+import sys, huggingface_hub.constants, rlx_studio
 huggingface_hub.constants.HF_HUB_CACHE = {str(tmp_path / "cache")!r}
 huggingface_hub.constants.HF_HUB_OFFLINE = True
 rlx_studio.Session("owner/sentiment", backend="numpy", isolate=False, batch=2, seq=7).run()
@@ -77,6 +79,8 @@ def test_an_encoder_and_a_decoder_keep_their_own_layers_and_lengths(tmp_path):
         ]:
             with pytest.raises(StudioError, match=message):
                 session.use_workload(**options)
+        with pytest.raises(StudioError, match="without a cache, so it cannot generate"):
+            session.generate([1])
 
 
 def test_bart_classifies_at_each_row_s_last_end_token(tmp_path):
@@ -91,7 +95,7 @@ def test_bart_classifies_at_each_row_s_last_end_token(tmp_path):
 def test_a_missing_head_is_never_made_up(tmp_path):
     saved(tmp_path, "distilbert", "")
     edit_config(tmp_path, architectures=["DistilBertForSequenceClassification"])
-    with pytest.raises(StudioError, match="lacks 4 of its weights, first 'classifier.bias'"):
+    with pytest.raises(StudioError, match=r"lacks 4 of its weights, first 'classifier\.bias'"):
         opened(tmp_path)
 
 

@@ -1,12 +1,14 @@
 """PyTorch modules, given to a `Session` or by a script, against PyTorch's own results."""
 
 import json
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 
 from rlx_studio import Session, StudioError
 from rlx_studio.cli import main
+from rlx_studio.views.graph.picture import graph_picture
 from support.graphs import assert_close, statuses
 
 pytestmark = pytest.mark.torch
@@ -59,6 +61,19 @@ def test_keyword_inputs_and_nested_outputs_have_names(torch):
     assert list(outputs) == ["gated", "parts_0", "parts_1"]
     assert_close(outputs["gated"], (2 * x * gate).numpy())
     np.testing.assert_array_equal(outputs["parts_1"], x.argmax(-1).numpy(), strict=True)
+
+
+def test_a_convolution_keeps_its_name_and_a_global_pool_is_a_pool(torch):
+    parts = {"conv": torch.nn.Conv2d(2, 4, 3, 2), "bn": torch.nn.BatchNorm2d(4)}
+    module = torch.nn.Sequential(OrderedDict(**parts, pool=torch.nn.AdaptiveAvgPool2d(1))).eval()
+    x = torch.randn(2, 2, 9, 7)
+    with opened(module, x) as session:
+        assert_close(session.run()["output"], module(x).detach().numpy())
+        boxes = graph_picture(session.hir).boxes[1:-1]
+    assert [(x.name, x.work) for x in boxes] == [
+        ("conv", "conv 3×3 stride 2"),
+        ("pool", "mean_pool 4×3"),
+    ]
 
 
 def test_an_export_is_reused_until_a_weight_or_the_code_changes(torch, capsys):

@@ -55,20 +55,22 @@ def _paths(nodes: Sequence[onnx.NodeProto]) -> list[Modules]:
 
 
 def _from_stacks(paths: list[Modules]) -> list[Modules]:
-    """In a model with both an encoder and a decoder, those two are outermost."""
+    """In a model with both an encoder and a decoder, those and any backbone are outermost."""
     starts = [next((i for i, x in enumerate(path) if x in STACKS), 0) for path in paths]
     cut = [path[start:] for path, start in zip(paths, starts, strict=True)]
     return cut if _has_both_stacks(cut) else paths
 
 
 def _has_both_stacks(paths: Sequence[Modules]) -> bool:
-    return {path[0] for path in paths if _block(path)} >= set(STACKS[1:])
+    return {path[0] for path in paths if _block(path)} >= {"encoder", "decoder"}
 
 
 def _modules(node: onnx.NodeProto) -> Modules | None:
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             *modules, _ = re.findall(r"'([^']*)'", entry.value) or [""]
+            if node.op_type == "Conv":  # It has the names of a batch norm that was folded into it.
+                modules += (x.removesuffix(".weight") for x in node.input if x.endswith(".weight"))
             return tuple(re.findall(r"[^.]+(?:\.\d+)*", modules[-1] if modules else ""))
     return tuple(filter(None, node.name.split("/")[:-1])) if "/" in node.name else None
 

@@ -74,8 +74,8 @@ class CheckpointExports:
         title = f"{self.name} for {', '.join(f'{name} {list(shape)}' for name, shape in shapes)}"
         program = export.trace(title, module, (), inputs)
         if lacking := sorted(missing & export.weights_read(program)):
-            first = lacking[0].removeprefix("model.")
-            raise StudioError(f"{self.name} lacks {len(lacking)} of its weights, first {first!r}")
+            count, first = len(lacking), lacking[0]
+            raise StudioError(f"{self.name} lacks {count} of its weights, first {first!r}")
         export.save_onnx(self.name, program, file)
 
     @cached_property

@@ -5,7 +5,7 @@ they have no code of its own to run and no pickle to load.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +14,12 @@ from safetensors.torch import load_file
 
 from rlx_studio.models.readers.pytorch.ports import Port, image_port, transformers_ports
 
+Forward = Callable[..., dict[str, torch.Tensor]]
+
 
 class Loaded(NamedTuple):
     module: torch.nn.Module
+    """Its `forward` is replaced, where a wrapper would add a scope to every name."""
     ports: dict[str, Port]
     missing: set[str]
     """The weights that the checkpoint lacks."""
@@ -31,7 +34,8 @@ def from_timm(config: Mapping[str, Any], files: Sequence[Path]) -> Loaded:
     missing = module.load_state_dict(_tensors(files), strict=False).missing_keys if files else ()
     trained = config["pretrained_cfg"]
     pixels = image_port(trained["input_size"], any_size=not trained.get("fixed_input_size"))
-    return Loaded(_Classifier(module), {"pixel_values": pixels}, {f"model.{x}" for x in missing})
+    module.forward = _with_named_logits(module)
+    return Loaded(module, {"pixel_values": pixels}, set(missing))
 
 
 def from_transformers(values: Mapping[str, Any], files: Sequence[Path]) -> Loaded:
@@ -53,43 +57,43 @@ def from_transformers(values: Mapping[str, Any], files: Sequence[Path]) -> Loade
     else:
         module, report = kind._from_config(config, **options), {"missing_keys": ()}
     picks_a_token = config.is_encoder_decoder and hasattr(module, "classification_head")
-    wrapper = _LastEndToken if picks_a_token and hasattr(module, "model") else _Uncached
     ports = transformers_ports(module, config.is_encoder_decoder and not picks_a_token)
-    return Loaded(wrapper(module), ports, {f"model.{x}" for x in report["missing_keys"]})
+    is_like_bart = picks_a_token and hasattr(module, "model")
+    module.forward = _at_last_end_token(module) if is_like_bart else _uncached(module)
+    return Loaded(module, ports, set(report["missing_keys"]))
 
 
 def _tensors(files: Sequence[Path]) -> dict[str, torch.Tensor]:
     return {name: tensor for file in files for name, tensor in load_file(file).items()}
 
 
-class _Wrapper(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-
-class _Classifier(_Wrapper):
+def _with_named_logits(module: Any) -> Forward:
     """With the names that transformers gives to an image classifier's input and output."""
+    own = module.forward
+    return lambda pixel_values: {"logits": own(pixel_values)}
 
-    def forward(self, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"logits": self.model(pixel_values)}
 
+def _uncached(module: Any) -> Forward:
+    own = module.forward
+    options = {"use_cache": False} if "use_cache" in inspect.signature(own).parameters else {}
 
-class _Uncached(_Wrapper):
-    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        caches = "use_cache" in inspect.signature(self.model.forward).parameters
-        outputs = self.model(**inputs, return_dict=True, **{"use_cache": False} if caches else {})
+    def forward(**inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = own(**inputs, **options, return_dict=True)
         return {name: x for name, x in outputs.items() if torch.is_tensor(x)}
 
+    return forward
 
-class _LastEndToken(_Wrapper):
+
+def _at_last_end_token(module: Any) -> Forward:
     """BART's classifier, which reads the last end token of each row.
 
     transformers selects that by a boolean mask, whose result has a data-dependent shape.
     """
 
-    def forward(self, input_ids: torch.Tensor, **others: torch.Tensor) -> dict[str, torch.Tensor]:
-        hidden = self.model.model(input_ids, **others, use_cache=False)[0]
-        ends = (input_ids == self.model.config.eos_token_id) * torch.arange(input_ids.shape[1])
+    def forward(input_ids: torch.Tensor, **others: torch.Tensor) -> dict[str, torch.Tensor]:
+        hidden = module.model(input_ids, **others, use_cache=False)[0]
+        ends = (input_ids == module.config.eos_token_id) * torch.arange(input_ids.shape[1])
         last = ends.argmax(1).reshape(-1, 1, 1).expand(-1, 1, hidden.shape[-1])
-        return {"logits": self.model.classification_head(hidden.gather(1, last).squeeze(1))}
+        return {"logits": module.classification_head(hidden.gather(1, last).squeeze(1))}
+
+    return forward

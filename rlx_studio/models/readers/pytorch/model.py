@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -78,6 +79,9 @@ class ExportedCheckpoint(Model):
 
     def example_inputs(self, workload: Workload) -> dict[str, Array]:
         return self._export_for(workload).example_inputs(workload)
+
+    def host_cache(self, tokens: int) -> NoReturn:
+        raise StudioError(f"{self.name} is exported without a cache, so it cannot generate")
 
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """Every export declares the same types."""

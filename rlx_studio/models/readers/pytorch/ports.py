@@ -62,9 +62,9 @@ def transformers_ports(module: Any, takes_a_target: bool) -> dict[str, Port]:
     if takes_a_target:
         target = tokens._replace(axes=[BATCH, f"decoder_{TOKENS}"])
         ports["decoder_input_ids"], ports["decoder_attention_mask"] = target, _rare(target)
-    takes = inspect.signature(module.forward).parameters
-    if "decoder_input_ids" not in takes:
-        ports.pop("decoder_attention_mask", None)
+    takes = set(inspect.signature(module.forward).parameters)
+    if "kwargs" in takes:  # Tokenizers give these even to a model that ignores them.
+        takes.add("token_type_ids")
     return {name: port for name, port in ports.items() if name in takes}
 
 

@@ -8,6 +8,7 @@ from rlx_studio.ir.builder import Value
 from rlx_studio.ir.primitives import TopK
 from rlx_studio.ir.types import DType
 from rlx_studio.models.readers.integers import order_reversed, row_mean
+from rlx_studio.models.readers.onnx.ops.spatial import global_pool
 from rlx_studio.models.readers.onnx.ops.table import Known, axes_of, axis_of, op, ops
 from rlx_studio.models.readers.onnx.ops.views import (
     flattened,
@@ -30,7 +31,10 @@ def _reducing(rows: Callable[[Value], Value], *, integers: bool = True) -> Calla
         along = [] if axes is None else sorted(set(axes_of(axes, rank)))
         along = along if along or noop_with_empty_axes else list(range(rank))
         start = rank - len(along)
-        result = rows(flattened(moved(_numbers(x), along, start), start))
+        if rows is row_mean and along == [2, 3] and rank == 4 and x.type.dtype is DType.F32:
+            result = global_pool(x, "mean")  # As torch exports AdaptiveAvgPool2d(1).
+        else:
+            result = rows(flattened(moved(_numbers(x), along, start), start))
         shape = (
             1 if i in along else n for i, n in enumerate(x.shape) if keepdims or i not in along
         )

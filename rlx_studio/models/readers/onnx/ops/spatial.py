@@ -1,18 +1,17 @@
 """Convolutions and pools, over any number of spatial axes."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rlx_studio.ir.builder import Value
-from rlx_studio.ir.primitives import ReduceKind
 from rlx_studio.ir.spatial import Conv, Padding, Pool
 from rlx_studio.ir.types import Array, Dims
 from rlx_studio.limits import SIZE
 from rlx_studio.models.readers.onnx.ops.table import op, ops, require
 from rlx_studio.models.readers.onnx.ops.views import flattened, moved, padded
-from rlx_studio.models.readers.onnx.tensors import UnsupportedError, lift, reshaped
+from rlx_studio.models.readers.onnx.tensors import UnsupportedError, lift
 
 Ints = Sequence[int]
 
@@ -185,11 +184,11 @@ def average_pool(
     return y if (correction == 1).all() else y * lift(x.builder, correction, "pool_scale")
 
 
-def _global_pool(x: Value, kind: ReduceKind) -> Value:
-    return reshaped(flattened(x, 2).reduce(kind), *x.shape[:2], *[1] * len(x.shape[2:]))
+def global_pool(x: Value, kind: Literal["max", "mean"]) -> Value:
+    return x.apply(Pool(kind, x.shape[2:], (1,) * len(x.shape[2:])))
 
 
 ops(
-    GlobalAveragePool=lambda x: _global_pool(x, "mean"),
-    GlobalMaxPool=lambda x: _global_pool(x, "max"),
+    GlobalAveragePool=lambda x: global_pool(x, "mean"),
+    GlobalMaxPool=lambda x: global_pool(x, "max"),
 )
