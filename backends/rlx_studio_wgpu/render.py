@@ -13,6 +13,7 @@ from rlx_studio.schedule.choice import branch_schedules, stage_schedules
 from rlx_studio.schedule.fields import key_of, neighbours, values_of
 from rlx_studio.schedule.sizes import ceil_div
 from rlx_studio_wgpu.emitters import emit
+from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import indent
@@ -82,6 +83,8 @@ def _print(kernel: Kernel, target: Target) -> Source:
     builtins = ["@builtin(workgroup_id) id: vec3u", "@builtin(local_invocation_index) thread: u32"]
     if shader.uses_subgroups:
         builtins.append("@builtin(subgroup_size) subgroup: u32")
+    if shader.uses_matrices:
+        builtins.append(matrices.BUILTIN)
     entry = f"@compute @workgroup_size({threads})\nfn main({', '.join(builtins)}) {{\n{main}\n}}"
     names = "+".join(dict.fromkeys(template.name for template in templates))
     text = indent("\n\n".join([*shader.declarations(), entry]))

@@ -44,7 +44,14 @@ class RoundedAttention(Attention):
         return weights.matmul(v.transpose(0, 2, 3, 4, 1)) / weights.reduce("sum")
 
 
-def product_rows(op: Op, operands: list[Type], result: Type) -> int:
+def rounded_operands(op: Op, operands: list[Type], result: Type) -> int:
+    """How many of an op's first operands are rounded to f16, in any arithmetic but f32."""
+    if _product_rows(op, operands, result) <= MAX_UNROUNDED_ROWS:
+        return 0
+    return 3 if isinstance(op, Attention) else 2
+
+
+def _product_rows(op: Op, operands: list[Type], result: Type) -> int:
     """How many rows of the first operand meet the same second operand. 0 if it is no product."""
     if isinstance(op, MatMul):
         shared = math.prod(operands[1].shape[:-2]) == 1

@@ -118,6 +118,8 @@ class MatMulStage:
     stores: tuple[Store, ...]
     squares: bool = False
     """Whether `Σ left²` follows the products, as one more result."""
+    shares_left: bool = False
+    """Whether `left` is the same throughout the batch, as a convolution's filters are."""
 
     @property
     def in_f16(self) -> bool:

@@ -14,6 +14,10 @@ from rlx_studio.ir.types import Dims, strides
 
 Padding = tuple[tuple[int, int], ...]
 
+_CHANNEL_RUN = 8
+"""A convolution whose channels come in such runs sums tap by tap, and not channel by channel. The
+elements of a run then share one address computation and one test for padding."""
+
 
 def windows(
     x: Value, size: Dims, stride: Dims, padding: Padding, dilation: Dims = (), fill: float = 0.0
@@ -45,11 +49,14 @@ class Conv(Block):
 
     def define(self, *operands: Value) -> Value:
         x, weight, *bias = operands
-        outputs, _, *size = weight.shape
+        outputs, channels, *size = weight.shape
         view = windows(x, tuple(size), self.stride, self.padding, self.dilation)
         batch, places = x.shape[0], view.shape[2 : len(x.shape)]
         patches = view.reshape(batch, self.groups, -1, math.prod(places), math.prod(size))
-        rows = patches.transpose(0, 1, 3, 2, 4).reshape(batch, self.groups, math.prod(places), -1)
+        order = 2, 4
+        if math.prod(size) > 1 and channels % _CHANNEL_RUN == 0:
+            order, weight = (4, 2), weight.reshape(outputs, channels, -1).transpose(0, 2, 1)
+        rows = patches.transpose(0, 1, 3, *order).reshape(batch, self.groups, math.prod(places), -1)
         filters = weight.reshape(self.groups, outputs // self.groups, -1)
         y = filters.matmul(rows).reshape(batch, outputs, *places)
         return y + _per_channel(bias[0], y) if bias else y

@@ -21,6 +21,7 @@ from rlx_studio.schedule.fields import StageSchedule, key_of, rescheduled
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
+from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 
 MAX_GEMV_ROWS = 4
@@ -45,9 +46,11 @@ def branch_schedules(kernel: Kernel, target: Target) -> list[StageSchedule | Cha
     """Each template's default, or what the target's profile sets in its place."""
 
     def of(stage: Stage, target: Target) -> StageSchedule:
-        return rescheduled(_default(stage, kernel, target), target)
+        template = _on_matrices(stage, kernel, target) or _default(stage, kernel, target)
+        return rescheduled(template, target)
 
-    spare = replace(target, workgroup_bytes=target.workgroup_bytes - target.intermediate_bytes)
+    room = target.workgroup_bytes - target.intermediate_bytes
+    spare = replace(target, workgroup_bytes=room, matrix=None)
     return [
         ChainSchedule(branch.unit, tuple(of(stage, spare) for stage in branch.stages))
         if isinstance(branch, Chain)
@@ -71,6 +74,16 @@ def _is_gemv(stage: MatMulStage, target: Target) -> bool:
         return True
     scheduled = key_of(GemmSchedule.default(stage, target)) in dict(target.schedules)
     return GemvSchedule.outruns_gemm(stage, target) and not scheduled
+
+
+def _on_matrices(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule | None:
+    """Attention takes a thread for each query, so it cannot adopt another branch's threads."""
+    match stage:
+        case MatMulStage(in_f16=True) if target.matrix:
+            return MatrixGemmSchedule.default(stage, target.matrix, target)
+        case AttentionStage(in_f16=True) if target.matrix and len(kernel.branches) == 1:
+            return MatrixAttentionSchedule.default(stage, target.matrix, target)
+    return None
 
 
 def _default(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule:

@@ -11,6 +11,7 @@ from rlx_studio.schedule.attention import AttentionSchedule
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import THREAD_COLUMNS, GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
+from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 from rlx_studio.schedule.sizes import ROLLED
 
@@ -20,6 +21,8 @@ StageSchedule = (
     | GemvSchedule
     | GemmSchedule
     | AttentionSchedule
+    | MatrixGemmSchedule
+    | MatrixAttentionSchedule
     | TopKSchedule
     | ScanSchedule
     | SortSchedule

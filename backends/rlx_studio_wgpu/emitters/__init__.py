@@ -12,8 +12,20 @@ from rlx_studio.schedule.fields import StageSchedule
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
+from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
-from rlx_studio_wgpu.emitters import attention, elementwise, gemm, gemv, row, scan, sort, top_k
+from rlx_studio_wgpu.emitters import (
+    attention,
+    elementwise,
+    gemm,
+    gemv,
+    matrix_attention,
+    matrix_gemm,
+    row,
+    scan,
+    sort,
+    top_k,
+)
 from rlx_studio_wgpu.wgsl.shader import Shader
 
 EMITTERS: dict[type[StageSchedule], Callable[[Any, Shader], tuple[int, str]]] = {
@@ -22,6 +34,8 @@ EMITTERS: dict[type[StageSchedule], Callable[[Any, Shader], tuple[int, str]]] = 
     GemvSchedule: gemv.emit,
     GemmSchedule: gemm.emit,
     AttentionSchedule: attention.emit,
+    MatrixGemmSchedule: matrix_gemm.emit,
+    MatrixAttentionSchedule: matrix_attention.emit,
     TopKSchedule: top_k.emit,
     ScanSchedule: scan.emit,
     SortSchedule: sort.emit,

@@ -141,11 +141,13 @@ def _fetches(tile: GemmSchedule, panel: _Panel) -> Iterator[tuple[str, str, str]
             line = f"thread % {lines}u + {first % lines}u"
             along = f"thread / {lines}u + {first // lines}u"
         place = f"tile_{axis.name} * {lines}u + {line}"
-        if axis.extent % lines:
+        if axis.extent % lines or lines * depth < tile.threads:
             place = f"min({place}, {axis.extent - 1}u)"
         load = f"{function}(batch, {place}, k + {along})"
-        ragged = f"select(vec4f(), {load}, k + {along} < {vectors}u)"
-        yield line, along, ragged if vectors % depth else load
+        if vectors % depth or lines * depth < tile.threads:
+            load = f"{function}(batch, {place}, min(k + {along}, {vectors - 1}u))"
+            load = f"select(vec4f(), {load}, k + {along} < {vectors}u)"
+        yield line, along, load
 
 
 def _stores(tile: GemmSchedule, shader: Shader) -> str:

@@ -22,7 +22,8 @@ class VectorAccess(NamedTuple):
 
 
 class Bindings:
-    """A buffer is an array of vectors unless something accesses a single element of it."""
+    """A buffer is an array of vectors unless something accesses a single element of it. Packed f16
+    is likewise declared eight values wide, unless something reads fewer."""
 
     def __init__(self, kernel: Kernel, limit: int) -> None:
         self._bindings = kernel.bindings + kernel.intermediates
@@ -46,6 +47,12 @@ class Bindings:
         """Whether the buffer is decoded as it is read, four values at a time."""
         _, held, written = self._bindings[slot]
         return held.format in FORMATS and not written
+
+    def holds_halves(self, slot: int) -> bool:
+        return self.is_packed(slot) and self._bindings[slot].type.format is Format.F16
+
+    def _is_wide(self, slot: int) -> bool:
+        return self.holds_halves(slot) and slot not in self.scalar
 
     def spelled(self, code: str | VectorAccess) -> str:
         """Ask only when every access is known, since any of them can make a buffer scalar."""
@@ -81,7 +88,7 @@ class Bindings:
         lines = []
         for slot, (name, held, written) in enumerate(self._bindings):
             if self.is_packed(slot):
-                element = FORMATS[held.format].element
+                element = "vec4u" if self._is_wide(slot) else FORMATS[held.format].element
             else:
                 element = _ELEMENTS[held.format]
                 element = element if slot in self.scalar else f"vec4<{element}>"
@@ -112,9 +119,10 @@ class Bindings:
 
     def _element_bytes(self, slot: int) -> int:
         format = self._bindings[slot].type.format
-        if format.block.values > 1:
+        if format.block.values > 1 or self._is_wide(slot):
             return VECTOR_BYTES
-        return format.block.nbytes * (1 if slot in self.scalar else LANES)
+        whole = self.is_packed(slot) or slot not in self.scalar
+        return format.block.nbytes * (LANES if whole else 1)
 
     def _across_windows(self, slot: int, element: str) -> str:
         """Functions that read and write a buffer as one array."""

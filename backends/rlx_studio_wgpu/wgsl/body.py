@@ -18,6 +18,7 @@ from rlx_studio.ir.kernel import (
     Result,
     StepPosition,
     Store,
+    unrounded,
 )
 from rlx_studio.ir.types import DType
 from rlx_studio.ir.weight_layout import plane_offsets
@@ -103,6 +104,20 @@ class Body:
                     return [f"bitcast<u32>({x.text})" for x in (*words, first)]
         return None
 
+    def halves(self, value: Expression) -> VectorAccess | None:
+        """The words of a run of two vectors, if they are stored as eight adjacent f16 values."""
+        bindings = self._bindings
+        if not isinstance(value, Load) or not bindings.holds_halves(value.binding):
+            return None
+        runs = ([self._resolve(value.address, lane) for lane in lanes] for lanes in self._spans)
+        low, high = map(self._as_vector, runs)
+        if not low or high != low + 1 or low.split(2)[1] != Index():
+            return None
+        whole, *parts = (
+            bindings.read(value.binding, self._index(x)) for x in (low // 2, low, high)
+        )
+        return VectorAccess(value.binding, whole, f"vec4u({', '.join(parts)})")
+
     def returning(self, value: str) -> list[Statement]:
         if self.lines and self.lines[-1].lead == f"let {value} =":
             return [*self.lines[:-1], Statement(self.lines[-1].code, "return")]
@@ -113,7 +128,9 @@ class Body:
         self.lines.append(Statement(when(unneeded, True, "return;")))
 
     def store(self, store: Store) -> None:
-        slot, value, axis = store.binding, self.value(store.value), self._vectorised
+        """An operand of subgroup matrices is rounded by its conversion to f16, as in staging."""
+        slot, axis = store.binding, self._vectorised
+        value = self.value(unrounded(store.value) or store.value)
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]
         in_last = axis.extent % LANES if axis else 0
         if not in_last and (whole := self._as_vector(addresses)):
@@ -145,7 +162,10 @@ class Body:
                 indices = [self._resolve(index, lane) for lane in lanes]
                 return self._gather([f"i32({self._index(each)})" for each in indices], dtype)
             case Load(binding=slot, address=address):
-                return self._load(slot, [self._resolve(address, lane) for lane in lanes], dtype)
+                addresses = [self._resolve(address, lane) for lane in lanes]
+                if not self._as_vector(addresses):
+                    addresses = [self._resolve(address, lane, bounded=True) for lane in lanes]
+                return self._load(slot, addresses, dtype)
             case Call(function=function, arguments=arguments):
                 vector = any(self.value(x, lanes).vector for x in arguments)
                 return Code(self.let(self._call(function, arguments, lanes)), dtype, vector)
@@ -173,14 +193,19 @@ class Body:
 
     def _element(self, slot: int, address: Index) -> str:
         bindings = self._bindings
+        bindings.scalar.add(slot)
+        if bindings.holds_halves(slot):
+            word, half = address.divmod(2)
+            pair = f"{bindings.read(slot, self._index(word // 2))}[{self._index(word % 2)}]"
+            return f"unpack2x16float({self.let(pair)} >> ({self._index(half * 16)})).x"
         if bindings.is_packed(slot):
             vector, lane = address.divmod(LANES)
             return f"{self.let(self._decoded(slot, vector).text)}[{self._index(lane)}]"
-        bindings.scalar.add(slot)
         return bindings.decode(slot, self.let(bindings.read(slot, self._index(address))), False)
 
     def _decoded(self, slot: int, index: Index) -> Decoded:
         held, read = self._bindings[slot].type, partial(self._bindings.read, slot)
+        self._bindings.scalar.add(slot)
         planes = Planes(read, plane_offsets(held), self.let, self._index, self._helpers)
         return FORMATS[held.format].decode(planes, index)
 
@@ -201,12 +226,16 @@ class Body:
             return Code(self.let(elements[0]), dtype)
         return Code(self.let(f"{type_name(dtype, True)}({', '.join(elements)})"), dtype, True)
 
-    def _resolve(self, index: Index, lane: int) -> Index:
-        """The index in one lane, over this function's parameters and values."""
+    def _resolve(self, index: Index, lane: int, bounded: bool = False) -> Index:
+        """The index in one lane, over this function's parameters and values. If `bounded`, a lane
+        past the end of its axis stands for the last one, so that it stays within its buffer."""
         values: dict[Atom, Index] = {}
         if axis := self._vectorised:
             width = LANES * len(self._spans)
             values[axis] = Index.variable(axis.name, ceil_div(axis.extent, width)) * width + lane
+            if bounded and 0 < axis.extent % width <= lane and axis in index.atoms():
+                last = self.let(f"min({self._index(values[axis])}, {axis.extent - 1}u)")
+                values[axis] = Index.variable(last, axis.extent)
         for atom in index.atoms():
             if isinstance(atom, Lookup):
                 found = self.value(cast(Expression, atom.expression), (lane,))

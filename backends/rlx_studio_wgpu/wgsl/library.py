@@ -91,6 +91,9 @@ LIBRARY = {
     "f16_operand": f"""(x: F) -> F {{
         return select(with_bits_F(U({_NAN})), round_f16_F(x), abs(x) < F(65520));
     }}""",
+    "nan_unless_finite": f"""(x: F) -> F {{
+        return select(with_bits_F(U({_NAN})), x, is_finite_F(x));
+    }}""",
     "ceil_ln2": f"""(x: F) -> F {{
         let octaves = x * {1 / math.log(2)};
         let step = clamp(ceil(octaves) - octaves, F(0), F(1)) * {math.log(2)};

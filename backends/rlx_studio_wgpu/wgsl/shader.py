@@ -6,11 +6,12 @@ from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import Expression, Store
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.weight_layout import padded
+from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.bindings import Bindings
 from rlx_studio_wgpu.wgsl.body import Body, Statement
 from rlx_studio_wgpu.wgsl.text import Code
 
-_SHARED_BYTES = {"f32": 4, "i32": 4, "u32": 4, "vec2u": 8, "vec4f": 16}
+_SHARED_BYTES = {"f32": 4, "i32": 4, "u32": 4, "vec2u": 8, "vec4f": 16, "vec4u": 16}
 
 
 class Shader:
@@ -20,6 +21,7 @@ class Shader:
         self.suffix = ""
         """Keeps the functions of one branch apart from those of the next."""
         self.uses_subgroups = False
+        self.uses_matrices = False
         self.chained = False
         """Whether a chain has been written, whose functions all read the private `unit`."""
         self.functions: dict[str, str] = {}
@@ -32,6 +34,10 @@ class Shader:
     def shared(self, name: str, element: str, count: int) -> None:
         """Ask for workgroup memory. A workgroup runs one branch, so branches reuse each other's."""
         self._shared[name] = element, max(count, self.size_of(name))
+
+    def use_matrices(self, staged_vectors: int) -> None:
+        self.uses_matrices = True
+        self.shared(matrices.STAGED, "vec4u", staged_vectors)
 
     def size_of(self, name: str) -> int:
         return self._shared.get(name, ("", 0))[1]
@@ -85,6 +91,15 @@ class Shader:
         arrow = f" -> array<{element}, {len(items)}>"
         return self._function(name, [*_parameters(variables), *parameters], arrow, lines)
 
+    def halves(self, name: str, value: Expression, variables: Sequence[Variable]) -> str | None:
+        """If a run of two vectors is stored as adjacent f16 values, define a function that gives
+        their words as they are."""
+        body = Body(self._bindings, self.functions, variables[-1], run=2)
+        if not (words := body.halves(value)):
+            return None
+        lines = body.returning(body.let(words))
+        return self._function(name, _parameters(variables), " -> vec4u", lines)
+
     def stores(
         self,
         name: str,
@@ -107,6 +122,9 @@ class Shader:
         header = self._bindings.declarations()
         if self.uses_subgroups and self.target.dialect == "standard":
             header.insert(0, "enable subgroups;")
+        if self.uses_matrices and self.target.matrix:
+            aliases = matrices.aliases(self.target.matrix)
+            header = list(dict.fromkeys([*matrices.DIRECTIVES, *header, *aliases]))
         if self.chained:
             header.append("var<private> unit: u32;")
         for name, (element, count) in self._shared.items():

@@ -6,15 +6,9 @@ from typing import NamedTuple
 
 from rlx_studio.compiler.kernels.expressions import FormingError
 from rlx_studio.compiler.kernels.stages import form_kernel
-from rlx_studio.ir.arithmetic import (
-    MAX_UNROUNDED_ROWS,
-    Arithmetic,
-    RoundedAttention,
-    RoundOperand,
-    product_rows,
-)
+from rlx_studio.ir.arithmetic import Arithmetic, RoundedAttention, RoundOperand, rounded_operands
 from rlx_studio.ir.composites import Attention
-from rlx_studio.ir.fused import NormedMatMul, RoundStored
+from rlx_studio.ir.fused import NormedMatMul
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.kernel import Binding, Kernel
 from rlx_studio.ir.leaves import Input
@@ -34,8 +28,8 @@ class Outline(NamedTuple):
     """Each weight's offset in the binding that they share, and its type."""
     pack_shape: Dims
     evaluated: tuple[tuple[Op, tuple[int, ...], Type], ...]
-    stored: tuple[tuple[int, Format, bool, int | None], ...]
-    """A value, its format, whether it is rounded to f16, and the table that it is written to."""
+    stored: tuple[tuple[int, Format, Op | None, int | None], ...]
+    """A value, its format, its rounding to f16 if any, and the table that it is written to."""
     arithmetic: Arithmetic
 
 
@@ -61,12 +55,12 @@ class _Body:
 
     def add_in_f16(self, op: Op, inputs: tuple[int, ...], result: Type) -> int:
         """`add`, with the operands rounded if it is a product of enough rows."""
-        if product_rows(op, [self.nodes[x].type for x in inputs], result) <= MAX_UNROUNDED_ROWS:
+        if not (count := rounded_operands(op, [self.nodes[x].type for x in inputs], result)):
             return self.add(op, inputs, result)
         if isinstance(op, NormedMatMul):
             x, weight, gain = inputs
             inputs = x, self.add(Pointwise("mul"), (weight, gain), self.nodes[weight].type)
-        op, count = (RoundedAttention(**vars(op)), 3) if isinstance(op, Attention) else (op, 2)
+        op = RoundedAttention(**vars(op)) if isinstance(op, Attention) else op
         return self.add(op, (*map(self._round, inputs[:count]), *inputs[count:]), result)
 
     def _round(self, operand: int) -> int:
@@ -93,13 +87,13 @@ def build_kernel(outline: Outline, intermediate_bytes: int) -> Kernel | FormingE
         ids.append(add(op, tuple(ids[x] for x in inputs), result))
 
     names, outputs = [], []
-    for number, format, halved, table in outline.stored:
+    for number, format, rounding, table in outline.stored:
         value, result = ids[number], body.nodes[ids[number]].type
         if table is None:
             names.append(body.bind("y", BufferType(result.shape, format), written=True).name)
         else:
             names.append(body.bindings[table].name)
-        outputs.append(body.add(RoundStored(), (value,), result) if halved else value)
+        outputs.append(body.add(rounding, (value,), result) if rounding else value)
     graph = Graph("kernel", tuple(body.nodes), tuple(outputs), tuple(names))
     try:
         return form_kernel(graph, tuple(body.bindings), intermediate_bytes)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rlx_studio.compiler.cache import GRAPH_CACHE_SIZE
 from rlx_studio.compiler.kernels.body import Outline, build_kernel
 from rlx_studio.compiler.kernels.expressions import FormingError, LimitError
-from rlx_studio.ir.arithmetic import Arithmetic
-from rlx_studio.ir.fused import ExpertSum, SplitAttention
+from rlx_studio.ir.arithmetic import Arithmetic, RoundOperand, rounded_operands
+from rlx_studio.ir.fused import ExpertSum, RoundStored, SplitAttention
 from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.int8 import Dequantise
 from rlx_studio.ir.kernel import Kernel
@@ -85,20 +85,38 @@ class Dataflow:
         """How a node's buffer holds its values."""
         found = self.graph.nodes[node]
         if not isinstance(found.op, Param):
-            in_f16 = self.is_halved(node) and self.storage.target.f16
+            in_f16 = self.rounding(node) and self.storage.target.f16
             return Format.F16 if in_f16 else Format(found.dtype)
         stored, matrices = found.op.weight.format, self.storage.matrices
         narrowed = stored is Format.F32 and matrices is not Format.F32 and self._is_matrix(node)
         return matrices if narrowed else stored
 
-    def is_halved(self, node: int) -> bool:
+    def rounding(self, node: int) -> Op | None:
+        """How a node is rounded to f16 as it is stored, if it is."""
+        if self.storage.halve_temporaries:
+            return RoundStored() if self._may_halve(node) else None
+        return RoundOperand() if self._feeds_only_matrices(node) and self._may_halve(node) else None
+
+    def _may_halve(self, node: int) -> bool:
         return (
-            self.storage.halve_temporaries
-            and not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention | Opaque)
+            not isinstance(self.graph[node].op, Leaf | RowWrite | SplitAttention | Opaque)
             and node not in self.results
             and node not in self._from_integers
             and not any(self._holder(x) == node for x in self.consumers[node])
         )
+
+    def _feeds_only_matrices(self, node: int) -> bool:
+        """Whether every reader rounds it to f16 anyway, so that storing it so loses nothing."""
+        if self.storage.arithmetic is Arithmetic.F32 or not self.storage.target.matrix:
+            return False
+
+        def rounds(reader: Node) -> bool:
+            if isinstance(reader.op, View) and reader.id in self.free:
+                return reader.id not in self.graph.outputs and self._feeds_only_matrices(reader.id)
+            operands = [self.graph[x].type for x in reader.inputs]
+            return node not in reader.inputs[rounded_operands(reader.op, operands, reader.type) :]
+
+        return all(rounds(self.graph[reader]) for reader in self.graph.readers[node])
 
     @cached_property
     def _from_integers(self) -> set[int]:
@@ -152,7 +170,7 @@ def _cut_kernel(
         tuple(zip(pack.offsets, [nodes[x].type for x in packed], strict=True)) if pack else (),
         pack.shape if pack else (),
         tuple([(x.op, tuple(map(number, x.inputs)), x.type) for x in evaluated]),
-        tuple([(number(x), format(x), flow.is_halved(x), written.get(x)) for x in stored]),
+        tuple([(number(x), format(x), flow.rounding(x), written.get(x)) for x in stored]),
         flow.storage.arithmetic,
     )
     kernel = build_kernel(outline, flow.storage.target.intermediate_bytes if chained else 0)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
+from rlx_studio.ir.arithmetic import MAX_UNROUNDED_ROWS
 from rlx_studio.ir.blocks import GatedDeltaNet, Linear, SwiGLU
 from rlx_studio.ir.composites import Attention, LayerNorm, RmsNorm, Softmax
 from rlx_studio.ir.leaves import Position
@@ -29,16 +31,22 @@ _EXEMPLARS = {
 
 
 def kernel_checks() -> Iterator[SelfTestCase]:
-    for group in (_matmuls, _rows, _attentions, _scans, _exemplars, _masked_rows, _hard_values):
-        yield from group()
+    yield from (*product_checks(), *_rows(), *_scans(), *_hard_values())
+    yield from starmap(exemplar_check, _EXEMPLARS.items())
 
 
-def _matmuls() -> Iterator[SelfTestCase]:
-    for m, n, k in _MATMULS:
+def product_checks(many_rows: bool = False) -> Iterator[SelfTestCase]:
+    """Matmuls, convolution and attention: if asked, only those that an arithmetic rounds."""
+    least = MAX_UNROUNDED_ROWS + 1 if many_rows else 1
+    yield from (*_matmuls(least), *_attentions(least), *_masked_rows(least))
+
+
+def _matmuls(least: int) -> Iterator[SelfTestCase]:
+    for m, n, k in (x for x in _MATMULS if x[0] >= least):
         draft = CaseBuilder()
         y = draft.random(m, k).apply(Linear(), draft.weight(n, k), draft.weight(n))
         yield SelfTestCase(f"matmul of {m}×{k} by {k}×{n}", draft.trial(y))
-    for rows in (1, 21):
+    for rows in (x for x in (1, 21) if x >= least):
         draft = CaseBuilder()
         weights = draft.weight(45, 24), draft.weight(45, 24), draft.weight(24, 45)
         y = draft.random(rows, 24).apply(SwiGLU(), *weights)
@@ -62,8 +70,8 @@ def _rows() -> Iterator[SelfTestCase]:
         yield SelfTestCase(f"reductions of {rows}×{width}", draft.trial(outputs))
 
 
-def _attentions() -> Iterator[SelfTestCase]:
-    for queries, past, keys, depth in _ATTENTIONS:
+def _attentions(least: int) -> Iterator[SelfTestCase]:
+    for queries, past, keys, depth in (x for x in _ATTENTIONS if x[0] >= least):
         draft = CaseBuilder()
         q = draft.random(1, queries, 4, depth)
         k, v = (draft.random(1, keys, 2, depth) for _ in "kv")
@@ -80,17 +88,17 @@ def _scans() -> Iterator[SelfTestCase]:
     yield SelfTestCase("the delta rule", draft.trial(y))
 
 
-def _exemplars() -> Iterator[SelfTestCase]:
-    for name, title in _EXEMPLARS.items():
-        model = find_model(EXEMPLAR + name, random_weights=False)
-        step = model.workload()
-        trial = Trial(None, model.graph(step), model.example_inputs(step), step.past)
-        yield SelfTestCase(title, trial, model.profile(step))
+def exemplar_check(name: str, title: str) -> SelfTestCase:
+    model = find_model(EXEMPLAR + name, random_weights=False)
+    step = model.workload()
+    trial = Trial(None, model.graph(step), model.example_inputs(step), step.past)
+    return SelfTestCase(title, trial, model.profile(step))
 
 
-def _masked_rows() -> Iterator[SelfTestCase]:
+def _masked_rows(least: int) -> Iterator[SelfTestCase]:
     """The first head sees no key, and the second none of its first half."""
-    for queries, keys, floor in ((5, 9, np.finfo(np.float32).min), (1, 512, -np.inf)):
+    cases = (5, 9, float(np.finfo(np.float32).min)), (1, 512, -np.inf)
+    for queries, keys, floor in (x for x in cases if x[0] >= least):
         draft = CaseBuilder()
         bias = np.zeros((1, 2, queries, keys), np.float32)
         bias[:, 0], bias[:, 1, :, : keys // 2] = floor, floor

@@ -19,6 +19,7 @@ from rlx_studio.lab import device_jobs
 from rlx_studio.lab.connecting import connect
 from rlx_studio.lab.numerics.assessment import Criteria, assess
 from rlx_studio.lab.numerics.expectation import tapping
+from rlx_studio.lab.selftest.arithmetic import arithmetic_checks
 from rlx_studio.lab.selftest.case import SelfTestCase, Tolerance
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.functions import function_checks, identity_checks
@@ -27,7 +28,7 @@ from rlx_studio.lab.studies.study import Progress, Steps, Study
 from rlx_studio.runtime.host import Host
 from rlx_studio.runtime.jobs import describe
 
-GROUPS = (kernel_checks, format_checks, function_checks, identity_checks)
+GROUPS = (kernel_checks, format_checks, arithmetic_checks, function_checks, identity_checks)
 
 
 class SelfTestResult(StrEnum):

@@ -1,0 +1,173 @@
+"""The gemm emitter for subgroup matrices: a workgroup owns a tile, and each subgroup a block of it.
+
+A matrix is opaque, so the sums return through workgroup memory, a row of matrices at a time. There
+the slices of k are added up, and each thread runs the epilogue on adjacent outputs.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+from rlx_studio.ir.index import Variable
+from rlx_studio.schedule.matrices import CHUNK, MatrixGemmSchedule
+from rlx_studio.schedule.sizes import LANES, ceil_div
+from rlx_studio_wgpu.emitters.staging import Panel, helper
+from rlx_studio_wgpu.emitters.thread_groups import unravel
+from rlx_studio_wgpu.wgsl import matrices
+from rlx_studio_wgpu.wgsl.functions import call
+from rlx_studio_wgpu.wgsl.matrices import STAGED
+from rlx_studio_wgpu.wgsl.shader import Shader
+from rlx_studio_wgpu.wgsl.text import Code, when_all
+
+_SQUARES = "line_squares"
+
+
+def emit(tile: MatrixGemmSchedule, shader: Shader) -> tuple[int, str]:
+    """Subgroups beyond those that the tile asked for repeat the work of the first ones."""
+    tile = tile.clamped()
+    stage, (height, width) = tile.stage, tile.shape
+    shader.use_matrices(tile.staged_vectors)
+    axes = [stage.batch, stage.m, stage.k]
+    panels = [Panel(shader, "left", stage.left, axes, (height, tile.chunks), 0)]
+    for r, right in enumerate(stage.rights):
+        axes, start = [stage.batch, stage.n, stage.k], panels[-1].end
+        panels.append(Panel(shader, f"right{r}", right, axes, (width, tile.chunks), start))
+    tile_m = Variable("tile_m", ceil_div(stage.m.extent, height))
+    tile_n = Variable("tile_n", ceil_div(tile.lines_across, width))
+    places = map(Variable, ("slice", "row", "column"), (tile.slices, tile.down, tile.across))
+    sums = product(range(len(stage.rights)), range(tile.rows), range(tile.columns))
+    lines = [
+        unravel("workgroup", Variable("batch", tile.matrices), tile_n, tile_m),
+        f"let group = {matrices.SUBGROUP} % {tile.threads // tile.matrix.lanes}u;",
+        unravel("group", *places),
+        f"let first_m = tile_m * {height}u;",
+        f"let first_n = tile_n * {width}u;",
+        *(f"var sum{r}_{i}_{j} = {matrices.ZEROS};" for r, i, j in sums),
+        *_rounds(tile, shader, panels),
+        *_stores(tile, shader),
+    ]
+    return tile.workgroups, "\n".join(lines)
+
+
+def _row(tile: MatrixGemmSchedule, line: str) -> str:
+    """The batch and `m` of a line of the tile. Lines past the last repeat it."""
+    return f"batch, {_within(f'first_m + {line}', tile.stage.m.extent, tile.shape[0])}"
+
+
+def _column(tile: MatrixGemmSchedule, line: str) -> str:
+    """The same for `n`, which runs on into the next of the batch if they share their left."""
+    n, stage = _within(f"first_n + {line}", tile.lines_across, tile.shape[1]), tile.stage
+    if not stage.shares_left:
+        return f"batch, {n}"
+    length = tile.lines_across // stage.batch.extent
+    return f"({n}) / {length}u, {_within(f'({n}) % {length}u', stage.n.extent, LANES)}"
+
+
+def _within(index: str, extent: int, step: int) -> str:
+    return f"min({index}, {extent - 1}u)" if extent % step else index
+
+
+def _rounds(tile: MatrixGemmSchedule, shader: Shader, panels: list[Panel]) -> list[str]:
+    """Late rounds fetch the last span again, since a branch would hold the loads back."""
+    left, turns = panels[0], range(tile.unroll)
+    squared = list(left.own()) if tile.stage.squares else []
+    if squared:
+        shader.shared(_SQUARES, "f32", left.lines * left.chunks)
+
+    def fetches(first_chunk: str, turn: int) -> Iterator[str]:
+        for panel in panels:
+            yield from panel.fetch(
+                partial(_row if panel is left else _column, tile), first_chunk, turn
+            )
+
+    def one_round(turn: int) -> Iterator[str]:
+        yield "{"
+        yield from (x.write(chunk, x.halves(chunk)) for x in panels for chunk in x.own(turn))
+        for number, chunk in zip(range(len(squared)), left.own(turn), strict=False):
+            x = f"rounded{number}"
+            yield f"let {x} = {helper(shader, 'from_halves', left.halves(chunk))};"
+            yield f"squares{number} += dot({x}[0], {x}[0]) + dot({x}[1], {x}[1]);"
+        yield "workgroupBarrier();"
+        if tile.rounds > tile.unroll:
+            yield f"let ahead = min(done + {tile.unroll + turn}u, {tile.rounds - 1}u);"
+            yield from fetches(f"ahead * {tile.chunks}u", turn)
+        yield from (_multiply(tile, panels, step) for step in range(0, tile.depth, tile.slices))
+        yield "workgroupBarrier();\n}"
+
+    return [
+        *(f"var {x}" for turn in turns for x in fetches(f"{turn * tile.chunks}u", turn)),
+        *(f"var squares{number} = 0f;" for number in range(len(squared))),
+        f"for (var done = 0u; done < {tile.rounds}u; done += {tile.unroll}u) {{",
+        *(line for turn in turns for line in one_round(turn)),
+        "}",
+        *(
+            f"{_SQUARES}[{line} * {left.chunks}u + {column}] = squares{number};"
+            for number, (_, line, column) in enumerate(squared)
+        ),
+    ]
+
+
+def _multiply(tile: MatrixGemmSchedule, panels: list[Panel], step: int) -> str:
+    """One matrix along k, into every sum that the subgroup holds."""
+    size, (left, *rights), pitch = tile.matrix.size, panels, panels[0].pitch
+
+    def at(panel: Panel, group: str, count: int, number: int) -> str:
+        first = panel.start + number * size * pitch + step * size // CHUNK
+        return f"{group} * {count * size * pitch}u + slice * {size // CHUNK}u + {first}u"
+
+    rows = range(tile.rows)
+    lines = [
+        f"let a{i} = {matrices.load_left(at(left, 'row', tile.rows, i), pitch)};" for i in rows
+    ]
+    for (r, right), j in product(enumerate(rights), range(tile.columns)):
+        loaded = matrices.load_right(at(right, "column", tile.columns, j), pitch)
+        lines.append(f"let b{r}_{j} = {loaded};")
+        lines += [matrices.accumulate(f"sum{r}_{i}_{j}", f"a{i}", f"b{r}_{j}") for i in rows]
+    return "\n".join(["{", *lines, "}"])
+
+
+def _stores(tile: MatrixGemmSchedule, shader: Shader) -> list[str]:
+    stage, size, (height, width) = tile.stage, tile.matrix.size, tile.shape
+    rights, vectors = range(len(stage.rights)), width // LANES
+    pitch, outputs = vectors + 1, tile.down * size * vectors
+    plane = tile.down * size * pitch
+    results = [Code(f"product{r}", vector=True) for r in rights]
+    results += [Code("squares")] if stage.squares else []
+    place = [stage.batch, stage.m, stage.n]
+    epilogue = shader.stores("epilogue", stage.stores, place, results, vector=True)
+
+    def total(r: int) -> str:
+        """An operand that overflowed has made it infinite, where the plain twin gives NaN."""
+        planes = range(r * tile.slices, (r + 1) * tile.slices)
+        terms = " + ".join(f"bitcast<vec4f>({STAGED}[at + {x * plane}u])" for x in planes)
+        return call("nan_unless_finite", [Code(terms, vector=True)], shader.functions)
+
+    totals = [total(r) for r in rights]
+    if stage.squares:
+        chunks = range(tile.chunks)
+        totals.append(" + ".join(f"{_SQUARES}[line * {tile.chunks}u + {x}u]" for x in chunks))
+    guards = {
+        f"m < {stage.m.extent}u": stage.m.extent % height > 0,
+        f"n < {ceil_div(tile.lines_across, LANES)}u": tile.lines_across % width > 0,
+        f"output < {outputs}u": outputs % shader.threads > 0,
+    }
+    length = ceil_div(stage.n.extent, LANES)
+    where = f"n / {length}u, m, n % {length}u" if stage.shares_left else "batch, m, n"
+    own = f"slice * {plane}u + row * {size * pitch}u + column * {tile.columns * size // LANES}u"
+    lines = [f"let corner = {own};"]
+    for i in range(tile.rows):
+        lines += ["workgroupBarrier();"] if i else []
+        for r, j in product(rights, range(tile.columns)):
+            at = f"corner + {r * tile.slices * plane + j * size // LANES}u"
+            lines.append(matrices.store_sums(f"sum{r}_{i}_{j}", at, pitch))
+        lines.append(f"""workgroupBarrier();
+            for (var part = 0u; part < {ceil_div(outputs, shader.threads)}u; part++) {{
+                let output = part * {shader.threads}u + thread;
+                let held = output / {vectors}u;
+                let at = held * {pitch}u + output % {vectors}u;
+                let line = held / {size}u * {tile.rows * size}u + {i * size}u + held % {size}u;
+                let m = first_m + line;
+                let n = first_n / {LANES}u + output % {vectors}u;
+                {when_all(guards, f"{epilogue}({where}, {', '.join(totals)});")}
+            }}""")
+    return lines

@@ -1,0 +1,190 @@
+"""The schedules that multiply on subgroup matrices: a matmul's tile, and attention's blocks.
+
+Operands are staged in workgroup memory as f16, in chunks of 16 bytes. A line of chunks is padded
+by one, which keeps the matrix loads free of bank conflicts.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from rlx_studio.ir.kernel import AttentionStage, MatMulStage
+from rlx_studio.ir.target import MatrixShape, Target
+from rlx_studio.schedule.sizes import LANES, VECTOR_BYTES, ceil_div, power_of_two
+
+CHUNK = 8
+"""The f16 values in a chunk."""
+
+MAX_HEAD_MATRICES = 8
+"""Along a head's width. The sums of a wider head would not stay in registers."""
+
+_TILES = (
+    # subgroups, rows, columns, depth, across, slices
+    (4, 4, 4, 2, 2, 1),  # 128 × 128, with matrices of 16
+    (4, 2, 4, 2, 2, 1),  # 64 × 128
+    (4, 4, 2, 2, 2, 1),  # 128 × 64
+    (4, 2, 2, 4, 2, 1),  # 64 × 64
+    (4, 2, 2, 8, 2, 2),  # 32 × 64
+    (4, 2, 2, 8, 1, 4),  # 32 × 32
+    (4, 2, 1, 16, 1, 4),  # 32 × 16
+    (4, 1, 1, 16, 1, 4),  # 16 × 16
+)
+_SOFTWARE_TILE = (4, 1, 2, 2, 2, 1)
+"""Lavapipe takes long to compile each multiplication of matrices."""
+
+
+@dataclass(frozen=True)
+class MatrixGemmSchedule:
+    stage: MatMulStage
+    matrix: MatrixShape
+    threads: int
+    rows: int
+    columns: int
+    """The matrices of sums that one subgroup holds, for each of the stage's weights."""
+    depth: int
+    """Matrices along k that are staged at a time."""
+    across: int
+    """Subgroups side by side along a row of the tile."""
+    slices: int
+    """Subgroups that share the same sums, each over a part of k."""
+    unroll: int = 1
+    """Rounds whose operands are being fetched at a time."""
+    name = "matrix_gemm"
+
+    @classmethod
+    def default(cls, stage: MatMulStage, matrix: MatrixShape, target: Target) -> Self | None:
+        """The largest tile that gives enough workgroups, and is not mostly padding."""
+        choices = (
+            cls(stage, matrix, count * matrix.lanes, rows, ceil_div(columns, len(stage.rights)), *x)
+            for count, rows, columns, *x in ([_SOFTWARE_TILE] if target.software else _TILES)
+        )
+        fitting = [x for x in map(cls.clamped, choices) if x.fits(target)]
+        filling = (x for x in fitting if x.workgroups >= target.cores and x.is_snug)
+        return next(filling, fitting[-1] if fitting else None)
+
+    def clamped(self) -> Self:
+        """With each field brought within what the stage and the other fields allow."""
+        threads, needed = max(self.threads, self.matrix.lanes), self._matrices(self.stage.k.extent)
+        subgroups = threads // self.matrix.lanes
+        across = min(self.across, subgroups)
+        slices = min(self.slices, subgroups // across)
+        depth = max(min(self.depth, power_of_two(needed)), slices)
+        unroll = math.gcd(max(self.unroll, 1), ceil_div(needed, depth))
+        return replace(
+            self, threads=threads, across=across, slices=slices, depth=depth, unroll=unroll
+        )
+
+    def fits(self, target: Target) -> bool:
+        squares = self.shape[0] * self.chunks // LANES if self.stage.squares else 0
+        needed = (self.staged_vectors + squares) * VECTOR_BYTES
+        room = target.workgroup_bytes * 7 // 8  # Other branches of the kernel need a little.
+        return self.threads <= target.workgroup_threads and needed <= room
+
+    @property
+    def down(self) -> int:
+        """Subgroups along a column of the tile."""
+        return self.threads // (self.matrix.lanes * self.across * self.slices)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        size = self.matrix.size
+        return self.rows * self.down * size, self.columns * self.across * size
+
+    @property
+    def chunks(self) -> int:
+        """In a staged line."""
+        return self.depth * self.matrix.size // CHUNK
+
+    @property
+    def staged_vectors(self) -> int:
+        """The operands, or in their place the row of matrices that each subgroup hands on."""
+        (height, width), count = self.shape, len(self.stage.rights)
+        operands = (height + count * width) * (self.chunks + 1)
+        sums = self.slices * count * self.down * self.matrix.size * (width // LANES + 1)
+        return max(operands, sums)
+
+    @property
+    def rounds(self) -> int:
+        return ceil_div(self.stage.k.extent, self.chunks * CHUNK)
+
+    @property
+    def matrices(self) -> int:
+        """The products that are tiled apart. Those that share their left lie side by side."""
+        return 1 if self.stage.shares_left else self.stage.batch.extent
+
+    @property
+    def lines_across(self) -> int:
+        """The columns that are tiled. Where products lie side by side, each has whole vectors."""
+        stage = self.stage
+        if not stage.shares_left:
+            return stage.n.extent
+        return stage.batch.extent * ceil_div(stage.n.extent, LANES) * LANES
+
+    @property
+    def workgroups(self) -> int:
+        height, width = self.shape
+        tiles = ceil_div(self.stage.m.extent, height) * ceil_div(self.lines_across, width)
+        return self.matrices * tiles
+
+    @property
+    def is_snug(self) -> bool:
+        """Whether the matmul reaches past the middle of a tile, both ways."""
+        extents = self.stage.m.extent, self.lines_across
+        return all(2 * extent > side for extent, side in zip(extents, self.shape, strict=True))
+
+    def _matrices(self, extent: int) -> int:
+        return ceil_div(extent, self.matrix.size)
+
+
+@dataclass(frozen=True)
+class MatrixAttentionSchedule:
+    stage: AttentionStage
+    matrix: MatrixShape
+    threads: int
+    """Each owns the softmax of one query."""
+    columns: int
+    """Matrices of keys that are staged at a time."""
+    name = "matrix_attention"
+
+    @classmethod
+    def default(cls, stage: AttentionStage, matrix: MatrixShape, target: Target) -> Self | None:
+        widest = max(stage.depth.extent, stage.width.extent)
+        if matrix.lanes % matrix.size or widest > MAX_HEAD_MATRICES * matrix.size:
+            return None
+        choices = (cls(stage, matrix, count * matrix.lanes, 2) for count in (4, 2, 1))
+        fitting = [x for x in choices if x.fits(target)]
+        filling = (
+            x
+            for x in fitting
+            if x.workgroups >= target.cores and 2 * stage.query.extent > x.threads
+        )
+        return next(filling, fitting[-1] if fitting else None)
+
+    def clamped(self) -> Self:
+        """A query's line holds its weights in one half, and a matrix of sums in the other."""
+        threads = max(self.threads, self.matrix.lanes)
+        return replace(self, threads=threads, columns=max(self.columns, 2))
+
+    def fits(self, target: Target) -> bool:
+        needed = (self.staged_vectors + 1) * VECTOR_BYTES
+        return self.threads <= target.workgroup_threads and needed <= target.workgroup_bytes
+
+    def chunks(self, extent: int) -> int:
+        """In a staged line of this many values, which is a whole number of matrices."""
+        return ceil_div(extent, self.matrix.size) * self.matrix.size // CHUNK
+
+    @property
+    def keys(self) -> int:
+        return self.columns * self.matrix.size
+
+    @property
+    def staged_vectors(self) -> int:
+        """The scores with the keys and values, or at first the queries."""
+        depth, width = (self.chunks(x.extent) + 1 for x in (self.stage.depth, self.stage.width))
+        scores = self.threads * (self.keys // LANES + 1)
+        return max(scores + self.keys * (depth + width), self.threads * depth)
+
+    @property
+    def workgroups(self) -> int:
+        stage = self.stage
+        return stage.batch.extent * stage.head.extent * ceil_div(stage.query.extent, self.threads)
