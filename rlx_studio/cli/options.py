@@ -204,7 +204,9 @@ class Setup:
     backend: Annotated[
         str,
         Option(
-            metavar="wgpu|numpy", help="What runs the kernels.", autocompletion=completion.backends
+            metavar="wgpu|dawn|numpy",
+            help="What runs the kernels.",
+            autocompletion=completion.backends,
         ),
     ] = "wgpu"
     adapter: Annotated[

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 import psutil
@@ -71,6 +71,14 @@ class Device(Protocol):
 
     def load(self, program: RenderedProgram, state: object) -> Executable:
         """Make ready the code that the program carries. A device never renders."""
+
+
+@runtime_checkable
+class RatedDevice(Protocol):
+    """A device that can measure its arithmetic with code that does nothing else."""
+
+    def peak_gflop_per_s(self, on_matrices: bool) -> float | None:
+        """In f32, or on its subgroup matrices. None if it has no clock of its own."""
 
 
 class Backend(Protocol):

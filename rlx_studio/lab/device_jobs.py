@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from rlx_studio.ir.backend import Executable
+from rlx_studio.ir.backend import Executable, RatedDevice
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.measurement import Change, Measurement
@@ -110,6 +110,12 @@ def probe(worker: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] 
         lambda: list(map(_device_seconds, loaded)), _BRIEF if software else SETTLED
     )
     yield [1e3 * min(seconds) for seconds in zip(*turns, strict=True)]
+
+
+def peak(worker: WorkerState, on_matrices: bool) -> Iterator[float | None]:
+    """It follows `probe`, while the clocks are still raised."""
+    device = worker.device
+    yield device.peak_gflop_per_s(on_matrices) if isinstance(device, RatedDevice) else None
 
 
 def _device_seconds(executable: Executable) -> float:

@@ -39,6 +39,21 @@ def _foreign_schedules(
                 yield f"the profile's schedules were tuned for {tuned_on}, not for {here}"
 
 
+def _without_matrices(
+    profile: CompileProfile, connection: Connection, target: NamedTarget | None
+) -> Iterator[str]:
+    with suppress(NoAdapterError):
+        if (arithmetic := profile.arithmetic.matmul) == "f32":
+            return
+        if target and not target.target.matrix:
+            lack = f"the target {target.name} has no subgroup matrices"
+        elif target or (adapter := connection.adapter).backend == "numpy" or adapter.target.matrix:
+            return
+        else:
+            lack = f"{adapter.backend} has no subgroup matrices on {adapter.name} (see `doctor`)"
+        yield f"arithmetic.matmul={arithmetic} uses plain kernels and no tensor cores: {lack}"
+
+
 class Fit:
     def __init__(self, model: Model, context: Callable[[Workload], Context]) -> None:
         self._model, self._context = model, context
@@ -57,6 +72,7 @@ class Fit:
         if profile.evidence and profile.evidence.model != name:
             found.append(f"the profile's evidence is of {profile.evidence.model}, not of {name}")
         found += _foreign_schedules(profile, connection, target)
+        found += _without_matrices(profile, connection, target)
         if profile.experiments:
             with suppress(StudioError):  # Whoever compiles it next reports why it cannot be.
                 found += _unapplied(self._context(workload), profile)

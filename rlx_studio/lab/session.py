@@ -223,7 +223,8 @@ class Session:
         return compilation
 
     def misfits(self, profile: CompileProfile | None = None) -> list[str]:
-        """Site switches that name no site of this model, and evidence of another model or card.
+        """Site switches that name no site of this model, evidence of another model or card, and
+        an arithmetic that the adapter has no tensor cores for.
 
         Whatever compiles, runs or studies a profile asks this too. Each is warned of once.
         """

@@ -68,6 +68,11 @@ def stage_schedules(kernel: Kernel, target: Target) -> list[StageSchedule]:
     ]
 
 
+def uses_matrices(kernel: Kernel, target: Target) -> bool:
+    schedules = stage_schedules(kernel, target) if target.matrix else []
+    return any(isinstance(x, MatrixGemmSchedule | MatrixAttentionSchedule) for x in schedules)
+
+
 def _is_gemv(stage: MatMulStage, target: Target) -> bool:
     """A profile that holds a gemm's schedule for the stage gets that gemm."""
     if stage.m.extent <= MAX_GEMV_ROWS:

@@ -27,9 +27,24 @@ def no_adapter(monkeypatch):
 
 def test_doctor_lists_an_adapter_of_each_backend(cli):
     adapters = cli("doctor", "--json").json["adapters"]
-    assert {adapter["backend"] for adapter in adapters} == {"numpy", "wgpu"}
+    assert {adapter["backend"] for adapter in adapters} == {"dawn", "numpy", "wgpu"}
     out = cli("doctor").out
     assert all(adapter["name"] in out for adapter in adapters)
+
+
+@pytest.mark.parametrize(
+    ("dawn_finds", "advice"),
+    [("matrices", "tensor cores of Card"), ("nothing", "rlx-studio[dawn]"), ("a plain GPU", None)],
+)
+def test_doctor_says_when_dawn_would_help(cli, monkeypatch, dawn_finds, advice):
+    found = find_backend("dawn").choose()
+    able = replace(found, name="Card", target=replace(found.target, software=False))
+    plain = replace(able, target=replace(able.target, matrix=None))
+    listed = {"matrices": [able], "nothing": [], "a plain GPU": [plain]}[dawn_finds]
+    adapters = {"wgpu": [replace(plain, backend="wgpu")], "dawn": listed}
+    monkeypatch.setattr(type(find_backend("wgpu")), "adapters", lambda x: adapters[x.library])
+    out = cli("doctor").out
+    assert advice in out if advice else "--backend dawn" not in out
 
 
 def test_nothing_is_fetched_or_said_when_there_is_an_adapter(cli, fetches):
@@ -64,9 +79,10 @@ def few_checks(monkeypatch, **changes):
     monkeypatch.setattr("rlx_studio.lab.connecting.Worker", lambda *given: InProcess(*given[:2]))
 
 
-def test_the_selftest_lists_its_checks(cli, monkeypatch):
+@pytest.mark.parametrize("backend", ["wgpu", "dawn"])
+def test_the_selftest_lists_its_checks(cli, monkeypatch, backend):
     few_checks(monkeypatch)
-    tested = cli("doctor", "--selftest", "--json").json["selftest"]
+    tested = cli("doctor", "--selftest", "--backend", backend, "--json").json["selftest"]
     assert tested["passed"]
     assert [(x["name"], x["verdict"]) for x in tested["checks"]] == [("exp of f32", "passed")]
 

@@ -71,6 +71,7 @@ def test_diff_lists_what_a_switch_at_one_site_changes(cli, llama):
 
 def test_bench_explains_kernels_and_writes_a_trace(cli):
     bench = cli("bench", "exemplar:GemmBias", "--why", "--trace", "t.json", "--json").json
+    assert bench["ceilings"].pop("matrix_gflop_per_s") is None
     assert min(bench["ceilings"].values()) > 0
     assert {x["bound"] for x in bench["launches"]} <= {"launch", "memory", "arithmetic"}
     events = json.loads(Path("t.json").read_text())["traceEvents"]

@@ -51,3 +51,10 @@ def test_an_overflow_is_reported_though_a_relu_would_hide_its_infinity(tmp_path,
     x[3, 0] = -65520
     with pytest.raises(StudioError, match=r"beyond f16's range .* arithmetic\.matmul"):
         session.run({"x": x})
+
+
+@pytest.mark.parametrize(("backend", "told"), [("wgpu", True), ("dawn", False), ("numpy", False)])
+def test_the_user_is_told_of_plain_twins(backend, told):
+    session = opened("exemplar:GemmBias", backend)
+    assert not session.misfits(PLAIN)
+    assert any("no tensor cores" in x for x in session.misfits(F16)) == told

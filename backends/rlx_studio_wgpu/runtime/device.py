@@ -14,6 +14,7 @@ from rlx_studio.ir.program import Buffer, BufferKind, Launch
 from rlx_studio.ir.rendered import BoundRange, RenderedProgram
 from rlx_studio.ir.types import Array, Format
 from rlx_studio.ir.weight_layout import padded
+from rlx_studio_wgpu.emitters.peaks import peak
 from rlx_studio_wgpu.runtime import capacity
 from rlx_studio_wgpu.runtime.executable import WgpuExecutable
 from rlx_studio_wgpu.runtime.library import library_of
@@ -32,6 +33,7 @@ from rlx_studio_wgpu.runtime.timer import Timer
 BOUNDS_CHECKS = "RLX_STUDIO_BOUNDS_CHECKS"
 """Set to 1, this variable keeps the checks on for Studio's own shaders too."""
 
+_PEAK_RUNS = 8
 _TINY = """@group(0) @binding(0) var<storage, read_write> count: array<u32>;
 @compute @workgroup_size(1) fn main() { count[0] += 1u; }"""
 
@@ -105,6 +107,12 @@ class WgpuDevice:
             return WgpuExecutable(
                 self._queue, program, buffers, held, position, dispatches, self._timer
             )
+
+    def peak_gflop_per_s(self, on_matrices: bool) -> float | None:
+        text, workgroups, operations = peak(self.adapter.target, on_matrices)
+        dispatch = self._alone(text, allocate(self._device, 32))._replace(grid=(workgroups, 1, 1))
+        seconds = self._timer.time([[dispatch]] * _PEAK_RUNS)
+        return operations / min(seconds) / 1e9 if seconds else None
 
     def _brought_here(self, state: dict[str, Any]) -> dict[str, Any]:
         """State that was allocated before the checks came on is copied to the new device."""

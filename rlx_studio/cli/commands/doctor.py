@@ -15,6 +15,7 @@ from rlx_studio.errors import CheckError, StudioError
 
 _GPU_BACKEND = "wgpu"
 _CAN_FETCH = sys.platform == "linux"
+_FEATURES = "subgroups", "f16", "matrices", "timestamps"
 
 _Adapters = list[dict[str, Any]]
 
@@ -31,6 +32,9 @@ def doctor(
         str | None,
         typer.Option(metavar="INDEX|NAME", help="The one to test or save. Default: the best."),
     ] = None,
+    backend: Annotated[
+        str, typer.Option(metavar="wgpu|dawn", help="The one whose adapter is tested or saved.")
+    ] = _GPU_BACKEND,
     save_target: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record the adapter, for --target.")
     ] = None,
@@ -40,17 +44,18 @@ def doctor(
     """List the adapters. On Linux with none, offer to fetch a software one."""
     from rlx_studio.ir.backend import find_backend
 
-    if adapter is not None and not (selftest or save_target):
-        raise StudioError("--adapter names the one for --selftest to check, or for --save-target")
+    if (adapter is not None or backend != _GPU_BACKEND) and not (selftest or save_target):
+        flag = "--backend" if adapter is None else "--adapter"
+        raise StudioError(f"{flag} names the one for --selftest to check, or for --save-target")
     if save_target:
-        _save_target(save_target, adapter, ray)
+        _save_target(save_target, backend, adapter, ray)
     adapters = _adapters() if ray is None else _cluster_adapters(ray)
     may_ask = not (quiet or as_json) and sys.stdin.isatty()
     if _CAN_FETCH and not _runs_wgsl(adapters) and (install or (may_ask and _agrees())):
         note("No usable adapter was found. Fetching lavapipe, which runs WGSL on the CPU.")
         note(find_backend(_GPU_BACKEND).install_adapter())
         adapters = _adapters_in_a_fresh_process()
-    tested = _selftest(adapter, ray) if selftest and _runs_wgsl(adapters) else None
+    tested = _selftest(backend, adapter, ray) if selftest and _runs_wgsl(adapters) else None
     if as_json:
         print_json({"adapters": adapters} | ({"selftest": tested} if tested else {}))
     elif not quiet:
@@ -63,27 +68,27 @@ def doctor(
         raise CheckError(f"{tested['adapter']} failed the self-test, so its results may be wrong")
 
 
-def _save_target(path: Path, wanted: str | None, ray: str | None) -> None:
+def _save_target(path: Path, backend: str, wanted: str | None, ray: str | None) -> None:
     from rlx_studio.files import write_whole
     from rlx_studio.ir.backend import find_backend, matching
     from rlx_studio.profile.targets import NamedTarget
     from rlx_studio.runtime.cluster import join
 
     if ray is None:
-        adapter = find_backend(_GPU_BACKEND).choose(wanted)
+        adapter = find_backend(backend).choose(wanted)
     else:
-        offered = [offer.adapter for offer in join(ray).offers(_GPU_BACKEND)]
+        offered = [offer.adapter for offer in join(ray).offers(backend)]
         adapter = offered[matching(offered, wanted or "0")[0]]
     record = NamedTarget(str(adapter), adapter.target).to_record()
     write_whole(path, json.dumps(record, indent=2) + "\n")
     note(f"Wrote the target of {adapter} to {path}.")
 
 
-def _selftest(adapter: str | None, ray: str | None) -> dict[str, Any]:
+def _selftest(backend: str, adapter: str | None, ray: str | None) -> dict[str, Any]:
     from rlx_studio.cli.progress import follow
     from rlx_studio.lab.selftest.runner import selftest
 
-    result = follow(selftest(_GPU_BACKEND, adapter, ray))
+    result = follow(selftest(backend, adapter, ray))
     checks = [outcome._asdict() for outcome in result.outcomes]
     return {"adapter": str(result.adapter), "passed": result.passed, "checks": checks}
 
@@ -145,17 +150,31 @@ def _show(adapters: _Adapters) -> None:
             str(adapter["index"]),
             adapter["api"],
             "software" if adapter["software"] else "GPU",
-            " ".join(feature for feature in ("subgroups", "f16", "timestamps") if adapter[feature]),
+            " ".join(feature for feature in _FEATURES if adapter[feature]),
             *([adapter["node"], f"{adapter['free']}/{adapter['gpus']}"] if placed else []),
             adapter["name"],
         )
         for adapter in adapters
     ]
     display(table(("backend", "adapter", "api", "kind", "features", *placed, "name"), rows))
-    for adapter in (x for x in adapters if x["defect"]):
+    for adapter in (x for x in adapters if x["defect"] and x["backend"] == _GPU_BACKEND):
         print(f"\nAdapter {adapter['index']} is refused, since {adapter['defect']}.")
     if all(adapter["software"] for adapter in adapters):
         print("\nThere is no GPU among these, so times measured here are the CPU's.")
+    elif advice := _tensor_core_advice(adapters):
+        print(f"\n{advice}")
+
+
+def _tensor_core_advice(adapters: _Adapters) -> str:
+    """Only Dawn can tell whether a GPU has matrices. Those of Metal lack f32 sums of f16."""
+    gpus = [x for x in adapters if not x["software"]]
+    use = "`--backend dawn --set arithmetic.matmul=f16` speeds up long prompts and large batches"
+    if able := [x["name"] for x in gpus if x["matrices"]]:
+        return f"Dawn reaches the tensor cores of {able[0]}: {use}."
+    likely = [x["name"] for x in gpus if x["api"] == "Vulkan" and x["f16"] and x["subgroups"]]
+    if likely and all(x["backend"] != "dawn" for x in adapters):
+        return f"If {likely[0]} has tensor cores, {use}. It needs `pip install 'rlx-studio[dawn]'`."
+    return ""
 
 
 def _show_selftest(tested: dict[str, Any]) -> None:

@@ -123,6 +123,7 @@ def adapter_record(index: int, adapter: "Adapter") -> Record:
         "software": adapter.target.software,
         "subgroups": adapter.target.subgroups,
         "f16": adapter.target.f16,
+        "matrices": adapter.target.matrix is not None,
         "timestamps": adapter.target.timestamps,
         "defect": adapter.defect or None,
     }

@@ -19,6 +19,7 @@ from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.timing.bytes_moved import bytes_moved
 from rlx_studio.lab.timing.flops import operations
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.schedule.choice import uses_matrices
 
 Bottleneck = Literal["launch", "memory", "arithmetic"]
 
@@ -30,11 +31,16 @@ _CHAIN = 128
 
 
 class Ceilings(NamedTuple):
-    """Measured with a chain of tiny launches, a large copy and a large square matmul."""
+    """Measured with a chain of tiny launches, a large copy, and loops of multiply-adds."""
 
     launch_ms: float
     gb_per_s: float
     gflop_per_s: float
+    matrix_gflop_per_s: float | None = None
+    """On subgroup matrices, if the adapter has them."""
+
+    def arithmetic(self, on_matrices: bool) -> float:
+        return (on_matrices and self.matrix_gflop_per_s) or self.gflop_per_s
 
 
 class LaunchCost(NamedTuple):
@@ -46,6 +52,7 @@ class LaunchCost(NamedTuple):
     """Which ceiling alone would make it take longest."""
     floor_ms: float | None = None
     """How long that is."""
+    on_matrices: bool = False
 
     @property
     def gb_per_s(self) -> float | None:
@@ -86,11 +93,16 @@ def analyse(
     ceilings = None if context.elsewhere else _measured[context.adapter]
     past = context.workload.past
     times = measurement.launch_ms or [None] * len(program.launches)
-    costs = tuple(
-        bounded(LaunchCost(bytes_moved(launch, past), operations(launch, past), ms), ceilings)
+    costs = (
+        LaunchCost(
+            bytes_moved(launch, past),
+            operations(launch, past),
+            ms,
+            on_matrices=uses_matrices(launch.kernel, program.target),
+        )
         for launch, ms in zip(program.launches, times, strict=True)
     )
-    return Analysis(ceilings, costs)
+    return Analysis(ceilings, tuple(bounded(cost, ceilings) for cost in costs))
 
 
 def bounded(cost: LaunchCost, ceilings: Ceilings | None) -> LaunchCost:
@@ -99,13 +111,14 @@ def bounded(cost: LaunchCost, ceilings: Ceilings | None) -> LaunchCost:
     floors: dict[Bottleneck, float] = {
         "launch": ceilings.launch_ms,
         "memory": cost.nbytes / ceilings.gb_per_s / 1e6,
-        "arithmetic": cost.operations / ceilings.gflop_per_s / 1e6,
+        "arithmetic": cost.operations / ceilings.arithmetic(cost.on_matrices) / 1e6,
     }
     bound = max(floors, key=floors.__getitem__)
     return cost._replace(bound=bound, floor_ms=floors[bound])
 
 
 def _measure_ceilings(context: Context) -> Ceilings | None:
+    """The matmul raises the clocks, and gives the arithmetic rate of a backend that has no peak."""
     target, unfused = context.adapter.target, CompileProfile().with_setting("fusion.skip", True)
     elements = min(1 << (23 if target.software else 25), target.binding_bytes // 4)
     side = 384 if target.software else 2048
@@ -125,4 +138,6 @@ def _measure_ceilings(context: Context) -> Ceilings | None:
     matmul, copy, chain = context.call(device_jobs.probe, probes)
     if not (chain and copy and matmul):
         return None
-    return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, 2 * side**3 / matmul / 1e6)
+    plain = context.call(device_jobs.peak, False) or 2 * side**3 / matmul / 1e6
+    on_matrices = context.call(device_jobs.peak, True) if target.matrix else None
+    return Ceilings(chain / _CHAIN, 8 * elements / copy / 1e6, plain, on_matrices)

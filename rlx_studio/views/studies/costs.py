@@ -34,9 +34,11 @@ def cost_table(program: Program, analysis: Analysis) -> RenderableType:
 def ceilings_in_words(ceilings: Ceilings | None) -> str:
     if ceilings is None:
         return "This adapter has no timestamps, so its ceilings cannot be measured."
+    on_matrices = ceilings.matrix_gflop_per_s
     return (
         f"Measured ceilings: {figure(ceilings.launch_ms * 1e3)} µs a launch,"
         f" {figure(ceilings.gb_per_s)} GB/s, {figure(ceilings.gflop_per_s)} GFLOP/s"
+        + (f" in f32 and {figure(on_matrices)} on subgroup matrices" if on_matrices else "")
     )
 
 

@@ -133,7 +133,7 @@ def why_slow(row: KernelRow, analysis: Analysis) -> Text:
     if not (ceilings and row.ms and cost.bound and cost.floor_ms):
         return Text("too quick to time" if ceilings else "no ceilings without timestamps", "dim")
     ms = row.ms / len(row.launches)
-    mean = cost._replace(ms=ms)
+    mean, peak = cost._replace(ms=ms), ceilings.arithmetic(cost.on_matrices)
     verdict = (
         ("too noisy, or cached", "yellow") if mean.under_floor else (f"{cost.bound}-bound", "bold")
     )
@@ -141,5 +141,5 @@ def why_slow(row: KernelRow, analysis: Analysis) -> Text:
         verdict,
         f": floor ~{figure(cost.floor_ms * 1e3)} µs, took {figure(ms * 1e3)}\n",
         (f"~{figure(mean.gb_per_s or 0)}/{figure(ceilings.gb_per_s)} GB/s · ", "dim"),
-        (f"~{figure(mean.gflop_per_s or 0)}/{figure(ceilings.gflop_per_s)} GFLOP/s", "dim"),
+        (f"~{figure(mean.gflop_per_s or 0)}/{figure(peak)} GFLOP/s", "dim"),
     )
