@@ -46,7 +46,8 @@ class AttentionSchedule:
         keys = stage.key.extent // stage.split.extent
         streaming = stage.split.extent > 1  # Twice the threads hide the wait for a long cache.
         filling = ceil_div(THREADS_PER_CORE * target.cores * (1 + streaming), groups[rows] * across)
-        key_partitions = min(max(filling, min(8, keys // 32)), ceil_div(keys, unroll))
+        least = min(4 if streaming else 8, keys // 32)
+        key_partitions = min(max(filling, least), ceil_div(keys, unroll))
         lanes = min(across * power_of_two(key_partitions), target.workgroup_threads)
         own = lanes * power_of_two(ceil_div(stage.query.extent, rows))
         return cls(stage, max(lanes, min(own, 128), 32), lanes, unroll, across, rows)

@@ -21,7 +21,7 @@ from rlx_studio.schedule.fields import StageSchedule, key_of, rescheduled
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
-from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
+from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule, MatrixSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 
 MAX_GEMV_ROWS = 4
@@ -70,7 +70,7 @@ def stage_schedules(kernel: Kernel, target: Target) -> list[StageSchedule]:
 
 def uses_matrices(kernel: Kernel, target: Target) -> bool:
     schedules = stage_schedules(kernel, target) if target.matrix else []
-    return any(isinstance(x, MatrixGemmSchedule | MatrixAttentionSchedule) for x in schedules)
+    return any(isinstance(x, MatrixSchedule) for x in schedules)
 
 
 def _is_gemv(stage: MatMulStage, target: Target) -> bool:
@@ -85,10 +85,17 @@ def _on_matrices(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule 
     """Attention takes a thread for each query, so it cannot adopt another branch's threads."""
     match stage:
         case MatMulStage(in_f16=True) if target.matrix:
-            return MatrixGemmSchedule.default(stage, target.matrix, target)
+            total = sum(_products(x) for x in kernel.branches if isinstance(x, MatMulStage))
+            return MatrixGemmSchedule.default(
+                stage, target.matrix, target, _products(stage) / total
+            )
         case AttentionStage(in_f16=True) if target.matrix and len(kernel.branches) == 1:
             return MatrixAttentionSchedule.default(stage, target.matrix, target)
     return None
+
+
+def _products(stage: MatMulStage) -> int:
+    return stage.batch.extent * stage.m.extent * stage.n.extent * len(stage.rights)
 
 
 def _default(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule:

@@ -11,7 +11,7 @@ from rlx_studio.schedule.attention import AttentionSchedule
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import THREAD_COLUMNS, GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
-from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
+from rlx_studio.schedule.matrices import MatrixSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 from rlx_studio.schedule.sizes import ROLLED
 
@@ -21,8 +21,7 @@ StageSchedule = (
     | GemvSchedule
     | GemmSchedule
     | AttentionSchedule
-    | MatrixGemmSchedule
-    | MatrixAttentionSchedule
+    | MatrixSchedule
     | TopKSchedule
     | ScanSchedule
     | SortSchedule
@@ -115,4 +114,6 @@ def _fault(template: StageSchedule, schedule: dict[str, int], target: Target) ->
         return f"lanes is {schedule['lanes']}, which is more than its {threads} threads"
     if isinstance(template, GemmSchedule) and threads < THREAD_COLUMNS:
         return f"threads must be at least {THREAD_COLUMNS}, not {threads}"
+    if isinstance(template, MatrixSchedule) and threads < template.matrix.lanes:
+        return f"threads must be at least a subgroup's {template.matrix.lanes}, not {threads}"
     return ""

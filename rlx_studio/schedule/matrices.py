@@ -10,6 +10,7 @@ from typing import Self
 
 from rlx_studio.ir.kernel import AttentionStage, MatMulStage
 from rlx_studio.ir.target import MatrixShape, Target
+from rlx_studio.schedule.gemm import SHORT_K
 from rlx_studio.schedule.sizes import LANES, VECTOR_BYTES, ceil_div, power_of_two
 
 CHUNK = 8
@@ -18,18 +19,22 @@ CHUNK = 8
 MAX_HEAD_MATRICES = 8
 """Along a head's width. The sums of a wider head would not stay in registers."""
 
+ENOUGH_CORES = 0.7
+"""A larger tile that keeps this share of the cores busy outruns a smaller one that fills them."""
+
 _TILES = (
-    # subgroups, rows, columns, depth, across, slices
-    (4, 4, 4, 2, 2, 1),  # 128 × 128, with matrices of 16
-    (4, 2, 4, 2, 2, 1),  # 64 × 128
-    (4, 4, 2, 2, 2, 1),  # 128 × 64
-    (4, 2, 2, 4, 2, 1),  # 64 × 64
-    (4, 2, 2, 8, 2, 2),  # 32 × 64
-    (4, 2, 2, 8, 1, 4),  # 32 × 32
-    (4, 2, 1, 16, 1, 4),  # 32 × 16
-    (4, 1, 1, 16, 1, 4),  # 16 × 16
+    # subgroups, rows, columns, depth, across, slices, unroll
+    (8, 4, 2, 4, 4, 1, 1),  # 128 × 128, with matrices of 16
+    (4, 4, 2, 4, 2, 1, 1),  # 128 × 64
+    (4, 2, 4, 2, 2, 1, 1),  # 64 × 128
+    (8, 2, 2, 8, 2, 2, 2),  # 64 × 64
+    (8, 2, 2, 4, 4, 2, 1),  # 32 × 128
+    (8, 2, 2, 8, 2, 4, 1),  # 32 × 64
+    (8, 2, 2, 16, 1, 8, 2),  # 32 × 32
+    (8, 2, 1, 16, 1, 8, 2),  # 32 × 16
+    (8, 1, 1, 16, 1, 8, 2),  # 16 × 16
 )
-_SOFTWARE_TILE = (4, 1, 2, 2, 2, 1)
+_SOFTWARE_TILE = (4, 1, 2, 2, 2, 1, 1)
 """Lavapipe takes long to compile each multiplication of matrices."""
 
 
@@ -52,27 +57,33 @@ class MatrixGemmSchedule:
     name = "matrix_gemm"
 
     @classmethod
-    def default(cls, stage: MatMulStage, matrix: MatrixShape, target: Target) -> Self | None:
-        """The largest tile that gives enough workgroups, and is not mostly padding."""
-        choices = (
-            cls(stage, matrix, count * matrix.lanes, rows, ceil_div(columns, len(stage.rights)), *x)
-            for count, rows, columns, *x in ([_SOFTWARE_TILE] if target.software else _TILES)
-        )
-        fitting = [x for x in map(cls.clamped, choices) if x.fits(target)]
-        filling = (x for x in fitting if x.workgroups >= target.cores and x.is_snug)
+    def default(
+        cls, stage: MatMulStage, matrix: MatrixShape, target: Target, share: float
+    ) -> Self | None:
+        """The largest tile that fills the stage's `share` of the GPU, and is not mostly padding.
+        With a short k it is shallow, so that more workgroups fit on a core."""
+        tiles, fitting = [_SOFTWARE_TILE] if target.software else _TILES, list[Self]()
+        for subgroups, rows, columns, depth, *rest in tiles:
+            threads = min(subgroups * matrix.lanes, target.workgroup_threads)
+            columns = ceil_div(columns, len(stage.rights))
+            depth = min(depth, 2) if stage.k.extent <= SHORT_K else depth
+            if (tile := cls(stage, matrix, threads, rows, columns, depth, *rest).clamped()).fits(
+                target
+            ):
+                fitting.append(tile)
+        enough = ENOUGH_CORES * share * target.cores
+        filling = (x for x in fitting if x.workgroups >= enough and x.is_snug)
         return next(filling, fitting[-1] if fitting else None)
 
     def clamped(self) -> Self:
         """With each field brought within what the stage and the other fields allow."""
-        threads, needed = max(self.threads, self.matrix.lanes), self._matrices(self.stage.k.extent)
-        subgroups = threads // self.matrix.lanes
+        subgroups = self.threads // self.matrix.lanes
+        needed = ceil_div(self.stage.k.extent, self.matrix.size)
         across = min(self.across, subgroups)
         slices = min(self.slices, subgroups // across)
         depth = max(min(self.depth, power_of_two(needed)), slices)
         unroll = math.gcd(max(self.unroll, 1), ceil_div(needed, depth))
-        return replace(
-            self, threads=threads, across=across, slices=slices, depth=depth, unroll=unroll
-        )
+        return replace(self, across=across, slices=slices, depth=depth, unroll=unroll)
 
     def fits(self, target: Target) -> bool:
         squares = self.shape[0] * self.chunks // LANES if self.stage.squares else 0
@@ -128,12 +139,9 @@ class MatrixGemmSchedule:
 
     @property
     def is_snug(self) -> bool:
-        """Whether the matmul reaches past the middle of a tile, both ways."""
-        extents = self.stage.m.extent, self.lines_across
-        return all(2 * extent > side for extent, side in zip(extents, self.shape, strict=True))
-
-    def _matrices(self, extent: int) -> int:
-        return ceil_div(extent, self.matrix.size)
+        """Whether the matmul reaches past the middle of each side that is over two matrices."""
+        sides = zip((self.stage.m.extent, self.lines_across), self.shape, strict=True)
+        return all(side < 2 * extent or side <= 2 * self.matrix.size for extent, side in sides)
 
 
 @dataclass(frozen=True)
@@ -151,7 +159,7 @@ class MatrixAttentionSchedule:
         widest = max(stage.depth.extent, stage.width.extent)
         if matrix.lanes % matrix.size or widest > MAX_HEAD_MATRICES * matrix.size:
             return None
-        choices = (cls(stage, matrix, count * matrix.lanes, 2) for count in (4, 2, 1))
+        choices = (cls(stage, matrix, count * matrix.lanes, 2) for count in (8, 4, 2, 1))
         fitting = [x for x in choices if x.fits(target)]
         filling = (
             x
@@ -162,8 +170,7 @@ class MatrixAttentionSchedule:
 
     def clamped(self) -> Self:
         """A query's line holds its weights in one half, and a matrix of sums in the other."""
-        threads = max(self.threads, self.matrix.lanes)
-        return replace(self, threads=threads, columns=max(self.columns, 2))
+        return replace(self, columns=max(self.columns, 2))
 
     def fits(self, target: Target) -> bool:
         needed = (self.staged_vectors + 1) * VECTOR_BYTES
@@ -188,3 +195,6 @@ class MatrixAttentionSchedule:
     def workgroups(self) -> int:
         stage = self.stage
         return stage.batch.extent * stage.head.extent * ceil_div(stage.query.extent, self.threads)
+
+
+MatrixSchedule = MatrixGemmSchedule | MatrixAttentionSchedule

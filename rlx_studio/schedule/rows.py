@@ -18,12 +18,14 @@ class RowSchedule:
 
     @classmethod
     def default(cls, stage: RowStage, target: Target) -> Self:
+        """A lane takes one vector, or up to four where there are rows enough to fill the GPU."""
         if target.software:
             return cls(stage, threads=32, lanes=1, unroll=ROLLED)
-        lanes = min(
-            power_of_two(ceil_div(stage.column.extent, LANES)), target.workgroup_threads, 256
-        )
-        return cls(stage, threads=max(lanes, 128), lanes=lanes, unroll=4)
+        vectors, unroll = ceil_div(stage.column.extent, LANES), 4
+        filling = ceil_div(target.resident_threads, stage.row.extent)
+        wanted = min(vectors, max(filling, ceil_div(vectors, unroll)))
+        lanes = min(power_of_two(wanted), target.workgroup_threads, 256)
+        return cls(stage, max(lanes, 128), lanes, unroll)
 
 
 @dataclass(frozen=True)

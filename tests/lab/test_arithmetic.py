@@ -8,6 +8,8 @@ from rlx_studio.errors import StudioError
 from rlx_studio_wgpu import render
 from support.graphs import Sketch, profile
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no tensor cores")
+
 F16 = PLAIN.with_setting("arithmetic.matmul", "f16")
 
 

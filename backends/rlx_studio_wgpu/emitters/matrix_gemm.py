@@ -1,8 +1,4 @@
-"""The gemm emitter for subgroup matrices: a workgroup owns a tile, and each subgroup a block of it.
-
-A matrix is opaque, so the sums return through workgroup memory, a row of matrices at a time. There
-the slices of k are added up, and each thread runs the epilogue on adjacent outputs.
-"""
+"""The gemm emitter for subgroup matrices: a workgroup owns a tile, and each subgroup a part."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,15 +7,11 @@ from itertools import product
 from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.matrices import CHUNK, MatrixGemmSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
+from rlx_studio_wgpu.emitters.matrix_epilogue import SQUARES, stores
 from rlx_studio_wgpu.emitters.staging import Panel, helper
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices
-from rlx_studio_wgpu.wgsl.functions import call
-from rlx_studio_wgpu.wgsl.matrices import STAGED
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import Code, when_all
-
-_SQUARES = "line_squares"
 
 
 def emit(tile: MatrixGemmSchedule, shader: Shader) -> tuple[int, str]:
@@ -44,7 +36,7 @@ def emit(tile: MatrixGemmSchedule, shader: Shader) -> tuple[int, str]:
         f"let first_n = tile_n * {width}u;",
         *(f"var sum{r}_{i}_{j} = {matrices.ZEROS};" for r, i, j in sums),
         *_rounds(tile, shader, panels),
-        *_stores(tile, shader),
+        *stores(tile, shader),
     ]
     return tile.workgroups, "\n".join(lines)
 
@@ -72,7 +64,7 @@ def _rounds(tile: MatrixGemmSchedule, shader: Shader, panels: list[Panel]) -> li
     left, turns = panels[0], range(tile.unroll)
     squared = list(left.own()) if tile.stage.squares else []
     if squared:
-        shader.shared(_SQUARES, "f32", left.lines * left.chunks)
+        shader.shared(SQUARES, "f32", left.lines * left.chunks)
 
     def fetches(first_chunk: str, turn: int) -> Iterator[str]:
         for panel in panels:
@@ -101,7 +93,7 @@ def _rounds(tile: MatrixGemmSchedule, shader: Shader, panels: list[Panel]) -> li
         *(line for turn in turns for line in one_round(turn)),
         "}",
         *(
-            f"{_SQUARES}[{line} * {left.chunks}u + {column}] = squares{number};"
+            f"{SQUARES}[{line} * {left.chunks}u + {column}] = squares{number};"
             for number, (_, line, column) in enumerate(squared)
         ),
     ]
@@ -124,50 +116,3 @@ def _multiply(tile: MatrixGemmSchedule, panels: list[Panel], step: int) -> str:
         lines.append(f"let b{r}_{j} = {loaded};")
         lines += [matrices.accumulate(f"sum{r}_{i}_{j}", f"a{i}", f"b{r}_{j}") for i in rows]
     return "\n".join(["{", *lines, "}"])
-
-
-def _stores(tile: MatrixGemmSchedule, shader: Shader) -> list[str]:
-    stage, size, (height, width) = tile.stage, tile.matrix.size, tile.shape
-    rights, vectors = range(len(stage.rights)), width // LANES
-    pitch, outputs = vectors + 1, tile.down * size * vectors
-    plane = tile.down * size * pitch
-    results = [Code(f"product{r}", vector=True) for r in rights]
-    results += [Code("squares")] if stage.squares else []
-    place = [stage.batch, stage.m, stage.n]
-    epilogue = shader.stores("epilogue", stage.stores, place, results, vector=True)
-
-    def total(r: int) -> str:
-        """An operand that overflowed has made it infinite, where the plain twin gives NaN."""
-        planes = range(r * tile.slices, (r + 1) * tile.slices)
-        terms = " + ".join(f"bitcast<vec4f>({STAGED}[at + {x * plane}u])" for x in planes)
-        return call("nan_unless_finite", [Code(terms, vector=True)], shader.functions)
-
-    totals = [total(r) for r in rights]
-    if stage.squares:
-        chunks = range(tile.chunks)
-        totals.append(" + ".join(f"{_SQUARES}[line * {tile.chunks}u + {x}u]" for x in chunks))
-    guards = {
-        f"m < {stage.m.extent}u": stage.m.extent % height > 0,
-        f"n < {ceil_div(tile.lines_across, LANES)}u": tile.lines_across % width > 0,
-        f"output < {outputs}u": outputs % shader.threads > 0,
-    }
-    length = ceil_div(stage.n.extent, LANES)
-    where = f"n / {length}u, m, n % {length}u" if stage.shares_left else "batch, m, n"
-    own = f"slice * {plane}u + row * {size * pitch}u + column * {tile.columns * size // LANES}u"
-    lines = [f"let corner = {own};"]
-    for i in range(tile.rows):
-        lines += ["workgroupBarrier();"] if i else []
-        for r, j in product(rights, range(tile.columns)):
-            at = f"corner + {r * tile.slices * plane + j * size // LANES}u"
-            lines.append(matrices.store_sums(f"sum{r}_{i}_{j}", at, pitch))
-        lines.append(f"""workgroupBarrier();
-            for (var part = 0u; part < {ceil_div(outputs, shader.threads)}u; part++) {{
-                let output = part * {shader.threads}u + thread;
-                let held = output / {vectors}u;
-                let at = held * {pitch}u + output % {vectors}u;
-                let line = held / {size}u * {tile.rows * size}u + {i * size}u + held % {size}u;
-                let m = first_m + line;
-                let n = first_n / {LANES}u + output % {vectors}u;
-                {when_all(guards, f"{epilogue}({where}, {', '.join(totals)});")}
-            }}""")
-    return lines

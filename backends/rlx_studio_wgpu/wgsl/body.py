@@ -68,6 +68,11 @@ class Body:
             self._values[key] = self._print(*key)
         return self._values[key]
 
+    def take_as(self, expression: Expression, given: Code) -> None:
+        """Its four lanes are already at hand, and need not be worked out."""
+        self._values[expression, _ALL] = given
+        self._values |= {(expression, (lane,)): given.lane(lane) for lane in _ALL}
+
     def vector(self, expression: Expression, lanes: Lanes = _ALL, padding: str = "0f") -> Code:
         """Four lanes, of which those past the end hold `padding`. Only a run of one has any."""
         code, axis = self.value(expression, lanes).widened(), self._vectorised

@@ -109,9 +109,14 @@ class Shader:
         *,
         vector: bool,
         needed: Expression | None = None,
+        fetched: Sequence[Expression] = (),
     ) -> str:
-        """Define a function that makes these stores, for one element or a vector of them."""
+        """Define a function that makes these stores, for one element or a vector of them. After
+        the results, it takes a vector for each value that its caller has `fetched`."""
         body = Body(self._bindings, self.functions, variables[-1] if vector else None, results)
+        for number, value in enumerate(fetched):
+            results = [*results, Code(f"fetched{number}", value.dtype, vector=True)]
+            body.take_as(value, results[-1])
         if needed:
             body.leave_unless(needed)
         for store in stores:

@@ -161,7 +161,7 @@ def _show(adapters: _Adapters) -> None:
         print(f"\nAdapter {adapter['index']} is refused, since {adapter['defect']}.")
     if all(adapter["software"] for adapter in adapters):
         print("\nThere is no GPU among these, so times measured here are the CPU's.")
-    elif advice := _tensor_core_advice(adapters):
+    elif not placed and (advice := _tensor_core_advice(adapters)):
         print(f"\n{advice}")
 
 

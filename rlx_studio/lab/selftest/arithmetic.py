@@ -38,11 +38,11 @@ def _wide_matmul(name: str) -> SelfTestCase:
 
 
 def _batched_conv() -> SelfTestCase:
-    """A tile spans several images, and the ReLU's result is stored in f16."""
+    """A tile spans several images, the ReLU's result is stored in f16, and a residual follows."""
     draft = CaseBuilder()
     x = draft.random(3, 8, 5, 7).map("relu")
     y = x.apply(Conv((1, 1), ((1, 1), (1, 1))), draft.weight(11, 8, 3, 3), draft.weight(11))
-    return SelfTestCase("a convolution over a batch", draft.trial(y))
+    return SelfTestCase("a convolution over a batch", draft.trial(y + draft.random(*y.shape)))
 
 
 def _rising_scores() -> SelfTestCase:
