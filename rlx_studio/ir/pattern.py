@@ -142,9 +142,9 @@ class Pattern:
         """This, behind any number of reshapes and transposes."""
         return _Behind(self, Reshape | Transpose)
 
-    def viewed(self) -> Pattern:
-        """This, behind any number of views."""
-        return _Behind(self, View)
+    def viewed(self, through: Kind = View) -> Pattern:
+        """This, behind any number of views, or of these ops."""
+        return _Behind(self, through)
 
     def __or__(self, other: Pattern) -> Pattern:
         return either(self, other)

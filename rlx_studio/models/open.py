@@ -84,6 +84,8 @@ def _open(
         found = replace(found, has_weights=False)
     elif isinstance(found.repository, Hub) and _is_export_alone(found.repository):
         return _hub_file(found.repository, _HUB_EXPORT)
+    elif isinstance(found.repository, Folder) and (export := _lone_export(found.repository.path)):
+        return _read("onnx", export)
     return _open_checkpoint(found)
 
 
@@ -127,8 +129,10 @@ def _find(source: str | Path) -> ModelFiles | Model:
     raise StudioError(f"no such file or folder: {source}{hint}")
 
 
-def _folder(path: Path) -> ModelFiles:
+def _folder(path: Path) -> ModelFiles | Model:
     if not (path / CONFIG).is_file():
+        if export := _lone_export(path):
+            return _file(export)
         raise StudioError(f"{path} has no {CONFIG}")
     folder = Folder(path.resolve())
     files = (FileVersion.of(path / CONFIG),)
@@ -192,6 +196,12 @@ def _is_export_alone(hub: Hub) -> bool:
     if any(check(name) for check in (hub.find, hub.offers) for name in _SAFETENSORS):
         return False
     return bool(hub.find(_HUB_EXPORT)) or hub.offers(_HUB_EXPORT)
+
+
+def _lone_export(folder: Path) -> Path | None:
+    """A folder's ONNX export, if it has no safetensors."""
+    exports = filter(Path.is_file, (folder / "model.onnx", folder / _HUB_EXPORT))
+    return None if any((folder / x).exists() for x in _SAFETENSORS) else next(exports, None)
 
 
 def _sample_files() -> dict[str, Path]:

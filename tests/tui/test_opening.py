@@ -1,7 +1,10 @@
 import json
 from dataclasses import replace
 
+import numpy as np
+
 from rlx_studio.lab.session import Session
+from support.onnx_text import write
 
 SCRIPT = """\
 from rlx_studio import ModelFlow, Shape
@@ -61,6 +64,17 @@ async def test_an_estimate_says_so(studio, monkeypatch):
     async with studio() as user:
         assert "estimate: too big" in user.screen and "not compared or checked" in user.screen
         assert not user.workbench.session.history.step_ms
+
+
+async def test_an_onnx_file_takes_dims_shapes_and_inputs(studio, tmp_path):
+    path = write(tmp_path / "m.onnx", "y = Neg(x)", "float[rows, columns] x")
+    np.savez(tmp_path / "in.npz", x=np.ones((6, 7), np.float32))
+    sizes = {"[2, 3]": ["rows=2 columns=3"], "[4, 5]": ["", "x=4,5"], "[6, 7]": ["", "", "in.npz"]}
+    async with studio(path) as user:
+        for shape, entries in sizes.items():
+            await user.fill("w", "prefill", 1, "", "", *entries)
+            await user.settle()
+            assert f"x {shape}" in user.screen
 
 
 async def test_the_step_and_the_model_change_without_leaving(studio):

@@ -24,6 +24,7 @@ from rlx_studio.ir.graph import Graph, Node
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.pattern import ANY, REST, call, op, var
 from rlx_studio.ir.primitives import ExpertMatMul, MatMul, Strided, View
+from rlx_studio.ir.quantised import OnLoad
 from rlx_studio.ir.spatial import BatchNorm, Conv
 
 _MATMUL = op(MatMul).named("matmul")
@@ -158,7 +159,7 @@ def _expanded_first(m: Values) -> Value:
     return m.x.apply(m.root.op, m.weight.map("copy", name="dequantise"), *m.rest)
 
 
-_PACKED = ANY.where(_in_blocks, "a weight in a block format").viewed().named("weight")
+_PACKED = ANY.where(_in_blocks, "a weight in a block format").viewed(View | OnLoad).named("weight")
 
 gemm_dequant_inkernel = Rule(
     "gemm_dequant_inkernel",

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from zlib import crc32
 
 from rlx_studio.errors import StudioError
 from rlx_studio.files import write_whole
@@ -24,7 +25,10 @@ class Journal:
         """Its name covers all that the result depends on, so no stale one is taken up."""
         question = replace(plan, models={}, shapes=[], adapters=[], profile=None)
         files = sorted((x.path.name, x.stamp and x.stamp[1:3]) for x in session.model.files)
-        subject = cell, question, files, session.profile.to_toml_str(), session.adapter
+        inputs = {
+            x: (y.shape, crc32(y.tobytes())) for x, y in (session.request.inputs or {}).items()
+        }
+        subject = cell, question, files, inputs, session.profile.to_toml_str(), session.adapter
         return self._folder / f"{hashlib.sha256(repr(subject).encode()).hexdigest()[:32]}.json"
 
     def clear(self) -> None:

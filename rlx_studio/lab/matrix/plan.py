@@ -10,7 +10,9 @@ import tomli
 from rlx_studio.errors import StudioError, unknown
 from rlx_studio.files import read_text
 from rlx_studio.ir.backend import find_backend
+from rlx_studio.lab.npz import read_arrays
 from rlx_studio.lab.studies.error_checker import check_max_error
+from rlx_studio.lab.workload_request import WorkloadRequest, parse_dims, parse_shapes
 from rlx_studio.profile.compile_profile import CompileProfile, load_profile
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.switches import PHASES
@@ -32,7 +34,11 @@ _PLAN_KEYS = {
     "shapes": "a list of tables",
     "random_weights": "true or false",
 }
-_SHAPE_KEYS = {"phase": "a string", **dict.fromkeys(("batch", "seq", "past"), "a whole number")}
+_SHAPE_KEYS = {
+    **dict.fromkeys(("phase", "inputs"), "a string"),
+    **dict.fromkeys(("batch", "seq", "past"), "a whole number"),
+    **dict.fromkeys(("dim", "shape"), "a list of strings"),
+}
 _ONLY_FOR = {"classes": "ablate", "budget": "tune", "max_error": "tune"}
 
 
@@ -43,10 +49,24 @@ class PlannedShape(NamedTuple):
     batch: int = 1
     seq: int | None = None
     past: int | None = None
+    dim: tuple[str, ...] = ()
+    shape: tuple[str, ...] = ()
+    inputs: Path | None = None
+
+    @property
+    def given(self) -> list[str]:
+        """What it says of the model's inputs."""
+        return [*self.dim, *self.shape, *([self.inputs.name] if self.inputs else [])]
+
+    def request(self) -> WorkloadRequest:
+        arrays = read_arrays(self.inputs) if self.inputs else None
+        return WorkloadRequest(*self[:4], parse_dims(self.dim), parse_shapes(self.shape), arrays)
 
     def __str__(self) -> str:
-        given = ((name, x) for name, x in self._asdict().items() if x != self._field_defaults[name])
-        return ", ".join(x if name == "phase" else f"{name} {x}" for name, x in given) or "default"
+        step = zip(self._fields[:4], self, strict=False)
+        unusual = ((name, x) for name, x in step if x != self._field_defaults[name])
+        words = [str(x) if name == "phase" else f"{name} {x}" for name, x in unusual]
+        return ", ".join(words + self.given) or "default"
 
 
 @dataclass(frozen=True)
@@ -84,7 +104,7 @@ def _plan(table: dict[str, Any], folder: Path) -> Plan:
         if key in table and table["study"] != study:
             raise StudioError(f"{key} is for a plan whose study is {study}")
     table["models"] = {name: _located(name, folder) for name in table["models"]}
-    table["shapes"] = list(dict.fromkeys(map(_shape, table.get("shapes") or [{}])))
+    table["shapes"] = list(dict.fromkeys(_shape(x, folder) for x in table.get("shapes") or [{}]))
     table["classes"] = [find_class(name).id for name in table.get("classes", ())]
     if "profile" in table:
         table["profile"] = load_profile(_located(table["profile"], folder))
@@ -94,11 +114,15 @@ def _plan(table: dict[str, Any], folder: Path) -> Plan:
     return plan
 
 
-def _shape(table: dict[str, Any]) -> PlannedShape:
+def _shape(table: dict[str, Any], folder: Path) -> PlannedShape:
     _check(table, _SHAPE_KEYS, "key of a shape")
     if table.get("phase") not in (None, *PHASES):
         raise unknown("phase", table["phase"], PHASES)
-    return PlannedShape(**table)
+    table |= {key: tuple(table[key]) for key in ("dim", "shape") if key in table}
+    if "inputs" in table:
+        table["inputs"] = folder / table["inputs"]
+    (shape := PlannedShape(**table)).request()
+    return shape
 
 
 def _check(table: dict[str, Any], kinds: dict[str, str], what: str) -> None:

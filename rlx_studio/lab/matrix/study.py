@@ -79,13 +79,13 @@ def _outcome(
     with Session(
         plan.models[cell.model],
         profile=plan.profile,
-        **shape._asdict(),
+        **shape.request()._asdict(),
         backend=plan.backend,
         adapter=adapter,
         random_weights=plan.random_weights,
         ray=ray,
     ) as session:
-        cell = replace(cell, shape=str(session.workload))
+        cell = replace(cell, shape=", ".join([str(session.workload), *shape.given]))
         entry = journal.entry(cell, plan, session)
         if recorded := recall(entry):
             return recorded, True

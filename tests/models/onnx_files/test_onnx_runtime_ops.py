@@ -273,12 +273,16 @@ def test_codes_stay_packed(tmp_path, name, format):
         ("grouped step", "flash_decode"),
         ("skip norm", "layer_norm"),
         ("rotary", "rope"),
+        ("4 bits", "gemm_dequant_inkernel"),
+        ("qdq matmul", "gemm_dequant_inkernel"),
     ],
 )
 def test_a_fused_op_can_be_switched_apart(tmp_path, name, class_id):
     path, inputs = saved(tmp_path, name)
     session = opened(path, inputs=inputs)
     assert class_id in fired(session)
+    launches = len(session.compile().program.launches)
     session.profile = session.profile.with_class(class_id, False)
     assert class_id not in fired(session)
+    assert len(session.compile().program.launches) > launches
     np.testing.assert_allclose(session.run()["y"], opened(path).run(inputs)["y"], atol=1e-5)

@@ -14,6 +14,9 @@ from rlx_studio.models.sanitise import MAX_SCOPES
 Modules = tuple[str, ...]
 
 _NUMBERED = re.compile(r"(.*\.)?\d+")
+_AFFIXES = re.compile(r"^/|^node_|(_\d+)?(_quant(_\w+_mul)?|_(Deq|Q)uantizeLinear)?$")
+"""What exporters and quantisers add to a node's name."""
+
 _MIN_NODES_IN_A_LAYER = 4
 
 
@@ -27,7 +30,7 @@ def scoped_names(nodes: Sequence[onnx.NodeProto]) -> list[ScopedName]:
         block = _block(path)
         own = (layers[block], *path[len(block) :]) if block in layers else path
         if not path:
-            found.append(ScopedName("", re.sub(r"^/|^node_|_\d+$", "", node.name)))
+            found.append(ScopedName("", _AFFIXES.sub("", node.name)))
         elif path in parents or path in layers:
             found.append(ScopedName(join_scope(*own), ""))
         else:

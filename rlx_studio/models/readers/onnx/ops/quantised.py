@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlx_studio.ir.builder import Builder, Value
+from rlx_studio.ir.primitives import Pointwise
 from rlx_studio.ir.quantised import ByteRange, DequantiseLinear, OnLoad, QuantiseLinear, Whole
 from rlx_studio.ir.types import Array, Dims, DType, resized
 from rlx_studio.ir.weights import Literal, Weight
@@ -62,7 +63,12 @@ def _less_zero(
 ) -> Value:
     if not isinstance(x, Codes):
         codes = _floats(builder, x)
-        return codes if zero is None else codes - _spread(builder, zero, x.shape, axis, block)
+        if zero is None:
+            return codes
+        zeros = _spread(builder, zero, x.shape, axis, block)
+        if codes.op == Pointwise("add") and codes.operands[1].id == zeros.id:
+            return codes.operands[0]
+        return codes - zeros
     if zero is None or (isinstance(zero, np.ndarray) and np.unique(zero.astype(int)).size == 1):
         return centred(builder, x, 0 if zero is None else int(zero.flat[0]))
     return centred(builder, x, _spread(builder, zero, x.shape, axis, block))
@@ -121,10 +127,11 @@ def _dequantised(
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize(x: Value) -> list[Typed]:
+    """The zero point is added last, so the products that take it off again share one operand."""
     both = x.apply(ByteRange())
     scale, zero = (both.narrow(0, i, 1).reshape() for i in (0, 1))
-    codes = _quantised(x, scale, zero, _BYTE)
-    return [codes, Typed(scale, _FLOAT), Typed(zero.apply(Whole()), _BYTE)]
+    codes = (x.apply(QuantiseLinear(0, 255), scale, zero) - zero + zero).apply(Whole())
+    return [Typed(codes, _BYTE), Typed(scale, _FLOAT), Typed(zero.apply(Whole()), _BYTE)]
 
 
 def _product(
