@@ -81,7 +81,7 @@ class Flight:
             (GPUCommandEncoder, "finish"),
             (GPUQueue, "submit"),
             (MetalQueue, "wait"),
-            (native.Readback, "read"),
+            (native.HostBuffer, "map"),
         ):
             monkeypatch.setattr(owner, name, self._watching(name, getattr(owner, name)))
 

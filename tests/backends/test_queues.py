@@ -139,9 +139,10 @@ def test_on_metal_a_killed_step_is_an_error_though_the_last_left_the_right_numbe
     gpu, lost, after, off
 ):
     step = counting(gpu.open(), 3, *off)
-    if lost != "write":  # A step's commands are recorded during the one before.
+    if lost == "pass":  # A step's passes are recorded during the one before.
         gpu.kill(lost, after)
-        step.executable._encoded = step.executable._encode_from(0)
+        step.executable._encoding._ahead.clear()
+        step.executable._encoding.encode_ahead()
         gpu.doomed = None
     else:
         gpu.kill(lost)

@@ -38,6 +38,7 @@ class Dawn(Library):
     lib = lib
     features = frozenset({"shader-f16", "subgroups", "timestamp-query", _MATRICES, _THREAD_SAFE})
     can_skip_bounds_checks = True
+    encodes_at_submit = True
 
     def adapters(self) -> list[Any]:
         with suppress(RuntimeError):  # Dawn has been started already.

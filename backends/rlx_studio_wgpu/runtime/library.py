@@ -35,6 +35,8 @@ class Library:
     features = frozenset({"shader-f16", "subgroup", "timestamp-query"})
     """Never all that an adapter lists: asking for some of those fails."""
     can_skip_bounds_checks = False
+    encodes_at_submit = False
+    """Whether the driver's commands are written as they are submitted, or as they are finished."""
 
     def adapters(self) -> list[Any]:
         with suppress(RuntimeError):  # wgpu has been started already; the filter below still holds

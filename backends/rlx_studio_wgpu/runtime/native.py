@@ -8,8 +8,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import wgpu
 
+from rlx_studio.ir.types import Array
 from rlx_studio_wgpu.runtime.library import library_of
 
 
@@ -59,13 +61,16 @@ def poll(device: Any, block: bool) -> bool:
     return library.poll(device, block)
 
 
-class Readback:
-    """A buffer that results are copied into, reused from step to step."""
+class HostBuffer:
+    """A buffer that the host maps: a readback that results are copied into, or else a staging
+    buffer that inputs are copied from. Either is reused from step to step."""
 
-    def __init__(self, device: Any, size: int) -> None:
-        usage = wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ
+    def __init__(self, device: Any, size: int, readback: bool) -> None:
+        use = wgpu.BufferUsage
+        usage = use.COPY_DST | use.MAP_READ if readback else use.COPY_SRC | use.MAP_WRITE
         self.buffer = device.create_buffer(size=size, usage=usage)
-        self._library = library_of(device)
+        self._mode = wgpu.MapMode.READ if readback else wgpu.MapMode.WRITE
+        self._library, self._mapped = library_of(device), False
         ffi, lib = self._library.ffi, self._library.lib
         if lib is not None:
             statuses = self._statuses = list[int]()
@@ -75,21 +80,30 @@ class Readback:
             fields = {"mode": mode, "callback": self._callback}
             self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
 
-    def read(self, poll: Callable[[float], object]) -> bytearray:
-        """Copy the buffer out. Until that can be done, `poll` is called with the seconds so far."""
-        ffi, lib = self._library.ffi, self._library.lib
+    def map(self, poll: Callable[[float], object]) -> Array:
+        """Its own bytes, which are valid until `unmap`. Until the submitted work lets go of them,
+        `poll` is called with the seconds so far."""
+        ffi, lib, size = self._library.ffi, self._library.lib, self.buffer.size
         if lib is None:
-            self.buffer.map_sync(wgpu.MapMode.READ)
-            data = bytearray(self.buffer.read_mapped(copy=False))
-            self.buffer.unmap()
-            return data
-        handle, size = self.buffer._internal, self.buffer.size
-        lib.wgpuBufferMapAsync(handle, wgpu.MapMode.READ, 0, size, self._request[0])
+            self.buffer.map_sync(self._mode)
+            self._mapped = True
+            return np.frombuffer(self.buffer.read_mapped(), np.uint8)
+        lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._request[0])
         start = time.perf_counter()
         while not self._statuses:
             poll(time.perf_counter() - start)
         if self._statuses.pop() != lib.WGPUMapAsyncStatus_Success:
-            raise self._library.error("the device was lost while a result was being read")
-        data = bytearray(ffi.buffer(self._library.readable(self.buffer, size), size))
-        lib.wgpuBufferUnmap(handle)
-        return data
+            raise self._library.error("the device was lost during a transfer")
+        self._mapped = True
+        if self._mode == wgpu.MapMode.READ:
+            address = self._library.readable(self.buffer, size)
+        else:
+            address = lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, size)
+        return np.frombuffer(ffi.buffer(address, size), np.uint8)
+
+    def unmap(self) -> None:
+        if self._mapped and self._library.lib is None:
+            self.buffer.unmap()
+        elif self._mapped:
+            self._library.lib.wgpuBufferUnmap(self.buffer._internal)
+        self._mapped = False

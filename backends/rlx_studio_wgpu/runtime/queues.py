@@ -8,8 +8,9 @@ import numpy as np
 
 from rlx_studio.errors import DeviceError
 from rlx_studio.ir.target import Target
+from rlx_studio.ir.types import Array
 from rlx_studio_wgpu.runtime import native
-from rlx_studio_wgpu.runtime.native import Dispatch, Readback
+from rlx_studio_wgpu.runtime.native import Dispatch, HostBuffer
 
 SPIN_SECONDS = 0.005
 """How long a result is polled for. A thread that blocks for it wakes about 0.1 ms late."""
@@ -50,22 +51,26 @@ class Queue:
     def confirm(self) -> None:
         """Raise unless all that was submitted has run. Every read does so too."""
 
-    def readback(self, size: int) -> Readback:
-        return Readback(self.device, max(size, _WORD))
+    def readback(self, size: int) -> HostBuffer:
+        return HostBuffer(self.device, max(size, _WORD), readback=True)
 
-    def seal(self, encoder: Any, readback: Readback) -> None:
+    def seal(self, encoder: Any, readback: HostBuffer) -> None:
         """Call this after the last copy into a readback."""
 
-    def read(self, readback: Readback) -> bytearray:
-        """Wait for the submitted work, and copy the readback out."""
-        return readback.read(self._poll)
+    def read(self, readback: HostBuffer) -> Array:
+        """Wait for the submitted work. The bytes are valid until the readback is unmapped."""
+        return self.map(readback)
 
-    def fetch(self, encoder: Any, buffer: Any, size: int, readback: Readback) -> bytearray:
+    def map(self, buffer: HostBuffer) -> Array:
+        return buffer.map(self._poll)
+
+    def fetch(self, encoder: Any, buffer: Any, size: int, readback: HostBuffer) -> Array:
         """Submit an encoder that holds no pass, and read a buffer as that leaves it."""
+        readback.unmap()
         encoder.copy_buffer_to_buffer(buffer, 0, readback.buffer, 0, size)
         self.seal(encoder, readback)
         self.submit([encoder.finish()], passes=0)
-        return self.read(readback)
+        return self.read(readback).copy()
 
     def _poll(self, waited: float) -> bool:
         return native.poll(self.device, block=waited >= self._spin_seconds)
@@ -111,16 +116,16 @@ class MetalQueue(Queue):
     def confirm(self) -> None:
         self.fetch(self.device.create_command_encoder(), self._words, _WORD, self._receipt)
 
-    def readback(self, size: int) -> Readback:
+    def readback(self, size: int) -> HostBuffer:
         return super().readback(size + _WORD)
 
-    def seal(self, encoder: Any, readback: Readback) -> None:
+    def seal(self, encoder: Any, readback: HostBuffer) -> None:
         end = readback.buffer.size - _WORD
         encoder.copy_buffer_to_buffer(self._words, 0, readback.buffer, end, _WORD)
 
-    def read(self, readback: Readback) -> bytearray:
+    def read(self, readback: HostBuffer) -> Array:
         data = super().read(readback)
-        if int.from_bytes(data[-_WORD:], "little") != self._checksum:
+        if data[-_WORD:].view(np.uint32)[0] != self._checksum:
             raise DeviceError(
                 "the system dropped some of the GPU's work, as macOS does when that takes too long"
                 " or memory runs out; try a smaller batch, sequence or image, or --off CudaGraphs"
