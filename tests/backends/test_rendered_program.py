@@ -31,6 +31,7 @@ X = np.linspace(0, 1, 8, dtype=np.float32)
 
 
 def as_sine(source):
+    assert "sqrt(" in source.text
     return source._replace(text=source.text.replace("sqrt(", "sin("))
 
 

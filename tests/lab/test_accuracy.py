@@ -1,7 +1,6 @@
 """Sound lossy profiles pass and have a cost. Faults smaller than that cost still fail."""
 
 import json
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -22,9 +21,9 @@ from rlx_studio.lab.studies.error_checker import ErrorChecker
 from rlx_studio.lab.trial import Prompt, Trial
 from rlx_studio.profile.registry import CLASSES
 from rlx_studio.runtime.worker_state import WorkerState
-from rlx_studio_wgpu import render
 from support.graphs import device
 from support.oracle import CASES, Case
+from support.planting import planted
 
 PLAIN = CompileProfile()
 LOSSY = {
@@ -87,17 +86,9 @@ def test_a_sound_lossy_profile_passes_and_fails_only_the_users_bound(small, name
         ("cache", r"bitcast<(vec4)?f(32)?>\(\w+\)"),
     ],
 )
-def test_a_scale_that_is_off_by_one_percent_fails_whatever_cost_is_allowed(
-    small, name, value, monkeypatch
-):
-    printed = render.render_kernel
-
-    def skewed(kernel, target):
-        source = printed(kernel, target)
-        return source._replace(text=re.sub(value, r"(\g<0> * 1.01)", source.text))
-
-    monkeypatch.setattr(render, "render_kernel", skewed)
-    found = accuracy(opened(small, profile=LOSSY[name]), max_error=10)
+def test_a_scale_that_is_off_by_one_percent_fails_whatever_cost_is_allowed(small, name, value):
+    with planted(value, r"(\g<0> * 1.01)"):
+        found = accuracy(opened(small, profile=LOSSY[name]), max_error=10)
     assert not found.passed and found.bound == 1e-4 and 5e-3 < found.error < 5e-2
 
 

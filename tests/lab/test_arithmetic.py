@@ -5,8 +5,8 @@ import pytest
 
 from lab.test_accuracy import PLAIN, accuracy, opened, small  # noqa: F401
 from rlx_studio.errors import StudioError
-from rlx_studio_wgpu import render
 from support.graphs import Sketch, profile
+from support.planting import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no tensor cores")
 
@@ -20,15 +20,9 @@ def test_the_kernels_pass_tightly_and_the_rounding_is_a_cost(small, arithmetic):
     assert found.passed and found.error < 2e-5 and found.cost > 1e-4
 
 
-def test_a_kernel_that_rounds_nothing_fails(small, monkeypatch):  # noqa: F811
-    printed = render.render_kernel
-
-    def unrounded(kernel, target):
-        source = printed(kernel, target)
-        return source._replace(text=source.text.replace("round_f16_vec4f(x),", "x,"))
-
-    monkeypatch.setattr(render, "render_kernel", unrounded)
-    assert not accuracy(opened(small, profile=F16, phase="prefill", seq=11)).correct
+def test_a_kernel_that_rounds_nothing_fails(small):  # noqa: F811
+    with planted(r"round_f16_vec4f\(x\),", "x,"):
+        assert not accuracy(opened(small, profile=F16, phase="prefill", seq=11)).correct
 
 
 @pytest.mark.parametrize(("rows", "rounded"), [(4, False), (5, True)])

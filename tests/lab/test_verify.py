@@ -14,9 +14,9 @@ from rlx_studio.ir.pattern import op
 from rlx_studio.ir.primitives import ExpertMatMul, Pointwise, TopK
 from rlx_studio.lab.numerics.by_launch import launch_errors
 from rlx_studio.lab.trial import Trial
-from rlx_studio_wgpu import render
 from support.graphs import device
 from support.oracle import CASES
+from support.planting import planted
 
 
 def plant(monkeypatch, anchor, wanted, into):
@@ -52,17 +52,9 @@ def test_a_wrong_rule_is_named_with_its_first_wrong_kernel(monkeypatch):
     assert result.cause.scope == "layer1/mlp" and "act" in result.cause.kernel
 
 
-def test_a_wrong_shader_is_named_though_no_class_is_to_blame(monkeypatch):
-    printed = render.render_kernel
-
-    def skewed(kernel, target):
-        source = printed(kernel, target)
-        if source.template != "gemv":
-            return source
-        return source._replace(text=source.text.replace("vec4f(1))", "vec4f(1.01))"))
-
-    monkeypatch.setattr(render, "render_kernel", skewed)
-    cause = verified("llama", "wgpu").cause
+def test_a_wrong_shader_is_named_though_no_class_is_to_blame():
+    with planted(r"var total0 = ", r"\g<0>1.01 * ", "gemv"):
+        cause = verified("llama", "wgpu").cause
     assert (cause.classes, cause.settings) == ((), ())
     assert "proj" in cause.kernel and cause.scope.startswith("layer0")
 
