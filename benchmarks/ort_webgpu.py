@@ -113,14 +113,15 @@ def open_session(model: bytes) -> Any:
     return session
 
 
-def decoder_ms(tokens: int, past: int) -> float:
+def decoder(tokens: int, past: int) -> tuple[Any, dict[str, Array]]:
+    """The session, and what it is fed."""
     feeds: dict[str, Array] = {
         "ids": rng.integers(VOCAB, size=(1, tokens), dtype=np.int32),
         "last": np.array([past + tokens - 1], np.int32),
         "total": np.array([past + tokens], np.int32),
         **{name: rng.standard_normal(CACHE, np.float32) for name in CACHES},
     }
-    return step_ms(open_session(Smol(tokens).serialised()), feeds)[0]
+    return open_session(Smol(tokens).serialised()), feeds
 
 
 def file_ms(path: str) -> float:
@@ -175,7 +176,7 @@ def main() -> None:
     parser.add_argument("--past", type=int, default=128)
     given = parser.parse_args()
     os.environ.update(lavapipe.offer_to_vulkan())
-    print(file_ms(given.file) if given.file else decoder_ms(given.tokens, given.past))
+    print(file_ms(given.file) if given.file else step_ms(*decoder(given.tokens, given.past))[0])
 
 
 if __name__ == "__main__":

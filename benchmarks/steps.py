@@ -18,17 +18,14 @@ ENCODERS = {"minilm-l6": "MiniLM-L6, 128 tokens", "resnet-50": "ResNet-50"}
 
 
 def decoder_figures() -> Iterator[Figure]:
-    what, peer = (
-        "SmolLM2-135M decode, 128 cached",
-        peer_ms("ort_webgpu", "--tokens=1", "--past=128"),
-    )
+    what, peer = "SmolLM2-135M decode, 128 cached", _peer("ort_webgpu", "--tokens=1", "--past=128")
     if device().adapter.target.software:
         yield _ratio(what, load(DECODER, "decode"), peer, 1)
         return
     yield _ratio(what, load(DECODER, "decode"), peer, 4)
     folded = load(DECODER, "decode", on="GemvNormEpilogue")
     yield _ratio("The same with `GemvNormEpilogue`", folded, peer, None)
-    peer = peer_ms("ort_webgpu", "--tokens=128", "--past=0")
+    peer = _peer("ort_webgpu", "--tokens=128", "--past=0")
     yield _ratio("SmolLM2-135M prefill, 128 tokens", load(DECODER, "prefill"), peer, 2)
 
 
@@ -39,19 +36,19 @@ def encoder_figures() -> Iterator[Figure]:
             exports = (f"--export={file}" for file in files)
             list(pool.map(partial(_output, "torch_cuda"), ENCODERS, exports))
         for (model, what), file in zip(ENCODERS.items(), files, strict=True):
-            figure = _ratio(what, load(model), peer_ms("ort_webgpu", file), 1.5)
-            if not math.isnan(native := peer_ms("torch_cuda", model)):
+            figure = _ratio(what, load(model), _peer("ort_webgpu", file), 1.5)
+            if not math.isnan(native := _peer("torch_cuda", model)):
                 figure = figure._replace(beside=f"{figure.beside}; `torch.compile` {native:.2f} ms")
             yield figure
 
 
-def _ratio(what: str, loaded: Loaded, theirs: float, target: float | None) -> Figure:
+def _ratio(what: str, loaded: Loaded, peer_ms: float, target: float | None) -> Figure:
     ms, error = loaded.wall_ms(), loaded.error()
-    beside = f"{ms:.2f} ms, error {error:.0e}; ONNX Runtime {theirs:.2f} ms"
-    return Figure(what, theirs / ms, "×", target, at_most=False, beside=beside)
+    beside = f"{ms:.2f} ms, error {error:.0e}; ONNX Runtime {peer_ms:.2f} ms"
+    return Figure(what, peer_ms / ms, "×", target, at_most=False, beside=beside)
 
 
-def peer_ms(module: str, *arguments: str) -> float:
+def _peer(module: str, *arguments: str) -> float:
     return float(_output(module, *arguments).split()[-1])
 
 

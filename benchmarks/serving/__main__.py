@@ -15,34 +15,28 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.figure import Figure, print_table
+from benchmarks.loaded import device
+from benchmarks.serving import tables
 from benchmarks.serving.contender import NoTimeError, Result
 from benchmarks.serving.preparation import Field, prepare_all
-from benchmarks.serving.workloads import (
-    WORKLOADS,
-    Workload,
-)
+from benchmarks.serving.workloads import WORKLOADS, Workload
 
 TURN_SECONDS = 30
 """The longest that one contender may take over its timing."""
 
 
-def _time(workload: Workload, field: Field) -> Figure:
-    results, notes = dict[str, Result](), []
-    names = [x.backend for x in workload.options] + list(workload.peers)
-    for name in names:
+def _time(workload: Workload, field: Field) -> tables.Row:
+    results = dict[str, Result]()
+    for name in [x.backend for x in workload.options] + list(workload.peers):
         try:
             if isinstance(contender := field[name], NoTimeError):
                 raise contender
-            ms, error, profile = results[name] = contender.time(TURN_SECONDS)
-            notes.append(f"{name} {ms:.2f} ms" + ("" if error is None else f" (error {error:.0e})"))
+            ms, error, _ = results[name] = contender.time(TURN_SECONDS)
+            outcome = f"{ms:.2f} ms" + ("" if error is None else f", error {error:.0e}")
         except NoTimeError as failure:
-            notes.append(f"{name} FAILED")
-            profile = str(failure)
-        print(f"{workload.title}: {notes[-1]}{': ' * bool(profile)}{profile}", flush=True)
-    ours, theirs = (results.get(x, Result(math.nan)).ms for x in (names[0], workload.peers[0]))
-    what = f"{workload.title}: {names[0]} against {workload.peers[0]}"
-    return Figure(what, theirs / ours, "×", workload.target, False, "; ".join(notes))
+            results[name], outcome = Result(math.nan), f"failed: {failure}"
+        print(f"{workload.title}, {name}: {outcome}", file=sys.stderr)
+    return tables.Row(workload, results)
 
 
 def main() -> int:
@@ -56,10 +50,11 @@ def main() -> int:
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         fields = prepare_all(workloads, Path(folder), given.patience, stack)
-        print(f"Prepared in {time.monotonic() - start:.0f} s", flush=True)
-        figures = [_time(workload, fields[workload.name]) for workload in workloads]
-    print_table(figures)
-    return int(not all(x.met and "FAILED" not in x.beside for x in figures))
+        print(f"Prepared in {time.monotonic() - start:.0f} s", file=sys.stderr)
+        rows = [_time(workload, fields[workload.name]) for workload in workloads]
+    adapter = device().adapter
+    print(f"{adapter}, {adapter.driver}", tables.times(rows), tables.profiles(rows), sep="\n\n")
+    return int(not all(row.met and row.complete for row in rows))
 
 
 if __name__ == "__main__":

@@ -15,15 +15,22 @@ import psutil
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.numerics.error_metric import array_error
 
-SECONDS = 1.5
+SECONDS = 1.2
 """Of sustained steps, for one time."""
+
+
+class Profile(NamedTuple):
+    device_ms: float
+    launches: int
+    longest: list[tuple[str, float]]
+    """The kernels that take the most time, with their shares of it."""
 
 
 class Result(NamedTuple):
     ms: float
     error: float | None = None
     """Of the output of the step that was timed, if the engine gives that out."""
-    profile: str = ""
+    profile: Profile | None = None
 
 
 Timing = Callable[[], Result]
@@ -45,7 +52,7 @@ class Contender:
 
     def time(self, seconds: float) -> Result:
         self._pipe.send("go")
-        return Result(*self._receive(seconds))
+        return self._receive(seconds)
 
     def end(self) -> None:
         """With the programs that it has started."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.serving import llama_file, programs, studio
+from benchmarks.serving import llama_file, portable, studio
 from benchmarks.serving.contender import Contender, NoTimeError, Timing
 from benchmarks.serving.workloads import (
     LLAMA,
@@ -53,7 +53,7 @@ def prepare_all(
     def field(workload: Workload) -> Field:
         written = files[workload.model].result()
         entered = {x.backend: (studio.prepare, workload, x) for x in workload.options}
-        peers = {LLAMA_CPP: programs.llama_cpp, ONNX_RUNTIME: programs.onnx_runtime}
+        peers = {LLAMA_CPP: portable.llama_cpp, ONNX_RUNTIME: portable.onnx_runtime}
         calls = entered | {
             name: (peers[name], workload) for name in workload.peers if name in peers
         }

@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.loaded import load
-from benchmarks.serving.contender import SECONDS, NoTimeError, Result, Timing, checked_error
+from benchmarks.serving.contender import (
+    SECONDS,
+    NoTimeError,
+    Profile,
+    Result,
+    Timing,
+    checked_error,
+)
 from benchmarks.serving.workloads import F16_ERROR, MINILM, RESNET, SMOLLM, Options, Workload
 from benchmarks.sustained import sustained_ms
 from rlx_studio import Session
@@ -16,7 +23,7 @@ from rlx_studio.ir.program import Program
 from rlx_studio.lab.numerics.error_metric import EXACT
 from rlx_studio.lab.trial import Step, Trial, states
 
-LONGEST_KERNELS = 5
+LONGEST_KERNELS = 4
 
 
 def prepare(workload: Workload, options: Options, folder: Path) -> Timing:
@@ -73,7 +80,6 @@ def _timed(step: Step, program: Program) -> Result:
         return Result(ms)
     for launch, seconds in zip(program.launches, times.seconds, strict=True):
         shares[launch.name] += round(max(seconds - times.timer_cost, 0) * 1e9)
-    longest = shares.most_common(LONGEST_KERNELS)
-    kernels = ", ".join(f"{name} {spent / shares.total():.0%}" for name, spent in longest)
-    device = f"{statistics.median(whole) * 1e3:.2f} ms on the GPU"
-    return Result(ms, profile=f"{device} in {len(program.launches)} launches: {kernels}")
+    longest = [(name, x / shares.total()) for name, x in shares.most_common(LONGEST_KERNELS)]
+    profile = Profile(statistics.median(whole) * 1e3, len(program.launches), longest)
+    return Result(ms, profile=profile)

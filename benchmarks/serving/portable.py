@@ -1,4 +1,4 @@
-"""The peers that time themselves, each as a program of its own."""
+"""The portable peers: llama.cpp on Vulkan, and ONNX Runtime on WebGPU."""
 
 import json
 import shutil
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from benchmarks.serving.contender import NoTimeError, Result, Timing
 from benchmarks.serving.workloads import Workload
-from benchmarks.steps import peer_ms
 
 GENERATED = 128
 """llama.cpp is timed over this many tokens, of which the last is at the workload's position."""
@@ -22,7 +21,7 @@ def llama_cpp(workload: Workload, folder: Path) -> Timing:
         work = f"-p 0 -n {GENERATED} -d {workload.past + 1 - GENERATED}"
     command = ["llama-bench", "-m", str(folder / workload.model), *work.split()]
 
-    def timing(repeats: int = 6) -> Result:
+    def timing(repeats: int = 4) -> Result:
         options = f"-ngl 99 -fa 1 -o json -r {repeats}".split()
         done = subprocess.run(command + options, capture_output=True, text=True)
         if done.returncode:
@@ -37,5 +36,8 @@ def llama_cpp(workload: Workload, folder: Path) -> Timing:
 
 
 def onnx_runtime(workload: Workload, _: Path) -> Timing:
-    arguments = f"--tokens={workload.tokens}", f"--past={workload.past}"
-    return lambda: Result(peer_ms("ort_webgpu", *arguments))
+    """Only its own process imports it."""
+    from benchmarks.ort_webgpu import decoder, step_ms
+
+    session, feeds = decoder(workload.tokens, workload.past)
+    return lambda: Result(step_ms(session, feeds)[0])
