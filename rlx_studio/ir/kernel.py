@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from rlx_studio.ir.arithmetic import RoundOperand
 from rlx_studio.ir.graph import Graph
-from rlx_studio.ir.index import Index, Variable
+from rlx_studio.ir.index import Index, Lookup, Variable
 from rlx_studio.ir.primitives import ReduceKind
 from rlx_studio.ir.types import BufferType, DType
 
@@ -63,6 +63,21 @@ def loads(*values: Expression) -> Iterator[Load]:
             pending += part.arguments if isinstance(part, Call) else ()
             if isinstance(part, Load):
                 yield part
+
+
+def reads(value: Expression, variable: Variable) -> bool:
+    """Whether the value may differ along this variable."""
+    seen, pending = set[Expression](), [value]
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            pending += part.arguments if isinstance(part, Call) else ()
+            if isinstance(part, Load | Coordinate):
+                atoms = list((part.address if isinstance(part, Load) else part.index).atoms())
+                if variable in atoms:
+                    return True
+                pending += [cast(Expression, x.expression) for x in atoms if isinstance(x, Lookup)]
+    return False
 
 
 def unrounded(operand: Expression) -> Expression | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from rlx_studio.ir.kernel import MatMulStage
+from rlx_studio.ir.kernel import MatMulStage, loads, reads
 from rlx_studio.ir.target import Target
 from rlx_studio.schedule.sizes import VECTOR_BYTES, ceil_div
 
@@ -21,6 +21,13 @@ _TILES = (
     (128, 8, 4, 16, 4, 8, 2),  # 32 × 16
     (128, 4, 4, 16, 4, 8, 2),  # 16 × 16
 )
+_WIDE = (128, 8, 8, 4, 16, 1, 1)
+"""64 × 128, in place of the first two where the right operand lies along n, as an image does."""
+
+
+def lies_along_k(stage: MatMulStage) -> bool:
+    """Whether the right operands' elements are adjacent in memory along k, as a weight's are."""
+    return all((stage.k, 1) in x.address.terms for x in loads(*stage.rights))
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,10 @@ class GemmSchedule:
         if target.software:
             return cls(stage, 64, 4, max(1, 4 // count), depth=0)
         largest = stage.k.extent > SHORT_K and stage.m.extent > 64
+        tiles = _TILES[0 if largest else 1 :] if lies_along_k(stage) else (_WIDE, *_TILES[2:])
         choices = (
             cls(stage, threads, rows, max(1, columns // count), *rest)
-            for threads, rows, columns, *rest in _TILES[0 if largest else 1 :]
+            for threads, rows, columns, *rest in tiles
         )
         fitting = [x for x in choices if x.fits(target)] or [cls(stage, 64, 2, 2, depth=0)]
         enough = WORKGROUPS_PER_CORE * target.cores
@@ -63,10 +71,18 @@ class GemmSchedule:
         )
 
     @property
+    def folded(self) -> int:
+        """How many batches lie end to end along n. Where all have the same left operand, as the
+        images of a convolution do, a tile may span several, and none is left part empty."""
+        stage = self.stage
+        ragged = stage.n.extent % self.shape[1] > 0
+        return stage.batch.extent if ragged and not reads(stage.left, stage.batch) else 1
+
+    @property
     def workgroups(self) -> int:
-        (height, width), stage = self.shape, self.stage
-        tiles = ceil_div(stage.m.extent, height) * ceil_div(stage.n.extent, width)
-        return stage.batch.extent * tiles
+        (height, width), stage, folded = self.shape, self.stage, self.folded
+        tiles = ceil_div(stage.m.extent, height) * ceil_div(folded * stage.n.extent, width)
+        return stage.batch.extent // folded * tiles
 
     @property
     def down(self) -> int:

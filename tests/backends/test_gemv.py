@@ -41,6 +41,17 @@ def test_a_group_may_have_more_outputs_than_lanes():
     assert_close(s.run(compilation)[0], xs @ ws.T, 1e-5)
 
 
+@pytest.mark.parametrize(("lanes", "columns"), [(4, 8), (8, 2), (64, 1)])
+def test_sums_are_dealt_to_lanes_within_a_subgroup_and_across_several(lanes, columns):
+    s = Sketch()
+    (x, xs), (w, ws) = s.random(3, 260), s.weight(9, 260)
+    fields = {"columns": columns, "lanes": lanes, "rows": 4, "threads": 64, "unroll": 0}
+    using = profile().with_schedule("gemv_1x3x9x260x1", fields)
+    compilation = s.compile(x.matmul(w), using=using, on=target("subgroups"))
+    assert "deal(" in source(compilation).text
+    assert_close(s.run(compilation)[0], xs @ ws.T, 1e-5)
+
+
 def test_a_stored_schedule_for_a_gemm_keeps_its_template():
     s, on = Sketch(), target("subgroups")
     y = s.random(8, 512)[0].matmul(s.weight(16, 512)[0])

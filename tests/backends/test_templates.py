@@ -250,6 +250,19 @@ def test_the_delta_rule_carries_its_memory_from_step_to_step(schedule, depth):
 
 
 @every_schedule
+def test_a_convolution_s_tile_spans_several_images(schedule):
+    s = Sketch()
+    (x, xs), (w, ws), (b, bs) = s.random(5, 3, 4, 4), s.weight(6, 3, 2, 2), s.weight(6)
+    conv = x.apply(Conv((1, 1), ((0, 0), (0, 0)), (1, 1), groups=1), w, b)
+    compilation = s.compile(conv, on=target(schedule))
+    (source,) = find_backend("wgpu").render(compilation.program)
+    assert source.template == "gemm" and source.grid[0] < len(xs)
+    patches = np.lib.stride_tricks.sliding_window_view(xs, (2, 2), (2, 3))
+    expected = np.einsum("ncijyx,ocyx->noij", patches, ws) + bs[:, None, None]
+    assert_close(s.run(compilation)[0], expected, 1e-5)
+
+
+@every_schedule
 def test_convolution_and_pooling(schedule):
     s = Sketch()
     (x, xs), (w, ws), (b, bs) = s.random(2, 4, 9, 7), s.weight(10, 2, 3, 2), s.weight(10)

@@ -19,7 +19,7 @@ from rlx_studio_wgpu.emitters.shared_sum import SCRATCH, shared_sum
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl.dots import MULTIPLY_ADD
 from rlx_studio_wgpu.wgsl.shader import Shader
-from rlx_studio_wgpu.wgsl.text import strided_loop, when, when_all
+from rlx_studio_wgpu.wgsl.text import strided_loop, when
 
 
 class _Panel(NamedTuple):
@@ -42,10 +42,11 @@ def emit(tile: GemmSchedule, shader: Shader) -> tuple[int, str]:
         for name, value, axis, lines in operands
     ]
     tile_m = Variable("tile_m", ceil_div(stage.m.extent, height))
-    tile_n = Variable("tile_n", ceil_div(stage.n.extent, width))
+    tile_n = Variable("tile_n", ceil_div(_extent(tile, stage.n), width))
+    batch = Variable("batch", stage.batch.extent // tile.folded)
     places = map(Variable, ("slice", "row", "column"), (tile.slices, tile.down, tile.across))
     lines = [
-        unravel("workgroup", stage.batch, tile_n, tile_m),
+        unravel("workgroup", batch, tile_n, tile_m),
         unravel("thread", *places),
         f"let m = tile_m * {height}u + row;",
         f"let n = tile_n * {width}u + column;",
@@ -58,6 +59,17 @@ def emit(tile: GemmSchedule, shader: Shader) -> tuple[int, str]:
         _stores(tile, shader),
     ]
     return tile.workgroups, "\n".join(lines)
+
+
+def _extent(tile: GemmSchedule, axis: Variable) -> int:
+    return axis.extent * (tile.folded if axis == tile.stage.n else 1)
+
+
+def _located(tile: GemmSchedule, axis: Variable, place: str) -> tuple[str, str]:
+    """The batch that a line of the tile is in, and its place there."""
+    if _extent(tile, axis) == axis.extent:
+        return "batch", place
+    return f"({place}) / {axis.extent}u", f"({place}) % {axis.extent}u"
 
 
 def _update(
@@ -76,8 +88,9 @@ def _update(
 
 def _direct(tile: GemmSchedule, panels: list[_Panel]) -> str:
     def load(panel: _Panel, offset: int, k: str) -> str:
-        name, last = panel.axis.name, panel.axis.extent - 1
-        return f"{panel.function}(batch, min({name} + {offset}u, {last}u), {k})"
+        axis = panel.axis
+        place = f"min({axis.name} + {offset}u, {_extent(tile, axis) - 1}u)"
+        return f"{panel.function}({', '.join(_located(tile, axis, place))}, {k})"
 
     def update(k: str) -> str:
         return _update(
@@ -141,11 +154,12 @@ def _fetches(tile: GemmSchedule, panel: _Panel) -> Iterator[tuple[str, str, str]
             line = f"thread % {lines}u + {first % lines}u"
             along = f"thread / {lines}u + {first // lines}u"
         place = f"tile_{axis.name} * {lines}u + {line}"
-        if axis.extent % lines or lines * depth < tile.threads:
-            place = f"min({place}, {axis.extent - 1}u)"
-        load = f"{function}(batch, {place}, k + {along})"
+        if _extent(tile, axis) % lines or lines * depth < tile.threads:
+            place = f"min({place}, {_extent(tile, axis) - 1}u)"
+        place = ", ".join(_located(tile, axis, place))
+        load = f"{function}({place}, k + {along})"
         if vectors % depth or lines * depth < tile.threads:
-            load = f"{function}(batch, {place}, min(k + {along}, {vectors - 1}u))"
+            load = f"{function}({place}, min(k + {along}, {vectors - 1}u))"
             load = f"select(vec4f(), {load}, k + {along} < {vectors}u)"
         yield line, along, load
 
@@ -158,25 +172,28 @@ def _stores(tile: GemmSchedule, shader: Shader) -> str:
         for i, j in product(range(tile.rows), range(tile.columns))
     ]
 
-    def store(row: str, column: str, sums: list[str]) -> str:
-        m, n = f"m + {row} * {tile.down}u", f"n + {column} * {tile.across}u"
-        guards = {
-            f"{m} < {stage.m.extent}u": stage.m.extent % tile.shape[0] > 0,
-            f"{n} < {stage.n.extent}u": stage.n.extent % tile.shape[1] > 0,
-        }
-        call = f"{function}(batch, {m}, {n}, {', '.join(sums)});"
-        return when_all(guards, call)
+    def store(column: str, rows: dict[str, list[str]]) -> str:
+        """A column's stores share one guard, so that their epilogues' loads can overlap."""
+        n, columns, calls = f"n + {column} * {tile.across}u", _extent(tile, stage.n), []
+        batch, within = _located(tile, stage.n, n)
+        for row, sums in rows.items():
+            m = f"m + {row} * {tile.down}u"
+            call = f"{function}({batch}, {m}, {within}, {', '.join(sums)});"
+            calls.append(when(f"{m} < {stage.m.extent}u", stage.m.extent % tile.shape[0] > 0, call))
+        return when(f"{n} < {columns}u", columns % tile.shape[1] > 0, "\n".join(calls))
 
     if tile.slices == 1:
-        places = (divmod(cell, tile.columns) for cell in range(len(cells)))
-        return "\n".join(store(f"{i}u", f"{j}u", cells[i * tile.columns + j]) for i, j in places)
+        return "\n".join(
+            store(f"{j}u", {f"{i}u": sums for i, sums in enumerate(cells[j :: tile.columns])})
+            for j in range(tile.columns)
+        )
 
     def store_four(entry: str, totals: list[str]) -> str:
         lines = []
         for lane, name in enumerate("xyzw"[: len(cells)]):
             cell, sums = f"cell{lane}", [f"{total}.{name}" for total in totals]
             lines.append(f"let {cell} = {entry} * {LANES}u + {lane}u;")
-            lines.append(store(f"{cell} / {tile.columns}u", f"{cell} % {tile.columns}u", sums))
+            lines.append(store(f"{cell} % {tile.columns}u", {f"{cell} / {tile.columns}u": sums}))
         return "\n".join(lines)
 
     entries = [

@@ -1,14 +1,15 @@
 """The gemv emitter, for few rows: a thread group streams the weights of a few outputs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 
 from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.gemv import GemvSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.emitters.matmul import define_epilogue
-from rlx_studio_wgpu.emitters.thread_groups import ThreadGroups
+from rlx_studio_wgpu.emitters.thread_groups import QUAD, ThreadGroups
 from rlx_studio_wgpu.wgsl.dots import define_dots
 from rlx_studio_wgpu.wgsl.shader import Shader
 from rlx_studio_wgpu.wgsl.text import strided_loop, when_all
@@ -20,15 +21,17 @@ def emit(schedule: GemvSchedule, shader: Shader) -> tuple[int, str]:
     block = Variable("block", ceil_div(stage.n.extent, schedule.columns))
     schedule = replace(schedule, rows=ceil_div(stage.m.extent, band.extent))
     groups = ThreadGroups(shader, schedule.lanes, stage.batch.extent * block.extent * band.extent)
-    sums = list(dict.fromkeys(name for cell in _cells(schedule) for name in cell))
+    cells = _cells(schedule)
+    apart = QUAD if groups.can_deal and len(cells) > 1 else 1
+    adding, totals = _add_up(groups, _dealt(groups, cells) if apart > 1 else cells, apart)
     lines = [
         groups.enter(stage.batch, block, band),
         *_places(stage.m, band, schedule.rows),
         *_places(stage.n, block, schedule.columns),
-        *(f"var {name} = 0f;" for name in sums),
+        *(f"var {name} = 0f;" for name in dict.fromkeys(chain(*cells))),
         _stream(schedule, shader),
-        *_add_up(groups, sums),
-        groups.store(_stores(schedule, shader)),
+        *adding,
+        groups.store(_stores(schedule, shader, totals, apart)),
     ]
     return groups.workgroups, "\n".join(lines)
 
@@ -84,39 +87,53 @@ def _stream(schedule: GemvSchedule, shader: Shader) -> str:
     return "\n".join([strided_loop(whole, schedule.lanes, schedule.unroll, take), *tail])
 
 
-def _add_up(groups: ThreadGroups, sums: list[str]) -> list[str]:
-    """Gives every lane the group's totals. Up to four at a time share the barriers."""
+def _vector(values: Sequence[str]) -> str:
+    return f"vec4f({', '.join([*values, *['0f'] * (LANES - len(values))])})"
+
+
+def _dealt(groups: ThreadGroups, cells: list[list[str]]) -> list[list[str]]:
+    """Each four outputs as one, which is a different one in each of four adjacent lanes."""
+    fours = (cells[first : first + QUAD] for first in range(0, len(cells), QUAD))
+    return [[groups.deal(_vector(sums)) for sums in zip(*four, strict=True)] for four in fours]
+
+
+def _add_up(
+    groups: ThreadGroups, cells: list[list[str]], apart: int
+) -> tuple[list[str], list[list[str]]]:
+    """The code, and each sum's total over the group. Up to four at a time share the barriers."""
     if groups.lanes == 1:
-        return []
-    if len(sums) == 1:
-        return [f"{sums[0]} = {groups.reduce('sum', sums[0])};"]
-    lines = []
+        return [], cells
+    sums, lines, totals = list(dict.fromkeys(chain(*cells))), [], dict[str, str]()
     for first in range(0, len(sums), LANES):
-        four = sums[first : first + LANES]
-        vector = f"vec4f({', '.join((four * LANES)[:LANES])})"
-        lines.append(f"let totals{first} = {groups.reduce('sum', vector, 'vec4f')};")
-        lines += [f"{name} = totals{first}.{x};" for name, x in zip(four, "xyzw", strict=False)]
-    return lines
+        four, name = sums[first : first + LANES], f"totals{first}"
+        if len(four) == 1:
+            lines.append(f"let {name} = {groups.reduce('sum', four[0], 'f32', apart)};")
+            totals[four[0]] = name
+        else:
+            lines.append(f"let {name} = {groups.reduce('sum', _vector(four), 'vec4f', apart)};")
+            totals |= {share: f"{name}.{x}" for share, x in zip(four, "xyzw", strict=False)}
+    return lines, [[totals[share] for share in cell] for cell in cells]
 
 
-def _stores(schedule: GemvSchedule, shader: Shader) -> str:
-    """Each output goes to a lane of its own, so that the epilogues run side by side."""
-    stage, lanes, cells = schedule.stage, schedule.lanes, _cells(schedule)
+def _stores(schedule: GemvSchedule, shader: Shader, totals: list[list[str]], apart: int) -> str:
+    """Each output goes to a lane of its own, so that the epilogues run side by side. An entry of
+    `totals` stands for `apart` outputs."""
+    stage, lanes, cells = schedule.stage, schedule.lanes, schedule.rows * schedule.columns
     store, lines = define_epilogue(shader, stage), []
-    for first in range(0, len(cells), lanes):
-        own, *others = cells[first : first + lanes]
+    for first in range(0, cells, lanes):
+        own, *others = totals[first // apart : (first + lanes) // apart]
         lines += ["{", f"let cell = {'lane + ' * (lanes > 1)}{first}u;"]
         lines.append(f"let m = band * {schedule.rows}u + cell / {schedule.columns}u;")
         lines.append(f"let n = block * {schedule.columns}u + cell % {schedule.columns}u;")
         for r, name in enumerate(own):
             lines.append(f"var total{r} = {name};")
-            for lane, other in enumerate(others, 1):
-                lines.append(f"total{r} = select(total{r}, {other[r]}, lane == {lane}u);")
+            for place, other in enumerate(others, 1):
+                lines.append(f"total{r} = select(total{r}, {other[r]}, lane >= {place * apart}u);")
         guards = {
-            f"cell < {len(cells)}u": first + lanes > len(cells),
+            f"cell < {cells}u": first + lanes > cells,
             f"m < {stage.m.extent}u": stage.m.extent % schedule.rows > 0,
             f"n < {stage.n.extent}u": stage.n.extent % schedule.columns > 0,
         }
-        totals = ", ".join(f"total{r}" for r in range(len(own)))
-        lines += [when_all(guards, f"{store}(batch, m, n, {totals});"), "}"]
+        sums = ", ".join(f"total{r}" for r in range(len(own)))
+        lines += [when_all(guards, f"{store}(batch, m, n, {sums});"), "}"]
     return "\n".join(lines)

@@ -12,10 +12,21 @@ from rlx_studio_wgpu.wgsl.text import when_all
 Combine = Literal["sum", "max"]
 
 LARGEST_SUBGROUP = 128
+USUAL_SUBGROUP = 32
+"""For this size a reduction has no loop, which wgpu would bound and no driver then unroll."""
+QUAD = 4
+"""The smallest subgroup that WebGPU allows."""
 
 COMBINE: dict[Combine, str] = {"sum": "{} + {}", "max": "max({}, {})"}
 _SUBGROUP: dict[Combine, str] = {"sum": "subgroupAdd", "max": "subgroupMax"}
 _SUFFIX = {"f32": "", "i32": "_i32", "vec4f": "_vec4f"}
+_DEAL = """fn deal(four: vec4f, thread: u32) -> f32 {
+    let upper = thread % 4u >= 2u;
+    let given = subgroupShuffleXor(select(four.zw, four.xy, upper), 2u);
+    let two = select(four.xy, four.zw, upper) + given;
+    let odd = thread % 2u == 1u;
+    return select(two.x, two.y, odd) + subgroupShuffleXor(select(two.y, two.x, odd), 1u);
+}"""
 
 
 @dataclass(frozen=True)
@@ -50,18 +61,31 @@ class ThreadGroups:
             guards[f"lane < {first_lanes}u"] = first_lanes < self.lanes
         return when_all(guards, code)
 
-    def reduce(self, combine: Combine, value: str, dtype: str = "f32") -> str:
-        """An expression that gives every lane its group's total. All threads must evaluate it."""
-        if self.lanes == 1:
+    def reduce(self, combine: Combine, value: str, dtype: str = "f32", apart: int = 1) -> str:
+        """An expression that gives every lane its group's total. All threads must evaluate it.
+        After `deal`, a total is of the lanes that lie `QUAD` apart."""
+        if self.lanes == apart:
             return value
         shader, name = self.shader, f"thread_group_{combine}_{self.lanes}" + _SUFFIX[dtype]
+        name += "_dealt" * (apart > 1)
         shader.shared("partials" + _SUFFIX[dtype], dtype, shader.threads)
         if not shader.target.subgroups:
             shader.functions[name] = self._through_memory(name, combine, dtype)
             return f"{name}({value}, thread)"
         shader.uses_subgroups = True
-        shader.functions[name] = self._through_subgroups(name, combine, dtype)
+        shader.functions[name] = self._through_subgroups(name, combine, dtype, apart)
         return f"{name}({value}, thread, subgroup)"
+
+    @property
+    def can_deal(self) -> bool:
+        return self.shader.target.subgroups and self.lanes >= QUAD
+
+    def deal(self, four: str) -> str:
+        """An expression that adds up a vector over four adjacent lanes, and leaves each lane one
+        element of that. It takes three shuffles, and leaves a quarter as much to reduce."""
+        self.shader.uses_subgroups = True
+        self.shader.functions["deal"] = _DEAL
+        return f"deal({four}, thread)"
 
     @property
     def _overshoots(self) -> bool:
@@ -91,28 +115,40 @@ class ThreadGroups:
             return total;
         }}"""
 
-    def _through_subgroups(self, name: str, combine: Combine, dtype: str) -> str:
+    def _through_subgroups(self, name: str, combine: Combine, dtype: str, apart: int) -> str:
         """Right for any subgroup size. The driver knows the size, and drops the other paths."""
         join, lanes, partials = COMBINE[combine].format, self.lanes, "partials" + _SUFFIX[dtype]
-        shuffles = "\n".join(
-            f"total = {join('total', f'subgroupShuffleXor(total, {distance}u)')};"
+        steps = {
+            distance: f"total = {join('total', f'subgroupShuffleXor(total, {distance}u)')};"
             for distance in self._distances
-            if distance < LARGEST_SUBGROUP
-        )
+            if apart <= distance < LARGEST_SUBGROUP
+        }
+        if apart == 1:
+            within = [f"if (subgroup > {lanes}u) {{", *steps.values(), "} else {"]
+            within += [f"total = {_SUBGROUP[combine]}(total);", "}"]
+        else:
+            within = [f"if (subgroup > {x}u) {{ {step} }}" for x, step in steps.items()]
+        shuffles, place = "\n".join(within), f" + thread % {apart}u" * (apart > 1)
+
+        def take(other: str) -> str:
+            return f"total = {join('total', f'{partials}[first + {other}]')};"
+
+        others = range(USUAL_SUBGROUP, lanes, USUAL_SUBGROUP)
+        written_out = "\n".join(take(f"{other}u") for other in others)
         return f"""fn {name}(value: {dtype}, thread: u32, subgroup: u32) -> {dtype} {{
             var total = value;
-            if (subgroup > {lanes}u) {{
-                {shuffles}
-            }} else {{
-                total = {_SUBGROUP[combine]}(total);
-            }}
+            {shuffles}
             if (subgroup < {lanes}u) {{
                 {partials}[thread] = total;
                 workgroupBarrier();
-                let first = thread - thread % {lanes}u;
+                let first = thread - thread % {lanes}u{place};
                 total = {partials}[first];
-                for (var other = subgroup; other < {lanes}u; other += subgroup) {{
-                    total = {join("total", f"{partials}[first + other]")};
+                if (subgroup == {USUAL_SUBGROUP}u) {{
+                    {written_out}
+                }} else {{
+                    for (var other = subgroup; other < {lanes}u; other += subgroup) {{
+                        {take("other")}
+                    }}
                 }}
                 workgroupBarrier();
             }}

@@ -19,7 +19,7 @@ from rlx_studio_wgpu.runtime.queues import Queue
 MANY_LAUNCHES = 64
 """From this on, finishing a pass costs far more than handing it to another thread."""
 
-CUTS = 12, 44
+CUTS = 12, 44, 132
 """Where a submit itself takes long, a pass is cut after so many launches. The GPU then starts on
 each piece while the host submits the next."""
 
@@ -33,7 +33,8 @@ class Encoding:
         long = program.submits == 1 and len(dispatches) >= MANY_LAUNCHES and not target.software
         at_submit = library_of(queue.device).encodes_at_submit
         if long and at_submit:
-            self._batches = tuple(range(*x) for x in pairwise((0, *CUTS, len(dispatches))))
+            ends = (0, *(cut for cut in CUTS if cut < len(dispatches)), len(dispatches))
+            self._batches = tuple(range(*x) for x in pairwise(ends))
         self._on_threads = long and not at_submit
         first = _finished(self._record(0))  # Here, since this is where a fault is reported.
         self._ahead = deque[Callable[[], list[Any]]]([first.copy])
