@@ -11,7 +11,6 @@ import math
 import os
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -43,14 +42,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", action="append", choices=WORKLOADS)
     parser.add_argument("--patience", type=float, default=300, help="seconds to prepare in")
-    given, start = parser.parse_args(), time.monotonic()
+    given = parser.parse_args()
     workloads = [WORKLOADS[name] for name in dict.fromkeys(given.only or WORKLOADS)]
     # So many processes prepare at once that each should keep to a few threads.
     os.environ.update(OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="4")
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         fields = prepare_all(workloads, Path(folder), given.patience, stack)
-        print(f"Prepared in {time.monotonic() - start:.0f} s", file=sys.stderr)
         rows = [_time(workload, fields[workload.name]) for workload in workloads]
     adapter = device().adapter
     print(f"{adapter}, {adapter.driver}", tables.times(rows), tables.profiles(rows), sep="\n\n")

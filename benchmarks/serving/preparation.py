@@ -1,5 +1,6 @@
 """Writing the models, and getting every contender ready, side by side."""
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -40,12 +41,12 @@ def _pytorch(workload: Workload, folder: Path) -> Timing | None:
 def prepare_all(
     workloads: list[Workload], folder: Path, patience: float, stack: ExitStack
 ) -> dict[str, Field]:
-    deadline = time.monotonic() + patience
+    start = time.monotonic()
 
     def ready(contender: Contender) -> Contender | NoTimeError:
         stack.callback(contender.end)
         try:
-            contender.await_ready(deadline)
+            contender.await_ready(start + patience)
         except NoTimeError as failure:
             return failure
         return contender
@@ -62,7 +63,9 @@ def prepare_all(
         if isinstance(written, NoTimeError):
             return dict.fromkeys(calls, written)
         started = {name: Contender(*call, folder) for name, call in calls.items()}
-        return {name: ready(contender) for name, contender in started.items()}
+        waited = {name: ready(contender) for name, contender in started.items()}
+        print(f"{workload.title}: prepared in {time.monotonic() - start:.0f} s", file=sys.stderr)
+        return waited
 
     with ThreadPoolExecutor(2 * len(workloads)) as pool:
         models = {workload.model for workload in workloads}

@@ -26,6 +26,7 @@ def prepare(workload: Workload, folder: Path) -> Timing | None:
     (given,) = (torch.from_numpy(x).to(DEVICE) for x in workload.inputs().values())
     expected = build(torch.float32, lambda x: x)(given).cpu().numpy()
     np.save(workload.reference_file(folder), expected)
+    torch.cuda.empty_cache()  # Every contender is on the card at once.
     if PYTORCH not in workload.peers:
         return None
     if DEVICE == "cpu":

@@ -30,7 +30,7 @@ class Row(NamedTuple):
 def times(rows: Iterable[Row]) -> str:
     def cells(row: Row) -> list[str]:
         spans = (_ms(row.results[x].ms) if x in row.results else "" for x in contenders)
-        speed = f"{row.ratio:.2f}× {row.workload.peers[0]}'s"
+        speed = "" if math.isnan(row.ratio) else f"{row.ratio:.2f}× {row.workload.peers[0]}'s"
         target = f"{row.workload.target:.2f}×, {'met' if row.met else '**missed**'}"
         return [row.workload.title, *spans, speed, target]
 
