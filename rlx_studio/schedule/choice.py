@@ -86,9 +86,8 @@ def _on_matrices(stage: Stage, kernel: Kernel, target: Target) -> StageSchedule 
     match stage:
         case MatMulStage(in_f16=True) if target.matrix:
             total = sum(_products(x) for x in kernel.branches if isinstance(x, MatMulStage))
-            return MatrixGemmSchedule.default(
-                stage, target.matrix, target, _products(stage) / total
-            )
+            share = _products(stage) / total
+            return MatrixGemmSchedule.default(stage, target.matrix, target, share)
         case AttentionStage(in_f16=True) if target.matrix and len(kernel.branches) == 1:
             return MatrixAttentionSchedule.default(stage, target.matrix, target)
     return None

@@ -34,7 +34,7 @@ _TILES = (
     (8, 2, 1, 16, 1, 8, 2),  # 32 × 16
     (8, 1, 1, 16, 1, 8, 2),  # 16 × 16
 )
-_SOFTWARE_TILE = (4, 1, 2, 2, 2, 1, 1)
+_SOFTWARE_TILE = (4, 1, 1, 2, 2, 1, 1)
 """Lavapipe takes long to compile each multiplication of matrices."""
 
 
@@ -67,9 +67,8 @@ class MatrixGemmSchedule:
             threads = min(subgroups * matrix.lanes, target.workgroup_threads)
             columns = ceil_div(columns, len(stage.rights))
             depth = min(depth, 2) if stage.k.extent <= SHORT_K else depth
-            if (tile := cls(stage, matrix, threads, rows, columns, depth, *rest).clamped()).fits(
-                target
-            ):
+            tile = cls(stage, matrix, threads, rows, columns, depth, *rest).clamped()
+            if tile.fits(target):
                 fitting.append(tile)
         enough = ENOUGH_CORES * share * target.cores
         filling = (x for x in fitting if x.workgroups >= enough and x.is_snug)
