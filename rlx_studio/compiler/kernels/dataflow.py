@@ -95,7 +95,8 @@ class Dataflow:
         """How a node is rounded to f16 as it is stored, if it is."""
         if self.storage.halve_temporaries:
             return RoundStored() if self._may_halve(node) else None
-        return RoundOperand() if self._feeds_only_matrices(node) and self._may_halve(node) else None
+        early = self._feeds_only_matrices(node) and self._may_halve(node)
+        return RoundStored(RoundOperand.function) if early else None
 
     def _may_halve(self, node: int) -> bool:
         return (

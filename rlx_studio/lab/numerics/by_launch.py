@@ -216,7 +216,7 @@ def _terms(body: Graph, result: Node) -> Graph:
     """A graph of the floats that a result is a sum of. If they cancel, their noise is left."""
     terms = {result.id}
     for node in reversed(body.nodes):
-        sums = node.op in (Pointwise("add"), Pointwise("sub"), RoundStored())
+        sums = node.op in (Pointwise("add"), Pointwise("sub")) or isinstance(node.op, RoundStored)
         if node.id in terms and sums and node.dtype is DType.F32:
             terms.update(node.inputs)
     terms.remove(result.id)

@@ -53,7 +53,7 @@ def as_held(values: Array, buffer: Buffer) -> Array:
 def rounds(op: Op) -> bool:
     """Whether it rounds, be that the profile's wish or the model's own."""
     to_nearest = isinstance(op, Pointwise) and op.function in ("round", "round_f16")
-    return to_nearest or isinstance(op, Quantise | RoundOperand)
+    return to_nearest or isinstance(op, Quantise | RoundOperand | RoundStored)
 
 
 def tipped(way: int, op: Op, operands: Sequence[Array]) -> Array | None:
