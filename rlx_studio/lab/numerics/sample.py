@@ -9,7 +9,6 @@ import numpy as np
 
 from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.backend import reference
-from rlx_studio.ir.fused import RoundStored
 from rlx_studio.ir.graph import Graph
 from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import Buffer, Program
@@ -63,7 +62,7 @@ def expected_outputs(
 def bound_of(programs: Iterable[Program]) -> float:
     kernels = {launch.kernel for program in programs for launch in program.launches}
     ops = (node.op for kernel in kernels for node in kernel.body.nodes)
-    return ROUNDED if any(rounds(op) or isinstance(op, RoundStored) for op in ops) else EXACT
+    return ROUNDED if any(map(rounds, ops)) else EXACT
 
 
 def _rounded_graph(context: Context, profile: CompileProfile) -> Graph:
