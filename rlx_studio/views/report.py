@@ -32,6 +32,7 @@ def report_html(
     edited = measurement.edited if measurement else frozenset()
     svg = graph_svg(compilation, "fusion", measurement=heat, edited=edited)
     sites = decisions.fold_decisions(compilation.folded.repeated_decisions)
+    statuses = sorted(decisions.CURIOUS_FIRST, key=decisions.answer_first)
     gains = ablation.classes if ablation else ()
     spans = {row.class_id: shares_of_step(row.change) for row in gains if row.change}
 
@@ -48,7 +49,7 @@ def report_html(
         kernels=sorted(
             kernel_rows(compilation.folded, measurement, workload.past), key=lambda row: -row.share
         ),
-        by_status={x: [y for y in sites if y.status is x] for x in decisions.CURIOUS_FIRST},
+        by_status={x: [y for y in sites if y.status is x] for x in statuses},
         spans=spans,
         reach=max((abs(share) for span in spans.values() for share in span), default=0) or 1,
         held=bytes_allocated(program),

@@ -36,5 +36,7 @@ def test_the_tables_sort_and_filter():
         page.get_by_label("Filter the kernels").fill("DOWN_")
         assert [x.strip() for x in column("kernels", 1)] == ["down_proj"]
         assert "KvCacheQuant (lossy)" not in column("decisions", 1)  # What is off starts closed.
+        assert page.locator("summary").first.inner_text().endswith("fired")
         page.get_by_label("Filter the decisions").fill("kvcachequant")
         assert set(column("decisions", 1)) == {"KvCacheQuant (lossy)"}
+        assert page.locator("summary:visible").count() == 1
