@@ -176,7 +176,7 @@ class KernelsTab(Stack):
     def _lay_out_columns(self) -> int:
         """Names get their room before the rates and the bars do. Returns how much that is."""
         self._compares |= bool(self._before)
-        widths = {HEADINGS[1]: 6, HEADINGS[2]: 8} | ({"was": 7} if self._compares else {})
+        widths = {HEADINGS[1]: 6, HEADINGS[2]: 8} | ({"was": 8} if self._compares else {})
         room = self.size.width - 2 - sum(widths.values()) - _SHARE_WIDTH
         spare = room - _LEAST_BAR - max((len(x.title) for x in self.kernels), default=0)
         rates = {HEADINGS[4]: _RATE_WIDTH} if spare >= _RATE_WIDTH else {}
