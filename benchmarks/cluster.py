@@ -14,15 +14,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from benchmarks.figure import Figure, print_table
 from benchmarks.loop import TOGGLED
 from benchmarks.ray_cluster import RayCluster
 from benchmarks.waiting_backend import STEP_S
 from rlx_studio import Session
+from rlx_studio.lab.cluster_connection import ClusterConnection
 from rlx_studio.lab.tuning.timing_cache import FOLDER_VARIABLE
 from rlx_studio.process.environment import variables
-from rlx_studio.runtime.cluster import join
 
 WORKERS = 8
 
@@ -41,15 +42,12 @@ def toggle(address: str, model: str) -> Iterator[Figure]:
 
 
 def search(address: str, budget: float) -> Iterator[Figure]:
+    import ray
+
     with Session("tiny-llama", backend="waiting", ray=address) as session:
-        others = join(address).lease_all(session.adapter)
-        if len(others) != WORKERS - 1:
-            raise SystemExit(f"only {len(others) + 1} of {WORKERS} workers started")
-        alone = _raced(session, budget)
-        del others  # Ray ends an actor that has no handle.
-        while sum(join(address).free().values()) < WORKERS - 1:
-            time.sleep(0.1)
-        spread = _raced(session, budget)
+        spread = _raced(session, budget, WORKERS)
+        ray.util.placement_group([{"GPU": WORKERS - 1}]).wait()
+        alone = _raced(session, budget, 1)
     what = f"Programs raced by {WORKERS} stand-in workers, against one"
     beside = f"{spread} against {alone} in {budget:g} s, at {1e3 * STEP_S:g} ms a step"
     yield Figure(what, spread / alone, "×", 6, at_most=False, beside=beside)
@@ -63,7 +61,7 @@ def _first_timing_ms(session: Session, name: str) -> float:
     next(session.measurements(baseline, verify=False))
     session.interrupt()
     session.sources(compilation)
-    time.sleep(0.5)
+    time.sleep(0.3)
     began = time.perf_counter()
     next(session.measurements(compilation, baseline))
     elapsed = time.perf_counter() - began
@@ -71,9 +69,14 @@ def _first_timing_ms(session: Session, name: str) -> float:
     return 1e3 * elapsed
 
 
-def _raced(session: Session, budget: float) -> int:
+def _raced(session: Session, budget: float, workers: int) -> int:
+    """From an empty cache of times."""
+    connection = cast(ClusterConnection, session._connection)
     with TemporaryDirectory() as cache, variables({FOLDER_VARIABLE: cache}):
-        return session.tune(budget, both_phases=True).result().tried
+        study = session.tune(budget, both_phases=True)
+        if (used := max(len(connection.hosts) for _ in study)) != workers:
+            raise SystemExit(f"the search had {used} workers, and not {workers}")
+        return study.result().tried
 
 
 @contextmanager
@@ -103,9 +106,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["toggle", "search"])
     parser.add_argument("--model", default="smollm2-135m")
-    parser.add_argument("--budget", type=float, default=60)
+    parser.add_argument("--budget", type=float, default=30)
     arguments, figures = parser.parse_args(), list[Figure]()
-    with _cluster() as address:
+    # Or the second side of a toggle would find its shaders built by the first.
+    with variables({"MESA_SHADER_CACHE_DISABLE": "true"}), _cluster() as address:
         if arguments.only != "search":
             figures += toggle(address, arguments.model)
         if arguments.only != "toggle":

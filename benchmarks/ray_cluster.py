@@ -10,13 +10,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 _SETTINGS = {
     "worker_niceness": 0,
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 300,
+    "prestart_worker_first_driver": False,
+    "enable_metrics_collection": False,
 }
-"""A busy machine does not starve the workers, and a lost node is noticed soon."""
+"""A busy machine does not starve the workers, a lost node is noticed soon, and little else runs."""
 
 
 def require_loopback() -> None:
@@ -57,8 +60,28 @@ class RayCluster:
     def _ask(self, *request: object) -> list[str]:
         assert self._process.stdout
         print(json.dumps(request), file=self._process.stdin, flush=True)
-        answer: list[str] = json.loads(self._process.stdout.readline())
+        if not (line := self._process.stdout.readline()):
+            raise RuntimeError("the cluster's process has ended; its standard error says why")
+        answer: list[str] = json.loads(line)
         return answer
+
+
+def _start_node(cluster: Any, gpus: int, attempts: int = 4) -> Any:
+    """Ray gives a node a fixed time to start in, which a busy machine may not keep."""
+    try:
+        return cluster.add_node(
+            num_cpus=1,
+            num_gpus=gpus,
+            include_dashboard=False,
+            include_log_monitor=False,
+            no_monitor=True,
+            object_store_memory=100 << 20,
+            _system_config={} if cluster.head_node else dict(_SETTINGS),
+        )
+    except Exception as error:
+        if attempts == 1 or "timed out" not in str(error).lower():
+            raise
+    return _start_node(cluster, gpus, attempts - 1)
 
 
 def _serve() -> None:
@@ -75,13 +98,7 @@ def _serve() -> None:
             match json.loads(line):
                 case "add", gpus, environment:
                     with variables(environment):
-                        node = cluster.add_node(
-                            num_cpus=1,
-                            num_gpus=gpus,
-                            include_dashboard=False,
-                            object_store_memory=100 << 20,
-                            _system_config={} if nodes else _SETTINGS,
-                        )
+                        node = _start_node(cluster, gpus)
                     nodes[name := node.node_id] = node
                 case "remove", name:
                     cluster.remove_node(nodes.pop(name), allow_graceful=False)

@@ -56,6 +56,10 @@ MeasuredOption = Annotated[
         metavar="FILE", help="Take the times, profile and step from what a bundle's page saved."
     ),
 ]
+PluginOption = Annotated[
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="Add a file's fusion classes. Repeatable."),
+]
 RayOption = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Use the adapters of this Ray cluster.")
 ]
@@ -104,10 +108,7 @@ class ProfileEdits:
         Path | None,
         Option(metavar="FOLDER", help="Use the edited kernels among those that `inspect` wrote."),
     ] = None
-    plugins: Annotated[
-        list[Path] | None,
-        Option("--plugin", metavar="FILE.py", help="Add a file's fusion classes. Repeatable."),
-    ] = field(default=None, compare=False)
+    plugins: PluginOption = field(default=None, compare=False)
 
     def applied_to(self, profile: "CompileProfile", quietly: bool = False) -> "CompileProfile":
         from rlx_studio.profile.switches import Switch

@@ -26,5 +26,5 @@ def connect(
     from rlx_studio.lab.cluster_connection import ClusterConnection
 
     if isinstance(beside, ClusterConnection):
-        return ClusterConnection(cluster, beside.host.lease)
+        return ClusterConnection(cluster, beside.living_host().lease)
     return ClusterConnection(cluster, cluster.lease(backend, adapter))

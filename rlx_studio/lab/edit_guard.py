@@ -64,11 +64,8 @@ class EditGuard:
                 )
 
     def _run(self, program: RenderedProgram, index: int) -> None:
-        host, name, seconds = (
-            self._connection.current_host(),
-            program.launches[index].name,
-            hang_timeout(),
-        )
+        host = self._connection.current_host()
+        name, seconds = program.launches[index].name, hang_timeout()
         overdue, replies = threading.Event(), list[str]()
 
         def stop() -> None:

@@ -82,6 +82,16 @@ def test_it_resumes_but_takes_up_nothing_stale(cli, plan):
     )
 
 
+def test_a_plug_in_s_class_is_weighed_and_again_once_it_is_edited(cli, plan):
+    plugin = shutil.copy(Path(__file__).parents[2] / "sample_models/plugins/proj_residual.py", ".")
+    line = "matrix", plan("ablate", "classes = ['ProjResidual']"), "--plugin", plugin, "--json"
+    (row,) = cli(*line).json["rows"]
+    assert (row["class"], row["status"]) == ("proj_residual", "done")
+    assert cli(*line).json["resumed"] == 1
+    Path(plugin).write_text(Path(plugin).read_text().replace("tokens(3)", "tokens(2)"))
+    assert cli(*line).json["resumed"] == 0
+
+
 def test_a_tuned_cell_s_profile_passes_its_check(cli, plan):
     (name,) = cli("matrix", plan("tune", "budget = 0.001"), "--json").json["profiles"]
     assert cli("check", f"plans/p-results/{name}", "plans/llama", "--backend", "numpy").status == 0

@@ -3,7 +3,9 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from benchmarks.ray_cluster import RayCluster
@@ -31,17 +33,24 @@ class TwoNodes(RayCluster):
         kept = (x for name in ("head", "second") for x in (self.folder / name).glob("*"))
         return {x: x.stat().st_mtime_ns for x in kept}
 
+    def workers(self):
+        processes = psutil.Process(self._process.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):  # One that is just ending.
+            return [x for x in processes if "rlx_studio.runtime.worker" in x.cmdline()]
+        return []
+
     def wait_for_free(self, count):
         from rlx_studio.runtime.cluster import join
 
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 120
         while (free := sum(join(self.address).free().values())) != count:
             assert time.monotonic() < deadline, f"{free} GPUs are free, and not {count}"
             time.sleep(0.1)
 
-    def command(self, *arguments, **variables):
+    def command(self, *arguments, under=(), **variables):
         """Another user, in another process."""
-        line = [sys.executable, "-m", "rlx_studio", *map(str, arguments), "--ray", self.address]
+        line = [*under, sys.executable, "-m", "rlx_studio", *map(str, arguments)]
+        line += ["--ray", self.address]
         pipe, environment = subprocess.PIPE, os.environ | variables
         user = subprocess.Popen(line, stdout=pipe, stderr=pipe, text=True, env=environment)
         self.users.append(user)

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -16,8 +17,12 @@ import rlx_studio
 from benchmarks.ray_cluster import require_loopback
 from rlx_studio import CompileProfile, Session, StudioError
 from rlx_studio.cli import main
+from rlx_studio.lab.class_switches import fired
 from rlx_studio.lab.context import Context
+from rlx_studio.lab.plugins import load_plugins
+from support.experiments import projection
 from support.oracle import Case
+from support.readers import PROSE, blocky_llama
 
 pytestmark = pytest.mark.ray
 
@@ -49,6 +54,29 @@ def test_a_run_matches_the_oracle_with_no_shared_disk_and_weights_go_once(cluste
         assert session.generate([1, 2], 2).tokens
 
 
+def test_plug_ins_edited_kernels_and_texts_reach_the_node(cluster, tmp_path):
+    plugin = Path(__file__).parents[2] / "sample_models" / "plugins" / "proj_residual.py"
+    with load_plugins(plugin), Session(cluster.llama, ray=cluster.address) as session:
+        plain = session.profile
+        session.profile = plain.with_class("ProjResidual", True)
+        assert "proj_residual" in fired(session.compile())
+        assert session.verify().result().accuracy.passed
+
+        session.profile = plain
+        names = [x.name for x in session.compile().program.launches]
+        generated = session.kernel_file(session.compile(), names.index("down_proj")).text
+        for result, is_right in ("sum", True), ("sum * 1.5", False):
+            session.profile = plain.with_kernel(projection(generated, result))
+            assert session.verify().result().accuracy.passed is is_right
+
+        (text := tmp_path / "text.txt").write_text(PROSE)
+        with Session(blocky_llama(tmp_path / "model"), ray=session) as reader:
+            exact = reader.quality(text, window=32, max_tokens=32).result()
+            reader.profile = reader.profile.with_setting("storage.weights", "q4_0")
+            rounded = reader.quality(text, window=32, max_tokens=32).result()
+        assert 100 * abs(exact.kl.mean) < rounded.kl.mean
+
+
 def test_two_users_get_their_own_weights_and_a_third_is_told_that_none_is_free(cluster, tmp_path):
     other = shutil.copytree(cluster.llama, tmp_path / "llama")
     tensors = load_file(other / "model.safetensors")
@@ -68,6 +96,18 @@ def test_two_users_get_their_own_weights_and_a_third_is_told_that_none_is_free(c
             pytest.raises(StudioError, match=r"no adapter is free at .*llvmpipe"),
         ):
             Session(cluster.llama, ray=cluster.address)
+
+
+def test_the_loser_of_a_race_for_a_gpu_is_told_that_none_is_free(cluster, monkeypatch):
+    from rlx_studio.runtime.cluster import join
+
+    joined = join(cluster.address)
+    stale = joined.free()
+    with Session(cluster.llama, ray=cluster.address, adapter="0"):
+        monkeypatch.setattr(joined, "free", lambda: dict(stale))
+        with pytest.raises(StudioError, match="no adapter is free"):
+            Session(cluster.llama, ray=cluster.address, adapter="0")
+        monkeypatch.undo()
 
 
 def test_doctor_lists_each_node_s_adapter_and_an_index_picks_it(cluster, capfd):
@@ -126,13 +166,13 @@ async def test_a_toggle_in_the_tui_is_measured_on_the_node(cluster, studio):
     async with studio(cluster.llama, backend="wgpu", ray=cluster.address) as user:
         loop = user.workbench.controller.loop
         before, sent = loop.measurement, cluster.chunks()
-        await user.find_class("AddNorm")
+        await user.find_class("MergedQkv")
         await user.press("space")
         await user.settle()
         after = loop.measurement
         assert after.accuracy.passed and after.change
         assert len(after.launch_ms) > len(before.launch_ms)
-        assert "[ ] AddNorm" in user.screen and "vs previous" in user.screen
+        assert "[ ] MergedQkv" in user.screen and "vs previous" in user.screen
         assert cluster.chunks() == sent != {}
         cluster.wait_for_free(1)
 
@@ -156,10 +196,15 @@ def test_a_matrix_resumes_after_ctrl_c(cluster, tmp_path, capfd):
 def test_ctrl_c_leaves_no_actor(cluster, tmp_path):
     user = cluster.command("tune", cluster.llama, "-o", tmp_path / "out.toml", "--budget", 600)
     cluster.wait_for_free(0)
+    while len(workers := cluster.workers()) < 2:
+        assert user.poll() is None
+        time.sleep(0.2)
+    actors = [worker.parent() for worker in workers]
     user.send_signal(signal.SIGINT)
     assert user.stderr.readline().startswith("Finishing")
     user.send_signal(signal.SIGINT)
     assert (user.communicate()[1], user.returncode) == ("", 130)
+    assert psutil.wait_procs(actors + workers, timeout=120)[1] == []
 
 
 def test_a_node_with_another_studio_is_named_and_left_out(cluster, tmp_path):
@@ -185,6 +230,11 @@ def test_a_node_with_another_studio_is_named_and_left_out(cluster, tmp_path):
 def test_a_user_without_the_token_is_told_so(cluster):
     user = cluster.command("doctor", RAY_AUTH_TOKEN="not the token")
     assert "wants its token" in user.communicate()[1] and user.returncode == 2
+
+
+def test_a_machine_with_no_node_is_told_how_to_join(cluster):
+    user = cluster.command("doctor", under=["unshare", "--pid", "--fork", "--mount-proc"])
+    assert f"run `ray start --address {cluster.address} --num-gpus 0`" in user.communicate()[1]
 
 
 def test_no_cluster_at_the_address(cluster, monkeypatch):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from rlx_studio import Session, StudioError
@@ -38,17 +39,42 @@ def delivered(value):
     return pickle.loads(message.pickled)
 
 
-@pytest.mark.parametrize("name", ["llama_bf16_sharded", "llama_gguf_q8_0", "qwen3_moe", "onnx_mlp"])
-def test_a_sent_program_names_no_file_and_matches_the_oracle(name, kept, monkeypatch):
+@pytest.fixture
+def sending(kept, monkeypatch):
+    """Each job runs on what a node would be sent."""
+
     def call(_, job, *arguments):
         return next(job(WorkerState("numpy", None), *delivered(arguments)))
 
+    monkeypatch.setattr(Context, "call", call)
+
+
+@pytest.mark.parametrize("name", ["llama_bf16_sharded", "llama_gguf_q8_0", "qwen3_moe", "onnx_mlp"])
+def test_a_sent_program_names_no_file_and_matches_the_oracle(name, sending):
     case = Case(name)
     session = Session(case.model, backend="numpy", isolate=False)
-    monkeypatch.setattr(Context, "call", call)
     for output, got in session.run(case.inputs).items():
         expected = case.expected[output]
         assert np.abs(got - expected).max() < 1e-4 * np.abs(expected).max()
+
+
+def test_packed_onnx_weights_are_sent_packed(sending, kept, tmp_path):
+    rng = np.random.default_rng(0)
+    codes, scales = rng.integers(0, 16, (64, 64), np.uint8), rng.random((64, 1), np.float32)
+    packed = (codes[:, ::2] | codes[:, 1::2] << 4).reshape(64, 1, 32)
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[2, 64] x) => (float[2, 64] y) {
+            y = com.microsoft.MatMulNBits <K = 64, N = 64, bits = 4, block_size = 64> (x, w, s)
+        }"""
+    )
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (packed, scales), "ws"))
+    path = tmp_path / "packed.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="packed.data", size_threshold=0)
+    session, x = Session(path, backend="numpy", isolate=False), rng.random((2, 64), np.float32)
+    expected = x @ ((codes - 8.0) * scales).T
+    np.testing.assert_allclose(session.run({"x": x})["y"], expected, atol=1e-4)
+    assert sum(chunk.stat().st_size for chunk in kept.iterdir()) == packed.nbytes + scales.nbytes
 
 
 def test_random_weights_stay_recipes():
@@ -151,5 +177,5 @@ def test_a_second_winner_must_also_beat_the_first(monkeypatch, both_ms, kept_mov
     context = session._context(session.workload)
     checkers = {context: search.ErrorChecker(context, session.compile())}
     climb = search.Search(checkers, session.profile, None, lambda: 1, AllAtOnce())
-    list(climb._try_each(lambda _: moves, lambda: True))
+    list(climb.run(lambda _: moves))
     assert (climb.kept, climb.tried) == (list(names[:kept_moves]), 3)

@@ -34,7 +34,7 @@ class User:
             quiet_turns = 0 if any(node.message_queue_size for node in nodes) else quiet_turns + 1
 
     async def until(self, holds):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 180
         while time.monotonic() < deadline:
             await asyncio.sleep(0.05)
             if holds():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rlx_studio.cli.options import JsonOption, RayOption
+from rlx_studio.cli.options import JsonOption, PluginOption, RayOption
 from rlx_studio.cli.output import display, note, print_json, write_csv
 from rlx_studio.errors import CheckError
 from rlx_studio.files import write_whole
@@ -27,6 +27,7 @@ def matrix(
     ] = None,
     fresh: Annotated[bool, Option("--fresh", help="Measure every cell again.")] = False,
     ray: RayOption = None,
+    plugins: PluginOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run bench, ablate or tune over models, shapes and adapters.

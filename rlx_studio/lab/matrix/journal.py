@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from zlib import crc32
 
 from rlx_studio.errors import StudioError
-from rlx_studio.files import write_whole
+from rlx_studio.files import read_text, write_whole
+from rlx_studio.ir.backend import Adapter
 from rlx_studio.lab.matrix.cells import Cell, Gain
 from rlx_studio.lab.matrix.plan import Plan
+from rlx_studio.lab.plugins import LOADED
 from rlx_studio.lab.session import Session
+from rlx_studio.runtime.cluster.node import release
 
 
 class Journal:
@@ -21,14 +25,16 @@ class Journal:
         except OSError as error:
             raise StudioError(f"cannot write {folder}: {error.strerror}") from error
 
-    def entry(self, cell: Cell, plan: Plan, session: Session) -> Path:
+    def entry(self, cell: Cell, plan: Plan, session: Session, adapters: Sequence[Adapter]) -> Path:
         """Its name covers all that the result depends on, so no stale one is taken up."""
         question = replace(plan, models={}, shapes=[], adapters=[], profile=None)
         files = sorted((x.path.name, x.stamp and x.stamp[1:3]) for x in session.model.files)
         inputs = {
             x: (y.shape, crc32(y.tobytes())) for x, y in (session.request.inputs or {}).items()
         }
-        subject = cell, question, files, inputs, session.profile.to_toml_str(), session.adapter
+        code = release(), [read_text(file) for plugins in LOADED for file in plugins.files]
+        devices = sorted(set(map(repr, adapters)))
+        subject = cell, question, files, inputs, session.profile.to_toml_str(), code, devices
         return self._folder / f"{hashlib.sha256(repr(subject).encode()).hexdigest()[:32]}.json"
 
     def clear(self) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from threading import Event
@@ -29,11 +30,11 @@ class Matrix:
 
 def run_matrix(plan: Plan, journal: Journal, ray: str | None, stop: Event) -> Steps[Matrix]:
     """A cell that fails is not recorded, so the next run tries it again."""
-    kinds = _kinds(plan, ray)
-    places = list(product(plan.models, plan.shapes, kinds))
+    adapters = _available(plan.backend, ray)
+    places = list(product(plan.models, plan.shapes, _kinds(plan, adapters)))
     cells, resumed = [Cell(model, str(shape), kind) for model, shape, kind in places], 0
     for done, (model, shape, kind) in enumerate(places):
-        with closing(_outcome(cells[done], plan, shape, kinds[kind], journal, ray)) as steps:
+        with closing(_outcome(cells[done], plan, shape, adapters, journal, ray)) as steps:
             try:
                 while not stop.is_set():
                     yield Progress(done / len(cells), f"{model}, {shape}, {kind}: {next(steps)}")
@@ -71,43 +72,41 @@ def _outcome(
     cell: Cell,
     plan: Plan,
     shape: PlannedShape,
-    adapter: str | None,
+    adapters: Sequence[Adapter],
     journal: Journal,
     ray: str | None,
 ) -> Reporting[tuple[Cell, bool]]:
+    """A recorded cell takes no device, which may be another user's by now."""
     yield "opening"
-    with Session(
+    opened = partial(
+        Session,
         plan.models[cell.model],
         profile=plan.profile,
         **shape.request()._asdict(),
-        backend=plan.backend,
-        adapter=adapter,
         random_weights=plan.random_weights,
-        ray=ray,
-    ) as session:
+    )
+    alike = [adapters[place] for place in matching(adapters, cell.adapter)]
+    with opened(backend="numpy", isolate=False) as session:
         cell = replace(cell, shape=", ".join([str(session.workload), *shape.given]))
-        entry = journal.entry(cell, plan, session)
-        if recorded := recall(entry):
-            return recorded, True
+        entry = journal.entry(cell, plan, session, alike)
+    if recorded := recall(entry):
+        return recorded, True
+    wanted = cell.adapter if len(adapters) > 1 else None
+    with opened(backend=plan.backend, adapter=wanted, ray=ray) as session:
         cell = yield from measure(cell, plan, session)
     record(entry, cell)
     return cell, False
 
 
-def _kinds(plan: Plan, ray: str | None) -> dict[str, str | None]:
-    """The name of each kind to run on, and what a session is given to get one.
-
-    A name that picks no adapter stays, so that its cells fail and say why.
-    """
-    adapters = _available(plan.backend, ray)
+def _kinds(plan: Plan, adapters: Sequence[Adapter]) -> list[str]:
+    """Their names. One that picks no adapter stays, so that its cells fail and say why."""
     names = [] if plan.adapters else [str(x) for x in adapters if not x.target.software]
     for wanted in plan.adapters:
         try:
             names += (str(adapters[place]) for place in matching(adapters, wanted))
         except StudioError:
             names.append(wanted)
-    only = str(adapters[0]) if len(adapters) == 1 else None
-    return {name: None if name == only else name for name in names or map(str, adapters)}
+    return list(dict.fromkeys(names or map(str, adapters)))
 
 
 def _available(backend: str, ray: str | None) -> Sequence[Adapter]:

@@ -39,7 +39,7 @@ class ScheduleSurvey:
         self._context, self._profile, self._timing_cache = context, profile, timing_cache
         self._lanes = lanes
         self._knobs = _knobs(context, context.compile(profile).program)
-        self._own = self._times({}, list(self._knobs)) if self._knobs else {}
+        self._own = self._times({}, list(self._knobs))
         self._best: _Gains = {}
 
     @property
@@ -102,6 +102,10 @@ class ScheduleSurvey:
                 total = sum(launch_ms[x] for x in self._knobs[key].launches)
                 self._timing_cache.record(subject, [total])
         return {key: sum(self._timing_cache.recall(x) or ()) for key, x in subjects.items()}
+
+
+def has_schedules(context: Context, profile: CompileProfile) -> bool:
+    return bool(_knobs(context, context.compile(profile).program))
 
 
 def _knobs(context: Context, program: Program) -> dict[str, _Knob]:

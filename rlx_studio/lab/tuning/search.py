@@ -20,7 +20,7 @@ from rlx_studio.lab.tuning.candidates import (
     pair_moves,
     setting_moves,
 )
-from rlx_studio.lab.tuning.schedules import ScheduleSurvey
+from rlx_studio.lab.tuning.schedules import ScheduleSurvey, has_schedules
 from rlx_studio.lab.tuning.timing_cache import TimingCache
 from rlx_studio.profile.compile_profile import CompileProfile
 
@@ -45,7 +45,8 @@ class Search:
     """`seconds_left` is asked again and again, and the search ends once it is not above 0.
 
     Several lanes race several moves against one leader. The first winner is kept, and any other
-    must race again, on top of it.
+    must race again, on top of it. A stage does not wait for the last one's races, unless it is a
+    survey of schedules, which needs every lane.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Search:
                 has_time = self._share(min(1, 1.3 / (len(stages) - number)))
                 yield from stage(has_time)
                 finished &= has_time()
+            self._finish()
             if self.best == before and finished:
                 self.exhausted = True
                 return
@@ -101,16 +103,14 @@ class Search:
             if not has_time():
                 break
             self._try(move)
-        self._finish()
 
     def _reschedule(self, context: Context, has_time: Callable[[], bool]) -> Iterator[str]:
         before = None
-        while self.best != before and has_time():
+        while self.best != before and has_time() and has_schedules(context, self.best):
             yield f"timing kernel schedules for {context.workload.phase}"
-            before, survey = (
-                self.best,
-                ScheduleSurvey(context, self.best, self._timing_cache, self._lanes),
-            )
+            self._finish()
+            before = self.best
+            survey = ScheduleSurvey(context, before, self._timing_cache, self._lanes)
             while not survey.finished and has_time():
                 survey.advance()
                 yield f"timing kernel schedules for {context.workload.phase}"

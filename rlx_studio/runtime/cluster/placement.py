@@ -9,25 +9,30 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import ray
 from ray._private import worker as ray_driver
+from ray._private.services import find_node_ids
 from ray._private.state import available_resources_per_node
 from ray.exceptions import AuthenticationError, GetTimeoutError, RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, matching
 from rlx_studio.runtime.cluster import node
 from rlx_studio.runtime.cluster.actor import DeviceActor
-from rlx_studio.runtime.cluster.remote_worker import Lease
+from rlx_studio.runtime.cluster.remote_worker import Lease, give_back
 
 _CONNECT_S = 5
-_RELEASE_S = 2
+_RELEASE_S = 3
 """How long a GPU that was just given back may still count as taken."""
-_START_S = 60
+_RESERVE_S = 5
+_START_S = 120
 _ACTOR_THREADS = 8
 
 
@@ -88,10 +93,10 @@ class Cluster:
         pool.shutdown(wait=False)
         for start in starting:
             try:
-                if (lease := start.result()).adapter == adapter:
+                if (lease := start.result()) and lease.adapter == adapter:
                     leases.append(lease)
-                else:
-                    ray.kill(lease.actor)
+                elif lease:
+                    lease.release()
             except StudioError as error:
                 warnings.warn(f"leaving out {error}", stacklevel=1)
         return leases
@@ -101,11 +106,10 @@ class Cluster:
         while not (vacancies := self._vacancies(offers)) and time.monotonic() < deadline:
             time.sleep(0.1)
         with ExitStack() as unwanted:  # Held meanwhile, or Ray would give the same GPU again.
-            for offer in vacancies:
-                lease = _start(offer)
+            for lease in filter(None, map(_start, vacancies)):
                 if lease.adapter in (x.adapter for x in offers):
                     return lease
-                unwanted.callback(ray.kill, lease.actor)
+                unwanted.callback(lease.release)
         kinds = " or ".join(dict.fromkeys(str(x.adapter) for x in offers))
         raise StudioError(f"no adapter is free at {self.address}: every {kinds} is in use")
 
@@ -130,6 +134,9 @@ def joined(host: str, port: int) -> Cluster:
         socket.create_connection((host.strip("[]"), port), _CONNECT_S).close()
     except OSError as error:
         raise StudioError(f"no Ray cluster at {address}: {error.strerror or error}") from error
+    if not find_node_ids():  # Ray would wait a minute for one, and then not name the cause.
+        remedy = f"ray start --address {address} --num-gpus 0"
+        raise StudioError(f"Ray needs a node on this machine too: run `{remedy}`")
     ray_driver._worker_logs_enabled = False  # It would report a lost node on standard output.
     try:
         with _keeping_our_handler():
@@ -153,11 +160,6 @@ def _keeping_our_handler() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _on(node_id: str) -> Any:
-    strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return partial(ray.remote, num_cpus=0, scheduling_strategy=strategy)
-
-
 def _survey(record: dict[str, Any], backend: str) -> Any:
     """It takes no GPU, so that those in use are listed too."""
     release, gpus = node.release(), int(record["Resources"]["GPU"])
@@ -167,7 +169,9 @@ def _survey(record: dict[str, Any], backend: str) -> Any:
 
         return survey(backend, gpus, release)
 
-    return _on(record["NodeID"])(max_calls=1, max_retries=0)(task).remote()
+    there = NodeAffinitySchedulingStrategy(record["NodeID"], soft=False)
+    remote = ray.remote(num_cpus=0, max_calls=1, max_retries=0, scheduling_strategy=there)
+    return remote(task).remote()
 
 
 def _offers(record: dict[str, Any], survey: Any) -> list[Offer] | StudioError:
@@ -180,22 +184,30 @@ def _offers(record: dict[str, Any], survey: Any) -> list[Offer] | StudioError:
     return [Offer(adapter, node_id, name, gpus, by_uuid) for adapter in adapters]
 
 
-def _start(offer: Offer) -> Lease:
-    actor = _on(offer.node_id)(num_gpus=1, max_concurrency=_ACTOR_THREADS)(DeviceActor).remote()
-    opening = actor.open.remote(offer.adapter.backend, offer.by_uuid)
-    try:
-        adapter, gpu = _answer(opening, offer.node)
-    except BaseException:
-        ray.kill(actor)
-        raise
-    return Lease(actor, adapter, f"GPU {gpu} of node {offer.node}")
+def _start(offer: Offer) -> Lease | None:
+    """None if another user was quicker. An actor that asked for the GPU itself would just wait."""
+    on_the_node = {"ray.io/node-id": offer.node_id}
+    reservation = ray.util.placement_group([{"GPU": 1}], bundle_label_selector=[on_the_node])
+    with ExitStack() as unless_started:
+        unless_started.callback(give_back, reservation)
+        if not reservation.wait(_RESERVE_S):
+            return None
+        actor = ray.remote(
+            num_cpus=0,
+            num_gpus=1,
+            max_concurrency=_ACTOR_THREADS,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(reservation),
+        )(DeviceActor).remote()
+        adapter, gpu = _answer(actor.open.remote(offer.adapter.backend, offer.by_uuid), offer.node)
+        unless_started.pop_all()
+    return Lease(reservation, actor, adapter, f"GPU {gpu} of node {offer.node}")
 
 
 def _answer(reference: Any, name: str) -> Any:
     try:
         return ray.get(reference, timeout=_START_S)
     except GetTimeoutError:
-        cause = f"it did not answer in {_START_S} s; another user may have taken its GPU"
+        cause = f"it did not answer in {_START_S} s"
     except RayTaskError as error:
         cause = str(error.cause).strip().rpartition("\n")[2]
         if not isinstance(error.cause, StudioError):

@@ -21,11 +21,18 @@ T = TypeVar("T")
 _CHUNKS_IN_FLIGHT = 3
 
 
-class Lease:
-    """An actor with its GPU. Ray ends it with this process, if nothing has by then."""
+def give_back(reservation: Any) -> None:
+    """This ends its actor too. Once Ray has shut down, a call to it would start a cluster."""
+    if ray.is_initialized():
+        ray.util.remove_placement_group(reservation)
 
-    def __init__(self, actor: Any, adapter: Adapter, place: str) -> None:
+
+class Lease:
+    """An actor with its reserved GPU. Ray ends both with this process, if nothing has by then."""
+
+    def __init__(self, reservation: Any, actor: Any, adapter: Adapter, place: str) -> None:
         self.actor, self.adapter, self.place = actor, adapter, place
+        self.release = weakref.finalize(self, give_back, reservation)
         self.tickets = itertools.count()
         self.users = weakref.WeakSet["RemoteWorker"]()
         self.lost = False
@@ -82,7 +89,7 @@ class RemoteWorker:
         if self in self.lease.users:
             self.lease.users.remove(self)
             if not self.lease.users:
-                ray.kill(self.lease.actor)
+                self.lease.release()
 
     @contextmanager
     def _noticing_loss(self) -> Iterator[None]:
