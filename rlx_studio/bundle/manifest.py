@@ -16,10 +16,12 @@ FORMAT_KEY, FORMAT = "bundle_format", 1
 
 Record = dict[str, Any]
 
+MATRICES = "chromium-experimental-subgroup-matrix"
+
 _FEATURES = {
     "shader-f16": r"enable f16;",
     "subgroups": r"\bsubgroup(_size|[A-Z])",
-    "chromium-experimental-subgroup-matrix": r"\bsubgroup_matrix",
+    MATRICES: r"\bsubgroup_matrix",
 }
 """What shows that code needs each. The code decides, since it may have been edited."""
 

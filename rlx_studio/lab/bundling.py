@@ -10,7 +10,14 @@ import numpy as np
 from safetensors.numpy import save
 
 from rlx_studio.bundle.folder import MANIFEST, PROFILE, SAMPLE, drafting, require_replaceable
-from rlx_studio.bundle.manifest import FORMAT, FORMAT_KEY, Manifest, Record, format_manifest
+from rlx_studio.bundle.manifest import (
+    FORMAT,
+    FORMAT_KEY,
+    MATRICES,
+    Manifest,
+    Record,
+    format_manifest,
+)
 from rlx_studio.bundle.shards import SHARD_BYTES, write_shards
 from rlx_studio.compiler.pipeline import assert_clean
 from rlx_studio.errors import StudioError
@@ -140,7 +147,7 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
     launches = {name: len(program.launches) for name, program in programs.items()}
     features = tuple(manifest.shared()["requires"]["features"])
     context = plan.decoder["context"] if plan.decoder else None
-    differences = tuple(_differences(profile, list(programs.values())))
+    differences = tuple(_differences(profile, list(programs.values()), features))
     return Bundle(folder, target.name, nbytes, launches, features, context, differences)
 
 
@@ -191,7 +198,9 @@ def _facts(context: Context, profile: CompileProfile) -> Record:
     return {"step": step, "fingerprint": context.fingerprint(context.compile(profile))}
 
 
-def _differences(profile: CompileProfile, programs: list[RenderedProgram]) -> Iterator[str]:
+def _differences(
+    profile: CompileProfile, programs: list[RenderedProgram], features: Collection[str]
+) -> Iterator[str]:
     texts = {source.text for program in programs for source in program.sources}
     for edit in (x for x in profile.kernel_edits if x.text not in texts):
         yield (
@@ -200,3 +209,5 @@ def _differences(profile: CompileProfile, programs: list[RenderedProgram]) -> It
         )
     if any(x.state and x.state.on_host for program in programs for x in program.buffers):
         yield "a bundle keeps its caches on the device, despite HostResidentKv"
+    if MATRICES in features:
+        yield "run.py cannot use this target's matrices, and Chromium has them only behind a flag"

@@ -179,6 +179,21 @@ def test_an_onnx_file_s_fixed_inputs_and_wide_integers_are_checked(tmp_path):
             model.run({"x": [3, 70_000, 5]})
 
 
+@pytest.mark.torch
+def test_a_pytorch_module(tmp_path):
+    import torch
+
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(6, 9), torch.nn.GELU(), torch.nn.LayerNorm(9)
+    module, example, other = torch.nn.Sequential(*layers).eval(), *torch.randn(2, 5, 6)
+    with Session(module, example_inputs=(example,), **NO_ADAPTER) as session:
+        session.bundle(tmp_path / "bundle", target=here()).result()
+    with loaded(tmp_path / "bundle") as model:
+        assert model.check() < 1e-4
+        (output,) = model.run({"input": other.numpy()}).values()
+    assert_close(output, module(other).detach().numpy())
+
+
 def test_bad_inputs_are_named(llama):
     with loaded(llama) as model:
         for inputs, cause in [

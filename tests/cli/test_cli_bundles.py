@@ -9,6 +9,7 @@ import pytest
 
 from rlx_studio import CompileProfile, Session, StudioError
 from rlx_studio.bundle import shards
+from rlx_studio.bundle.manifest import MATRICES
 from rlx_studio.ir.backend import find_backend
 from rlx_studio.ir.target import Target
 from rlx_studio.lab.tuning.upstream import upstream_moves
@@ -124,6 +125,17 @@ def test_an_edited_kernel_goes_into_the_bundle_or_is_warned_of(cli):
     assert "const mine" in next(Path("b/kernels").iterdir()).read_text()
     other = "--target", saved("cpu.json", software=True)
     assert "is left out" in cli("bundle", model, "-o", "b", "--kernels=k", *other, *NUMPY).out
+
+
+def test_matrices_are_used_only_for_a_target_that_has_them(cli):
+    def bundled(target):
+        options = "--set=arithmetic.matmul=f16", "--target", target, "--json"
+        return cli("bundle", "exemplar:GemmBias", "-o", "b", *options, *NUMPY).json
+
+    assert bundled("webgpu")["features"] == []
+    assert MATRICES not in bundled("nvidia")["features"]
+    dawn_s = bundled(saved("dawn.json", f16=True, subgroups=True, matrix=[16, 32]))
+    assert MATRICES in dawn_s["features"] and "run.py cannot" in dawn_s["warnings"][0]
 
 
 def test_what_could_not_run_or_be_checked_is_not_bundled(cli):
