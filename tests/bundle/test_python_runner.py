@@ -180,7 +180,8 @@ def test_an_onnx_file_s_fixed_inputs_and_wide_integers_are_checked(tmp_path):
 
 
 @pytest.mark.torch
-def test_a_pytorch_module(tmp_path):
+def test_a_pytorch_module(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))  # Or the exporter would set it.
     import torch
 
     torch.manual_seed(0)

@@ -131,7 +131,8 @@ function showKernels(title, launches, { launch_ms, gpu_ms }) {
     .sort((a, b) => b.ms * b.count - a.ms * a.count)
     .map(({ name, count, ms }) => {
       const share = Object.assign(element("meter", ""), { value: (ms * count) / (total || 1) });
-      const cells = [name, `×${count}`, milliseconds(ms), `${Math.round(100 * share.value)}%`, share];
+      const ops = name.split(/(?<=[+|])/).flatMap((op) => [op, element("wbr", "")]);
+      const cells = [element("span", "", ...ops), `×${count}`, milliseconds(ms), `${Math.round(100 * share.value)}%`, share];
       return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
     });
   const headings = ["Kernel", "Runs", "Each", "Share", ""].map((text) => element("th", "", text));

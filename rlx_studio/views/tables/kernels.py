@@ -131,7 +131,9 @@ def why_slow(row: KernelRow, analysis: Analysis) -> Text:
     """What bounds one kernel, and its rates against the adapter's ceilings."""
     cost, ceilings = analysis.launches[row.launches[0]], analysis.ceilings
     if not (ceilings and row.ms and cost.bound and cost.floor_ms):
-        return Text("too quick to time" if ceilings else "no ceilings without timestamps", "dim")
+        return Text(
+            "too quick to time" if ceilings else "this device has no measured ceilings", "dim"
+        )
     ms = row.ms / len(row.launches)
     mean, peak = cost._replace(ms=ms), ceilings.arithmetic(cost.on_matrices)
     verdict = (
