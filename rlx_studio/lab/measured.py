@@ -78,8 +78,7 @@ def _step(record: Any, adapter: Adapter, sample: Any) -> MeasuredStep:
         host_clock=gpu_ms is None,
     )
     step = record["step"]
-    workload = Workload(
-        step["phase"], *(int(step[x]) for x in ("batch", "seq", "past", "capacity"))
-    )
+    batch, seq, past, capacity = (int(step[x]) for x in ("batch", "seq", "past", "capacity"))
+    workload = Workload(step["phase"], batch, seq, past, capacity)
     shapes = {name: tuple(map(int, shape)) for name, shape in record["shapes"].items()}
     return MeasuredStep(workload, shapes, record["fingerprint"], measurement)

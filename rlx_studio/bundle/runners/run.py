@@ -189,9 +189,10 @@ class Program:
         """`position` is how many tokens the state holds already."""
         _require_names(inputs, self.inputs)
         arrays = [_conform(name, x, np.asarray(inputs[name])) for name, x in self.inputs.items()]
+        arrays.append(np.array(position, np.int32))
         with _device_faults():
             with self._up.mapped() as pieces:
-                for piece, array in zip(pieces, [*arrays, np.int32([position])], strict=True):
+                for piece, array in zip(pieces, arrays, strict=True):
                     _copy(piece.view(array.dtype), array.ravel())
             self._device.queue.submit([self._ahead.popleft().result()])
             self._encode_ahead()
