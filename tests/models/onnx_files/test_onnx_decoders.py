@@ -51,7 +51,8 @@ LAYOUTS = {
 
 def decoder(folder, layout, others=""):
     body, ports = LAYOUTS[layout]
-    return write(folder / "model.onnx", body, PORTS + ports + others, STORED, f"logits, {PRESENT}")
+    ports = (PORTS.replace("16]", "kv_cache_dim]") if layout == "genai" else PORTS) + ports
+    return write(folder / "model.onnx", body, ports + others, STORED, f"logits, {PRESENT}")
 
 
 def greedy(path):
@@ -84,6 +85,13 @@ def test_a_folder_brings_its_tokenizer_and_its_end_token(tmp_path):
     made = opened(tmp_path).generate(PROMPT, STEPS)
     assert made.tokens == expected[: expected.index(end) + 1]
     assert made.text.startswith(LETTERS[expected[0]])
+
+
+def test_positions_beyond_the_rotary_tables(tmp_path):
+    session = opened(decoder(tmp_path, "genai"))
+    assert session.workload.seq == 32
+    with pytest.raises(StudioError, match="angles for 32 positions, not 33"):
+        session.generate([1] * 33)
 
 
 def test_an_input_that_generating_cannot_give(tmp_path):

@@ -45,7 +45,7 @@ def _candidates(length: int, shapes: Sequence[Dims], axes: int) -> Iterator[int]
     with or without a class token. A length of 1 would broadcast, and so proves nothing."""
     pairs = [
         (have, want)
-        for ours, theirs in permutations(shapes, 2)
+        for ours, theirs in permutations(dict.fromkeys(shapes), 2)
         for have in ours
         for want in theirs
         if 0 < have != want > 1 and (have > 1 or length == 1)

@@ -1,6 +1,6 @@
 """Decoders as Optimum and onnxruntime-genai export them, whose cache goes in and comes out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,6 @@ from rlx_studio.ir.types import Array
 from rlx_studio.models.files.config import Config
 from rlx_studio.models.files.json_text import parse_json
 from rlx_studio.models.files.tokenizer import Tokenizer, build_tokenizer
-from rlx_studio.models.readers.onnx.signature import Port
 from rlx_studio.models.readers.onnx.storage import OnnxFile
 
 CACHE_SWITCH = "use_cache_branch"
@@ -21,7 +20,15 @@ CACHE_SWITCH = "use_cache_branch"
 _PAST, _PRESENT = "past_key_values", "present"
 _OTHERS = ("input_ids", "attention_mask", "position_ids", CACHE_SWITCH)
 
-Padding = Literal["before", "after"] | None
+
+def is_decoder(graph: onnx.GraphProto, ports: Collection[str]) -> bool:
+    outputs = {x.name for x in graph.output}
+    pasts = [x for x in ports if x.startswith(_PAST) and x.replace(_PAST, _PRESENT) in outputs]
+    if not pasts or "input_ids" not in ports or "logits" not in outputs:
+        return False
+    for name in (x for x in ports if x not in (*pasts, *_OTHERS)):
+        raise StudioError(f"generating has no values for the input {name!r}")
+    return True
 
 
 class Cache:
@@ -31,25 +38,17 @@ class Cache:
     so its cache is padded at the start, which needs a mask and positions among the inputs.
     """
 
-    def __init__(self, ports: Mapping[str, Port], rows: int, padding: Padding) -> None:
-        self._ports, self._rows, self._padding = ports, rows, padding
-        self._pasts = {x: _empty(port) for x, port in ports.items() if x.startswith(_PAST)}
-        self._seen = 0
-
-    @classmethod
-    def of(cls, graph: onnx.GraphProto, ports: Mapping[str, Port], tokens: int) -> "Cache | None":
-        outputs = {x.name for x in graph.output}
-        pasts = [x for x in ports if x.startswith(_PAST) and x.replace(_PAST, _PRESENT) in outputs]
-        if not pasts or "input_ids" not in ports or "logits" not in outputs:
-            return None
-        for name in (x for x in ports if x not in (*pasts, *_OTHERS)):
-            raise StudioError(f"generating has no values for the input {name!r}")
-        if "attention_mask" in ports and any(
-            x.op_type == "GroupQueryAttention" for x in graph.node
-        ):
-            return cls(ports, tokens, "after")
-        is_told = {"attention_mask", "position_ids"} <= ports.keys()
-        return cls(ports, tokens - 1, "before" if is_told else None)
+    def __init__(self, graph: onnx.GraphProto, step: Mapping[str, Array], tokens: int) -> None:
+        """`step` has the inputs of a decode step, which show the caches' heads and widths."""
+        self._ports, self._seen = step.keys(), 0
+        self._pasts = {x: y[..., :0, :] for x, y in step.items() if x.startswith(_PAST)}
+        self._padding: Literal["before", "after"] | None = None
+        if "attention_mask" in step:
+            if any(x.op_type == "GroupQueryAttention" for x in graph.node):
+                self._padding = "after"
+            elif "position_ids" in step:
+                self._padding = "before"
+        self._rows = tokens if self._padding == "after" else tokens - 1
 
     def inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
         seen, total = self._seen, self._seen + len(tokens)
@@ -68,13 +67,6 @@ class Cache:
     def keep(self, outputs: Mapping[str, Array]) -> None:
         rows = slice(self._seen) if self._padding == "after" else slice(-self._seen, None)
         self._pasts = {x: outputs[x.replace(_PAST, _PRESENT)][..., rows, :] for x in self._pasts}
-
-
-def _empty(port: Port) -> Array:
-    axes = port.axes or ()
-    if len(axes) < 3 or not all(isinstance(x, int) for x in (*axes[1:-2], axes[-1])):
-        raise StudioError(f"input {port.name!r} is not a cache of [batch, heads, past, width]")
-    return np.empty([1, *map(int, axes[1:-2]), 0, int(axes[-1])], port.dtype)
 
 
 def tokenizer(model: OnnxFile) -> Tokenizer | None:

@@ -158,7 +158,12 @@ class OnnxModel(Model):
         self._file.locate_weights()
 
     def host_cache(self, tokens: int) -> HostCache | None:
-        return decoding.Cache.of(self._file.model.graph, self._ports, tokens)
+        if not decoding.is_decoder(graph := self._file.model.graph, self._ports):
+            return None
+        step = self.workload("decode", past=2)
+        assert isinstance(step, OnnxWorkload)
+        blanks = {x.name: np.zeros(x.shape, self._ports[x.name].dtype) for x in step.arguments}
+        return decoding.Cache(graph, blanks, tokens)
 
     def tokenizer(self) -> Tokenizer | None:
         return decoding.tokenizer(self._file)

@@ -13,7 +13,7 @@ from rlx_studio.models.readers.onnx.tensors import is_weight
 _WEIGHTS = 1
 """What a tensor depends on is a set of bits: this one for any weight, and one for each input."""
 
-_MADE_FROM_SHAPES = ("ConstantOfShape", "Range")
+MADE_FROM_SHAPES = ("ConstantOfShape", "Range")
 
 _OPERANDS_READ = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0, "SequenceLength": 0}
 """The ops that read the values of only their first few operands."""
@@ -40,7 +40,7 @@ class Shaping:
             name = op_name(node)
             sources = self._of(node.input[: _OPERANDS_READ.get(name)])
             for index, operand in enumerate(node.input):
-                if name in _MADE_FROM_SHAPES or (name in OPS and OPS[name].must_know(index)):
+                if name in MADE_FROM_SHAPES or (name in OPS and OPS[name].must_know(index)):
                     self._shapes |= self._unless_weighted(operand)
                 if index < _CONTROLS.get(name, 0):
                     self._branches |= self._unless_weighted(operand)

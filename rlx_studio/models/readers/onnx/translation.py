@@ -33,6 +33,7 @@ from rlx_studio.models.readers.onnx.definitions import (
 from rlx_studio.models.readers.onnx.fallback import box, stand_ins
 from rlx_studio.models.readers.onnx.ops import OPS, OpContext
 from rlx_studio.models.readers.onnx.scopes import scoped_names
+from rlx_studio.models.readers.onnx.shaping import MADE_FROM_SHAPES
 from rlx_studio.models.readers.onnx.storage import OnnxFile
 from rlx_studio.models.readers.onnx.tensors import (
     SMALL,
@@ -50,7 +51,7 @@ _MALFORMED = ArithmeticError, AssertionError, AttributeError, LookupError, TypeE
 
 
 class TranslationError(StudioError):
-    """Says how many nodes were translated, and what the one that failed was given."""
+    """Says how many nodes were translated, and the shapes that the one that failed met."""
 
     def __init__(self, message: str, progress: int, shapes: Sequence[Dims]) -> None:
         super().__init__(message)
@@ -139,6 +140,7 @@ class _Translator:
         self.progress += 1
         NODES.check(self.progress, "the unrolled graph")
         operands = [_find(names, name) if name else None for name in node.input]
+        start = len(self._builder.nodes)
         try:
             results = self._results(node, operands, names, opset)
             for name, result in zip(
@@ -152,7 +154,8 @@ class _Translator:
         except (StudioError, *_MALFORMED):
             if not self._guessed:
                 if op_name(node) not in CONTROL_FLOW:
-                    self.shapes = [shape for x in operands if x for shape in _lengths(x)]
+                    given = (shape for x in operands if x for shape in _lengths(x))
+                    self.shapes = [*given, *(x.shape for x in self._builder.nodes[start:])]
                 raise
             results = self._opaque(node, operands, opset, "a guessed shape")
         names.update((x, y) for x, y in zip(node.output, results, strict=False) if y)
@@ -197,7 +200,7 @@ class _Translator:
         if runs_on_host(node) and all(x is None or isinstance(x, np.ndarray) for x in operands):
             return list(map(Typed.of, folded(node, context, operands, attributes)))
         if kind not in OPS:
-            raise UnsupportedError("")
+            raise UnsupportedError("a computed shape" if kind in MADE_FROM_SHAPES else "")
         start = len(self._builder.nodes)
         results = called(node, context, operands, attributes)
         self._mark_wide(node, start, str(types[:1] and types[0]), results[0])

@@ -6,6 +6,7 @@ Within this module heads are `[B, S, heads, D]`. A cache in the file is `[B, hea
 from collections.abc import Sequence
 from typing import Any
 
+from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Value
 from rlx_studio.ir.composites import UNREACHABLE, Attention, Rope
 from rlx_studio.ir.leaves import Iota
@@ -171,10 +172,14 @@ def quantised_attention(
     return _self_attention(packed, mask, past, None, **options)
 
 
-def _rotated(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+def _angles(positions: Value, cos: Value, sin: Value) -> list[Value]:
+    tokens = positions.shape[-1]
+    return [gathered(x, 0, positions).reshape(-1, tokens, 1, x.shape[1]) for x in (cos, sin)]
+
+
+def _rotated(x: Value, tables: Sequence[Value], interleaved: int) -> Value:
     """Tables narrower than half a head turn only the head's first values."""
-    tables = (gathered(y, 0, positions).reshape(-1, x.shape[1], 1, y.shape[1]) for y in (cos, sin))
-    width, depth = 2 * cos.shape[1], x.shape[3]
+    width, depth = 2 * tables[0].shape[3], x.shape[3]
     turned = narrowed(x, 3, 0, width).apply(Rope(bool(interleaved)), *tables)
     if width == depth:
         return turned
@@ -203,7 +208,7 @@ def rotary_embedding(
         positions = positions.reshape(1, 1) + _count(x, heads.shape[1])
     if rotary_embedding_dim:
         cos, sin = (narrowed(y, 1, 0, rotary_embedding_dim // 2) for y in (cos, sin))
-    turned = _rotated(heads, positions, cos, sin, interleaved)
+    turned = _rotated(heads, _angles(positions, cos, sin), interleaved)
     return _turned(turned) if apart else turned.reshape(*x.shape)
 
 
@@ -216,6 +221,8 @@ def _written(past: Tensor | None, new: Value, start: Value | None, rows: int) ->
     if start is None or past is None or 0 in past.shape:
         return grown(new)
     batch, tokens, heads, depth = new.shape
+    if (*past.shape[:2], *past.shape[3:]) != (batch, heads, depth):
+        raise StudioError(f"its cache is {list(past.shape)}, not [{batch}, {heads}, past, {depth}]")
     place = _count(new, rows) - start
     if tokens > 1:
         own = (
@@ -266,7 +273,10 @@ def group_query_attention(
     start = None if total.item() == tokens else cast(last, DType.I32).reshape(-1, 1) + (1 - tokens)
     own = start + _count(q, tokens) if start else _count(q, tokens)
     if do_rotary and cos and sin:
-        q, k = (_rotated(x, positions or own, cos, sin, rotary_interleaved) for x in (q, k))
+        if not positions and total.item() > cos.shape[0]:
+            raise StudioError(f"it has angles for {cos.shape[0]} positions, not {total.item()}")
+        tables = _angles(positions or own, cos, sin)
+        q, k = (_rotated(x, tables, rotary_interleaved) for x in (q, k))
     keys, values = _written(past_key, k, start, rows), _written(past_value, v, start, rows)
     window = local_window_size - 1 if local_window_size > 0 else None
     if start:
