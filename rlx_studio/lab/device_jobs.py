@@ -112,10 +112,10 @@ def probe(worker: WorkerState, probes: Sequence[Probe]) -> Iterator[list[float] 
     yield [1e3 * min(seconds) for seconds in zip(*turns, strict=True)]
 
 
-def peak(worker: WorkerState, on_matrices: bool) -> Iterator[float | None]:
-    """It follows `probe`, while the clocks are still raised."""
+def peak(worker: WorkerState, on_matrices: bool) -> Iterator[float]:
+    """It follows `probe`, while the clocks are still raised. 0 if the device cannot say."""
     device = worker.device
-    yield device.peak_gflop_per_s(on_matrices) if isinstance(device, RatedDevice) else None
+    yield (isinstance(device, RatedDevice) and device.peak_gflop_per_s(on_matrices)) or 0.0
 
 
 def _device_seconds(executable: Executable) -> float:

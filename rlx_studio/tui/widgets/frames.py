@@ -19,7 +19,7 @@ async def messages_delivered(app: App[Any]) -> None:
             return
 
 
-async def frame_painted(screen: Screen[object]) -> None:
+async def frame_painted(screen: Screen[Any]) -> None:
     """It gives up after a moment, since a dialog that closes meanwhile paints no frame."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_FRAME_TIMEOUT_S):
@@ -27,7 +27,7 @@ async def frame_painted(screen: Screen[object]) -> None:
             await screen.wait_for_refresh()
 
 
-async def hold_the_frame(screen: Screen[object]) -> None:
+async def hold_the_frame(screen: Screen[Any]) -> None:
     try:
         with screen.app.batch_update():
             await messages_delivered(screen.app)
