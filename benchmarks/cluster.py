@@ -106,7 +106,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["toggle", "search"])
     parser.add_argument("--model", default="smollm2-135m")
-    parser.add_argument("--budget", type=float, default=30)
+    parser.add_argument("--budget", type=float, default=60)
     arguments, figures = parser.parse_args(), list[Figure]()
     # Or the second side of a toggle would find its shaders built by the first.
     with variables({"MESA_SHADER_CACHE_DISABLE": "true"}), _cluster() as address:

@@ -10,7 +10,8 @@ from rlx_studio.ir.types import Array
 from rlx_studio_numpy import NumpyBackend
 from rlx_studio_numpy.backend import NumpyDevice, NumpyExecutable
 
-STEP_S = 0.1
+STEP_S = 0.2
+"""Long beside a compile, so that the waits set the pace on two cores, and not the driver."""
 
 _ADAPTER = replace(NumpyDevice.adapter, backend="waiting", name="Stand-in")
 
