@@ -100,6 +100,7 @@ class Smol:
 
 
 def open_session(model: bytes) -> Any:
+    os.environ.update(lavapipe.offer_to_vulkan())
     ort.register_execution_provider_library("webgpu", webgpu.get_library_path())
     options = ort.SessionOptions()
     options.log_severity_level = 3
@@ -175,7 +176,6 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1)
     parser.add_argument("--past", type=int, default=128)
     given = parser.parse_args()
-    os.environ.update(lavapipe.offer_to_vulkan())
     print(file_ms(given.file) if given.file else step_ms(*decoder(given.tokens, given.past))[0])
 
 
