@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, cast
 
 from rlx_studio.ir.arithmetic import RoundOperand
@@ -65,7 +66,7 @@ def loads(*values: Expression) -> Iterator[Load]:
                 yield part
 
 
-def reads(value: Expression, variable: Variable) -> bool:
+def _reads(value: Expression, variable: Variable) -> bool:
     """Whether the value may differ along this variable."""
     seen, pending = set[Expression](), [value]
     while pending:
@@ -133,8 +134,11 @@ class MatMulStage:
     stores: tuple[Store, ...]
     squares: bool = False
     """Whether `Σ left²` follows the products, as one more result."""
-    shares_left: bool = False
-    """Whether `left` is the same throughout the batch, as a convolution's filters are."""
+
+    @cached_property
+    def shares_left(self) -> bool:
+        """Whether a whole batch has the same `left`, as a convolution's images do."""
+        return self.batch.extent > 1 and not _reads(self.left, self.batch)
 
     @property
     def in_f16(self) -> bool:

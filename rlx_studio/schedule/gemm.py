@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from rlx_studio.ir.kernel import MatMulStage, loads, reads
+from rlx_studio.ir.kernel import MatMulStage, loads
 from rlx_studio.ir.target import Target
 from rlx_studio.schedule.sizes import VECTOR_BYTES, ceil_div
 
@@ -76,7 +76,7 @@ class GemmSchedule:
         images of a convolution do, a tile may span several, and none is left part empty."""
         stage = self.stage
         ragged = stage.n.extent % self.shape[1] > 0
-        return stage.batch.extent if ragged and not reads(stage.left, stage.batch) else 1
+        return stage.batch.extent if ragged and stage.shares_left else 1
 
     @property
     def workgroups(self) -> int:

@@ -12,7 +12,7 @@ from itertools import product
 from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.matrices import CHUNK, MatrixAttentionSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
-from rlx_studio_wgpu.emitters.staging import Panel, helper
+from rlx_studio_wgpu.emitters.staging import Panel, helper, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.functions import call
@@ -180,7 +180,7 @@ class _Emitter:
             lines += [
                 f"let p{x} = {helper(shader, 'to_halves', weights)};",
                 f"{STAGED}[line + {x}u] = p{x};",
-                f"let rounded{x} = {helper(shader, 'from_halves', f'p{x}')};",
+                f"let rounded{x} = {widened(shader, f'p{x}')};",
                 f"l += dot(rounded{x}[0] + rounded{x}[1], vec4f(1));",
             ]
         return lines

@@ -8,7 +8,7 @@ from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.matrices import CHUNK, MatrixGemmSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.emitters.matrix_epilogue import SQUARES, stores
-from rlx_studio_wgpu.emitters.staging import Panel, helper
+from rlx_studio_wgpu.emitters.staging import Panel, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.shader import Shader
@@ -77,7 +77,7 @@ def _rounds(tile: MatrixGemmSchedule, shader: Shader, panels: list[Panel]) -> li
         yield from (x.write(chunk, x.halves(chunk)) for x in panels for chunk in x.own(turn))
         for number, chunk in zip(range(len(squared)), left.own(turn), strict=False):
             x = f"rounded{number}"
-            yield f"let {x} = {helper(shader, 'from_halves', left.halves(chunk))};"
+            yield f"let {x} = {widened(shader, left.halves(chunk))};"
             yield f"squares{number} += dot({x}[0], {x}[0]) + dot({x}[1], {x}[1]);"
         yield "workgroupBarrier();"
         if tile.rounds > tile.unroll:

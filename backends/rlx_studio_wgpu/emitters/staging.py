@@ -35,6 +35,12 @@ def helper(shader: Shader, name: str, argument: str) -> str:
     return f"{name}({argument})"
 
 
+def widened(shader: Shader, halves: str) -> str:
+    """A chunk's values in f32. `id.z` is zero, but hides where they came from: a driver may cancel
+    a conversion to f16 against one back, and so lose the rounding."""
+    return helper(shader, "from_halves", f"{halves} | vec4u(id.z)")
+
+
 class Chunk(NamedTuple):
     """One that a thread stages in every round."""
 

@@ -46,8 +46,7 @@ def form_matmul(builder: StageBuilder) -> MatMulStage:
         builder.own_each(anchor, dict(zip(elements, products, strict=True)))
     stores = [x for at in elements for x in builder.stores_at(builder.outputs, at, first.type.size)]
     normed = isinstance(first.op, NormedMatMul)
-    shared = batch.extent > 1 and math.prod(left[:-2]) == 1
-    return MatMulStage(batch, m, n, k, activation, tuple(rights), tuple(stores), normed, shared)
+    return MatMulStage(batch, m, n, k, activation, tuple(rights), tuple(stores), squares=normed)
 
 
 def _columns(builder: StageBuilder, n: Variable) -> list[Index]:
