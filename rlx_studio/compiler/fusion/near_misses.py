@@ -20,7 +20,7 @@ from rlx_studio.ir.leaves import Constant, Param
 from rlx_studio.ir.pattern import Miss, call, op, var
 from rlx_studio.ir.primitives import Concat, MatMul, Pointwise, Reduce, View
 
-_MAX_PATH = 24
+_MAX_PATH = 48
 
 _X = var("x")
 _SQUARES = op(Reduce("mean"), _X * _X)
