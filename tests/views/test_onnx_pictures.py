@@ -1,10 +1,13 @@
 """Any ONNX file is drawn, and small enough to read."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 from rlx_studio import StudioError
+from rlx_studio.views.graph.gathering import gathered
 from rlx_studio.views.graph.picture import STAGES, stage_picture
 from support.onnx_text import fired, noise, opened, write
 from support.oracle import CASES
@@ -12,11 +15,8 @@ from support.oracle import CASES
 X, STORED = {"x": noise(4, 16)}, {"w": noise(16, 16), "b": noise(16), "n": np.int64(3)}
 
 
-def picture(session, stage="hir", folded=True):
-    drawn = stage_picture(session.compile(), stage, folded)
-    places = {box.id: place for place, box in enumerate(drawn.boxes)}
-    assert all(places[x.source] < places[box.id] for box in drawn.boxes for x in box.inputs)
-    return drawn
+def picture(session, stage="hir"):
+    return stage_picture(session.compile(), stage)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -59,9 +59,10 @@ def test_a_quantised_file_has_a_box_for_each_module(tmp_path):
     body = " ".join(block.format(i, i + 1) for i in (0, 1))
     plain = write(tmp_path / "plain.onnx", body, {"x0": X["x"]}, STORED, "float[4, 16] x2")
     quantize_dynamic(plain, path := tmp_path / "m.onnx")
-    drawn, whole = (picture(opened(path), folded=x) for x in (True, False))
+    drawn = gathered(whole := picture(opened(path)))
     assert [run.layers for run in drawn.runs.values()] == [(0, 1)]
     assert [box.name for box in drawn.boxes[1:-1]] == ["quantise", "up", "act", "quantise", "down"]
+    assert all(after.reads(box) for box, after in pairwise(drawn.boxes))
     assert sum((box.scope, box.name) == ("layer0", "up") for box in whole.boxes) > 3
 
 

@@ -21,6 +21,9 @@ from rlx_studio.views.text import distinct, wrapped_name
 Direction = Literal["tb", "lr"]
 """Top to bottom, or left to right."""
 
+_MANY_BOXES = 300
+"""With more, Graphviz stops straightening edges early, which about halves its time."""
+
 _FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _INK, _MUTED, _LINE, _CLASS_INK = "#1f2933", "#52606d", "#9aa5b1", "#0b6b45"
 _ALERT, _COLD, _HOT = "#b3261e", "ffffff", "ff9d5c"
@@ -52,6 +55,8 @@ def picture_dot(
     dot = graphviz.Digraph("model")
     dot.attr(fontname=_FONT, pad="0.3", nodesep="0.35", ranksep="0.25", newrank="true")
     dot.attr(rankdir=direction.upper())
+    if len(picture.boxes) > _MANY_BOXES:
+        dot.attr(nslimit="2")
     dot.attr(label=_heading(picture, title, notes, caption), labelloc="t", tooltip=" ")
     dot.attr("node", fontname=_FONT, shape="box", style="rounded,filled", margin="0.16,0.06")
     dot.attr("edge", fontname=_FONT, color=_LINE, arrowsize="0.6")

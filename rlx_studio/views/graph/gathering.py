@@ -1,7 +1,7 @@
 """One box for the ops of a module, and one for a chain of views, as exports have many of both."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rlx_studio.ir.regions import layer_of
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
@@ -12,18 +12,34 @@ _MIN_LAUNCHES = 8
 
 
 def gathered(picture: Picture) -> Picture:
-    """A box joins a group that holds all its readers, so each group has one result."""
+    """A box joins the first group that reads it, so every edge still runs forwards.
+
+    Only a module's ops may have readers in later groups too, as a quantiser's scale has.
+    """
+    places = {box.id: place for place, box in enumerate(picture.boxes)}
     groups: dict[int, list[Box]] = defaultdict(list)
     read_by: dict[int, set[int]] = defaultdict(set)
     for box in reversed(picture.boxes):
-        last, *others = read_by[box.id] or [box.id]
-        joins = last != box.id and not others and _belongs(box, groups[last][0])
+        last, *others = sorted(read_by[box.id], key=places.__getitem__) or [box.id]
+        may_share = _module(box) and box.kind is not BoxKind.LAUNCH
+        joins = last != box.id and (may_share or not others) and _belongs(box, groups[last][0])
         group = last if joins else box.id
         groups[group].append(box)
         for edge in box.inputs:
             read_by[edge.source].add(group)
     drawn = {box.id: box for group in groups.values() for box in _drawn(group[::-1])}
-    return picture._replace(boxes=tuple(drawn[x.id] for x in picture.boxes if x.id in drawn))
+    homes = {box.id: last for last, group in groups.items() for box in group if box.id not in drawn}
+    kept = (_reading(drawn[x.id], homes) for x in picture.boxes if x.id in drawn)
+    return picture._replace(boxes=tuple(kept))
+
+
+def _reading(box: Box, homes: Mapping[int, int]) -> Box:
+    """An edge from inside a group starts at its box, unless the group's result is read too."""
+    sources = {edge.source for edge in box.inputs}
+    edges = (x for x in box.inputs if homes.get(x.source) not in sources)
+    return box._replace(
+        inputs=tuple(x._replace(source=homes.get(x.source, x.source)) for x in edges)
+    )
 
 
 def _module(box: Box) -> str:

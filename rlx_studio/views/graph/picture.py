@@ -20,7 +20,6 @@ from rlx_studio.ir.types import BufferType
 from rlx_studio.sanitise import plain
 from rlx_studio.views.graph.boxes import Box, BoxKind, Edge, Picture
 from rlx_studio.views.graph.folding import fold, gather_parts
-from rlx_studio.views.graph.modules import gather_modules
 from rlx_studio.views.graph.op_names import op_name
 from rlx_studio.views.text import distinct, tallied
 
@@ -74,11 +73,7 @@ def graph_picture(graph: Graph, folded: bool = True, form: FoldedForm | None = N
         for node, name in names.items()
         if name not in states
     ]
-    drawn: Sequence[Box] = _with_outputs(list(boxes.values()), results)
-    if folded and not form:
-        named = (graph[x] for x in boxes if graph[x].name and graph[x].inputs)
-        drawn = gather_modules(drawn, {x.id: (x.scope, x.name) for x in named})
-    return fold(drawn, folded, form)
+    return fold(_with_outputs(list(boxes.values()), results), folded, form)
 
 
 def launch_picture(form: FoldedForm, folded: bool = True) -> Picture:
