@@ -58,6 +58,6 @@ def _study(studies: Studies, history: ProfileHistory) -> Iterator[Text]:
             (" · stopping" if running.stopping else f" · {key_of(running.name)} stops", "dim"),
         )
     elif finding := studies.finding:
-        whose = "" if finding.profile == history.profile else ", of another profile"
+        whose = "" if finding.profile in (None, history.profile) else ", of another profile"
         details = f" · {key_of('finding')} shows it"
         yield Text.assemble((f"{finding.name}{whose}: ", "bold"), finding.summary, (details, "dim"))

@@ -15,7 +15,9 @@ from rlx_studio.errors import StudioError
 from rlx_studio.ir.graph import Graph, join_scope
 from rlx_studio.lab.measurement import Measurement
 from rlx_studio.lab.session import Session
+from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.regrouping import Regrouping
+from rlx_studio.sanitise import plain
 from rlx_studio.tui.dialogs.base import Choose
 from rlx_studio.tui.messages import Edited
 from rlx_studio.tui.panes.graph_view import GraphView
@@ -36,7 +38,7 @@ from rlx_studio.views.graph.narrowing import neighbourhood, with_closed
 from rlx_studio.views.graph.picture import STAGES, GraphStage, graph_picture, stage_picture
 from rlx_studio.views.graph.regrouping import cuts_in, join_of
 from rlx_studio.views.graph.terminal import Drawing, draw
-from rlx_studio.views.graph.weights import sensitivity_shares, stepped
+from rlx_studio.views.graph.weights import next_formats, sensitivity_shares
 from rlx_studio.views.tables.decisions import class_title
 from rlx_studio.views.text import counted, line
 
@@ -196,7 +198,17 @@ class GraphPane(Pane):
 
     def action_step_format(self, by: int) -> None:
         if box := self.view.cursor:
-            self.post_message(Edited(partial(stepped, box, self._session.hir, by)))
+            self.post_message(Edited(partial(self._stepped, box, by)))
+
+    def _stepped(self, box: Box, by: int, profile: CompileProfile) -> CompileProfile:
+        settings = next_formats(box, self._session.hir, by, profile)
+        for setting in settings:
+            profile = profile.with_setting(setting.key, setting.format)
+        said = "\n".join(f"{plain(pattern)}: {format}" for pattern, format in settings)
+        refusal = f"No {'smaller' if by > 0 else 'larger'} format fits a weight of this box."
+        self.app.clear_notifications()
+        self.notify(said or refusal, markup=False)
+        return profile
 
     def action_isolate(self) -> None:
         self._draw(self._shut, None if self._centre else self.view.cursor)

@@ -43,8 +43,8 @@ class Running:
 @dataclass(frozen=True)
 class Finding:
     name: str
-    profile: CompileProfile
-    """What it holds for."""
+    profile: CompileProfile | None
+    """What it holds for, or None if it is of the model alone."""
     summary: Text
     details: RenderableType
 
@@ -98,9 +98,7 @@ class Studies:
         elif result := await self._follow("sensitivity", session.sensitivity(text)):
             self.sensitivity, worst = result, max(result, key=result.__getitem__)
             summary = Text(f"{plain(worst)} is the most sensitive weight")
-            self._found(
-                Finding("sensitivity", session.profile, summary, sensitivity_report(result))
-            )
+            self._found(Finding("sensitivity", None, summary, sensitivity_report(result)))
 
     async def tune(self, study: Study[Tuning]) -> Tuning | None:
         if result := await self._follow("tune", study):

@@ -28,11 +28,11 @@ def sensitivity_shares(
     }
 
 
-def stepped(box: Box, hir: Graph, by: int, profile: CompileProfile) -> CompileProfile:
-    """With the box's matrices in the next smaller (1) or larger (-1) format that they all fit."""
+def next_formats(box: Box, hir: Graph, by: int, profile: CompileProfile) -> list[ScopedFormat]:
+    """What puts the box's matrices in the next smaller (1) or larger (-1) format that all fit."""
     graph = quantise_weights(simplified(hir, profile), profile.storage, profile.mix)
     if not (own := _matrices_of(box, graph)):
-        return profile
+        return []
     loaded = _bytes_a_value(own[0].weight.unrounded.format)
     smaller = (x for x in WeightStorage if x != "as_loaded" and _bytes_a_value(Format(x)) < loaded)
     fitting = (format for format in smaller if all(x.fits(format) for x in own))
@@ -40,10 +40,8 @@ def stepped(box: Box, hir: Graph, by: int, profile: CompileProfile) -> CompilePr
     now = own[0].weight.format if isinstance(own[0].weight, Quantised) else "as_loaded"
     place = next((index for index, format in enumerate(order) if format == now), 0) + by
     if not 0 <= place < len(order):
-        return profile
-    for pattern in _patterns(own, graph):
-        profile = profile.with_setting(ScopedFormat(pattern, order[place]).key, order[place])
-    return profile
+        return []
+    return [ScopedFormat(pattern, order[place]) for pattern in _patterns(own, graph)]
 
 
 def _matrices_of(box: Box, graph: Graph) -> list[Matrix]:
