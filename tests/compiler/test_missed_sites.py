@@ -83,3 +83,15 @@ def test_a_toggle_does_not_search_again():
     toggled = compile_graph(graph, profile("softmax"), "prefill", Target())
     assert statuses(toggled, "flash_prefill") == ["missed"]
     assert near_misses.cache_info().misses == searches
+
+
+def test_every_layer_of_a_deep_model_has_its_own_missed_site():
+    s = Sketch()
+    x = s.random(4, 4)[0]
+    for layer in range(12):
+        with s.scope(f"layer{layer}"):
+            x = softmax(x.matmul(x).map("relu")).matmul(x)
+    compilation = s.compile(x)
+    assert len(compilation.folded.decisions) < len(compilation.decisions)
+    missed = [x.scope for x in compilation.decisions if x.status == "missed"]
+    assert missed == [f"layer{layer}" for layer in range(12)]
