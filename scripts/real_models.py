@@ -18,6 +18,7 @@ from tiny_exports import attentions, summary
 from rlx_studio import Session
 from rlx_studio.ir.types import Array
 from rlx_studio.lab.numerics.error_metric import EXACT, relative_error
+from rlx_studio.views.graph.svg import graph_svg
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and read at import.
 
@@ -119,6 +120,19 @@ MODELS = {
     "timm/resnet18.a1_in1k": Case(image, by_timm, 0),
 }
 
+DRAWN = (
+    "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+    "onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx",
+)
+"""The lengths of their sounds depend on their values, so they do not run."""
+
+
+def is_drawn(name: str) -> bool:
+    with Session(name, backend="numpy", isolate=False) as session:
+        boxes = graph_svg(session.compile(), "fusion").count('class="node"')
+        print(f"{name}\n    {boxes} boxes; attentions: {summary(attentions(session))}", flush=True)
+    return boxes > 0
+
 
 def holds(name: str) -> bool:
     case = MODELS[name]
@@ -133,5 +147,5 @@ def holds(name: str) -> bool:
 
 
 if __name__ == "__main__":
-    results = [holds(name) for name in sys.argv[1:] or MODELS]
+    results = [(is_drawn if x in DRAWN else holds)(x) for x in sys.argv[1:] or [*MODELS, *DRAWN]]
     sys.exit(not all(results))

@@ -88,7 +88,9 @@ def test_bart_classifies_at_each_row_s_last_end_token(tmp_path):
     ids = np.array([[0, 9, 2, 7, 8, 2], [0, 2, 5, 2, 1, 1]])
     inputs = {"input_ids": ids, "attention_mask": (ids != 1).astype(np.int64)}
     with opened(tmp_path, inputs=inputs) as session:
-        assert_close(session.run()["logits"], logits(model, inputs))
+        outputs = session.run()
+        assert list(outputs) == ["logits", "encoder_last_hidden_state"]
+        assert_close(outputs["logits"], logits(model, inputs))
         assert statuses(session.compile(), "flash_prefill") == ["fired"] * 6
 
 

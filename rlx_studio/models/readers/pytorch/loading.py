@@ -91,9 +91,11 @@ def _at_last_end_token(module: Any) -> Forward:
     """
 
     def forward(input_ids: torch.Tensor, **others: torch.Tensor) -> dict[str, torch.Tensor]:
-        hidden = module.model(input_ids, **others, use_cache=False)[0]
+        outputs = module.model(input_ids, **others, use_cache=False, return_dict=True)
+        hidden = outputs.last_hidden_state
         ends = (input_ids == module.config.eos_token_id) * torch.arange(input_ids.shape[1])
         last = ends.argmax(1).reshape(-1, 1, 1).expand(-1, 1, hidden.shape[-1])
-        return {"logits": module.classification_head(hidden.gather(1, last).squeeze(1))}
+        logits = module.classification_head(hidden.gather(1, last).squeeze(1))
+        return {"logits": logits, "encoder_last_hidden_state": outputs.encoder_last_hidden_state}
 
     return forward
