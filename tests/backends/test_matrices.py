@@ -44,18 +44,18 @@ WITH_OUTLIERS = {("deepseek_v3", "f16")} | {
 what is compared. In all but Qwen3.5 it tips a router to another expert."""
 
 
-def rendered(hir, using, on):
+def rendered(hir, using, on, **changes):
     """On Dawn, an access beyond a buffer makes the result wrong."""
-    program = compile_graph(hir, using, "prefill", on.adapter.target).program
+    program = compile_graph(hir, using, "prefill", replace(on.adapter.target, **changes)).program
     sources = find_backend(on.adapter.backend).render(program)
     watched = on.adapter.backend == "dawn" and on.bounds_checks
     return RenderedProgram.of(program, tuple(map(watching, sources)) if watched else sources)
 
 
-def checked(check, on):
+def checked(check, on, **changes):
     """The templates that it ran on, once each launch is seen to compute its body."""
     program, (routing, _, graph) = (
-        rendered(check.trial.hir, check.profile, on),
+        rendered(check.trial.hir, check.profile, on, **changes),
         tapping(check.trial.hir),
     )
     worker = WorkerState(on.adapter.backend, None)
@@ -108,10 +108,10 @@ def test_each_template_without_bounds_checks(name, monkeypatch):
     assert checked(CHECKS[name], unchecked) and not unchecked.bounds_checks
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("name", PLAIN_CHECKS)
-def test_the_f32_templates_stay_within_their_buffers(name):
-    checked(PLAIN_CHECKS[name], device("dawn"))
+@pytest.mark.parametrize("software", [False, True])
+@pytest.mark.parametrize("name", few_of(PLAIN_CHECKS, "the delta rule"))
+def test_the_f32_templates_stay_within_their_buffers(name, software):
+    checked(PLAIN_CHECKS[name], device("dawn"), software=software)
 
 
 def test_a_stray_read_is_seen():

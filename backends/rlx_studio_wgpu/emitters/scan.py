@@ -33,8 +33,10 @@ def emit(schedule: ScanSchedule, shader: Shader) -> tuple[int, str]:
         """For every vector of the column that this lane holds. One past the end holds zeros."""
         return "\n".join(statement.replace("#", str(part)) for part in parts)
 
-    def held(call: str) -> str:
-        return f"select(vec4f(), {call}, depth# < {vectors}u)" if vectors % schedule.lanes else call
+    def held(load: str, at: str = "batch, token, head") -> str:
+        if vectors % schedule.lanes == 0:
+            return f"{load}({at}, depth#)"
+        return f"select(vec4f(), {load}({at}, min(depth#, {vectors - 1}u)), depth# < {vectors}u)"
 
     def total(vector: str) -> str:
         return groups.reduce(
@@ -48,15 +50,15 @@ def emit(schedule: ScanSchedule, shader: Shader) -> tuple[int, str]:
         }}"""
     code = f"""{groups.enter(batch, head, column)}
         {each(f"let depth# = thread % {schedule.lanes}u + #u * {schedule.lanes}u;")}
-        {each(f"var m# = {held(f'{start}(batch, head, column, depth#)')};")}
+        {each(f"var m# = {held(start, 'batch, head, column')};")}
         for (var token = 0u; token < {token.extent}u; token++) {{
-            {each(f"let key# = {held(f'{k}(batch, token, head, depth#)')};")}
+            {each(f"let key# = {held(k)};")}
             {each(f"m# *= exp({decay}(batch, token, head));")}
             let v_old = {total("key#")};
             let v_error = {v}(batch, token, head, column) - v_old;
             let delta = {beta}(batch, token, head) * v_error;
             {each("m# += key# * delta;")}
-            let result = {total(held(f"{q}(batch, token, head, depth#)"))};
+            let result = {total(held(q))};
             {groups.store(f"{store}(batch, token, head, column, result);", first_lanes=1)}
         }}
         {groups.store(each(keep))}"""
