@@ -14,7 +14,7 @@ STACKS = ("", "backbone", "encoder", "decoder")
 """The scopes that hold layers, in the order that they run."""
 
 _STACK_SIZE = 1 << 20
-_LAYER = re.compile(rf"(?:({'|'.join(STACKS[1:])})/)?layer(\d+)(?=/|$)")
+_LAYER = re.compile(rf"(?:({'|'.join(STACKS[1:])})/)?layer(\d{{1,6}})(?=/|$)")
 _SCOPE_CACHE_SIZE = 1 << 14
 
 

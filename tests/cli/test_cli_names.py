@@ -60,14 +60,15 @@ def test_dot_and_svg(cli, model, stage):
 def test_html_and_csv(cli, model):
     class Page(HTMLParser):
         def handle_starttag(self, tag, _):
-            assert tag != "script"
+            tags.append(tag)
 
         def handle_data(self, data):
             texts.append(data)
 
-    texts = []
+    tags, texts = [], []
     assert cli("report", model, "-o", "a.html", "--backend=numpy").status == 0
     Page().feed(Path("a.html").read_text())
+    assert tags.count("script") == 1 and tags[-1] == "script"  # The page's own, which sorts tables.
     assert any(SHOWN in text for text in texts)
     assert_is_text("".join(texts))
 

@@ -178,7 +178,7 @@ def skipping(number, values, w):
 
 
 def remembering(number, values, w):
-    """Every third layer multiplies the stack's input, which one launch can do for them all."""
+    """Every third layer multiplies the stack's input, which is rounded once for them all."""
     return values[-1].matmul(w) if number % 3 else values[-1] * values[0].matmul(w)
 
 
@@ -187,12 +187,12 @@ def remembering(number, values, w):
     [
         (stack(plain), profile(), True),
         (stack(alternating), profile(), True),
-        (stack(remembering), profile(), False),
+        (stack(remembering), profile(), True),
         (stack(skipping), profile(), False),
-        (stack(remembering), profile(storage__activations="int8"), False),
+        (stack(remembering), profile(storage__activations="int8"), True),
         (stack(plain, last=lambda x: x.narrow(1, 3, 1)), profile(), False),
     ],
-    ids=["plain", "period", "one launch", "skips", "one rounding", "slice moved through all"],
+    ids=["plain", "period", "one input", "skips", "one rounding", "slice moved through all"],
 )
 def test_only_what_is_regular_is_folded(hir, using, folds):
     assert bool(agreeing(hir, using).folded.cuts) == folds

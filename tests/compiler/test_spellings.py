@@ -193,3 +193,11 @@ def test_attention_whose_heads_share_their_keys_by_broadcasting(sketch):
 )
 def test_look_alikes_of_attention(sketch, weights):
     assert "attention" not in canonical_ops(sketch, attention(sketch, weights))
+
+
+@pytest.mark.parametrize("gain", ["x", "an inverse root"])
+def test_a_norm_s_gain_that_could_change_places_for_ever_stays(sketch, gain):
+    x = sketch.random(3, 5)[0]
+    inverse, other = (((x * x).reduce("mean") + eps).map("rsqrt") for eps in (0.01, 0.02))
+    ops = canonical_ops(sketch, x * inverse * (x if gain == "x" else other))
+    assert ops[-2:] == ["mul", "mul"]

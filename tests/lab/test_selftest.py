@@ -5,8 +5,9 @@ import re
 import pytest
 
 from rlx_studio.compiler.pipeline import compile_graph
-from rlx_studio.ir.target import Target
+from rlx_studio.ir.target import MatrixShape, Target
 from rlx_studio.lab.selftest import runner
+from rlx_studio.lab.selftest.arithmetic import arithmetic_checks
 from rlx_studio.lab.selftest.formats import format_checks
 from rlx_studio.lab.selftest.kernels import kernel_checks
 from rlx_studio.runtime.host import InProcess
@@ -19,12 +20,14 @@ from support.graphs import target
 uncached = render.render_kernel.__wrapped__
 
 
-def programs(checks):
-    return [compile_graph(x.trial.hir, x.profile, "prefill", Target()).program for x in checks]
+def programs(checks, **features):
+    on = Target(**features)
+    return [compile_graph(x.trial.hir, x.profile, "prefill", on).program for x in checks]
 
 
 def test_every_template_is_reached():
-    sources = (x for each in programs(kernel_checks()) for x in render.render(each))
+    on_matrices = programs(arithmetic_checks(), f16=True, matrix=MatrixShape(16, 32))
+    sources = (x for each in programs(kernel_checks()) + on_matrices for x in render.render(each))
     reached = {name for source in sources for name in re.split("[+>]", source.template)}
     assert reached == {schedule.name for schedule in EMITTERS}
 

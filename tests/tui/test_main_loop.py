@@ -24,7 +24,8 @@ async def test_toggle_recompile_measure_and_export(studio, tmp_path):
         await user.settle()
         after = loop.measurement
         assert statuses(user, "add_norm") == {"off"}
-        assert "attn_residual+post_norm" not in user.screen
+        (row,) = (x for x in user.screen.splitlines() if "attn_residual+post_norm" in x)
+        assert "gone" in row
         assert after is not before and not after.provisional and after.accuracy.passed
         assert len(after.launch_ms) == len(user.compilation.program.launches)
         assert sum(after.launch_ms) > 0

@@ -51,7 +51,7 @@ def test_each_stack_is_folded_and_an_edge_joins_them(stage):
     assert ("encoder", "decoder/layer0") in edges
 
 
-def test_a_module_s_ops_share_a_box_unless_another_reads_between_them():
+def test_a_module_s_ops_share_a_box_though_another_reads_between_them():
     s = Sketch()
     x, bias = s.random(4, 4)[0], s.weight(4)[0]
     whole = x.matmul(s.weight(4, 4)[0], name="q").map("add", bias, name="q")
@@ -60,9 +60,9 @@ def test_a_module_s_ops_share_a_box_unless_another_reads_between_them():
     boxes = gathered(graph_picture(s.finish({"y": y + tapped}))).boxes[1:-1]
     assert [(box.name, box.work) for box in boxes] == [
         ("q", "matmul, add"),
-        ("k", "matmul"),
         ("reshape ×2, transpose", ""),
-        ("k", "exp"),
+        ("k", "matmul, exp"),
         *[("add", "")] * 2,
     ]
+    assert boxes[-1].reads(boxes[2])
     assert boxes[0].holds == ("weight f32[4,4]", "weight f32[4]")

@@ -20,7 +20,7 @@ from rlx_studio.ir.kernel import (
     Store,
     unrounded,
 )
-from rlx_studio.ir.types import DType
+from rlx_studio.ir.types import DType, Format
 from rlx_studio.ir.weight_layout import plane_offsets
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.wgsl.bindings import Bindings, VectorAccess
@@ -135,7 +135,8 @@ class Body:
     def store(self, store: Store) -> None:
         """An operand of subgroup matrices is rounded by its conversion to f16, as in staging."""
         slot, axis = store.binding, self._vectorised
-        value = self.value(unrounded(store.value) or store.value)
+        converted = self._bindings[slot].type.format is Format.F16
+        value = self.value((converted and unrounded(store.value)) or store.value)
         addresses = [self._resolve(store.address, lane) for lane in self._lanes]
         in_last = axis.extent % LANES if axis else 0
         if not in_last and (whole := self._as_vector(addresses)):

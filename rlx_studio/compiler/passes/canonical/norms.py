@@ -10,7 +10,10 @@ _INVERSE_ROOT = call("rsqrt", op(Reduce("mean"), _X * _X) + var("eps")).named("i
 
 
 @rewrites(_X * (_INVERSE_ROOT * _GAIN) | _X * _GAIN * _INVERSE_ROOT)
-def gain_last(m: Values) -> Value:
+def gain_last(m: Values) -> Value | None:
+    """A gain that is x, or an inverse root, would match again in its new place, for ever."""
+    if m.gain == m.x or _INVERSE_ROOT.capture(m.gain):
+        return None
     return m.x * m.inverse * m.gain
 
 
