@@ -112,7 +112,8 @@ def main() -> int:
     parser.add_argument("--chunks", type=int, default=8, help=f"of {CHUNK} tokens of UNSEEN")
     parser.add_argument("--threads", type=int, default=2)
     given = parser.parse_args()
-    (folder := given.folder).mkdir(parents=True, exist_ok=True)
+    folder: Path = given.folder
+    folder.mkdir(parents=True, exist_ok=True)
     source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
     model, running = open_model(MODEL), ("-c", CHUNK, "-b", CHUNK, "-t", given.threads)
     exact = write_gguf(folder / "f32.gguf", source, weights_under(model, CompileProfile()))

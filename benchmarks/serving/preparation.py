@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from benchmarks.serving import llama_file, portable, studio
 from benchmarks.serving.contender import Contender, NoTimeError, Timing
@@ -53,11 +54,10 @@ def prepare_all(
 
     def field(workload: Workload) -> Field:
         written = files[workload.model].result()
-        entered = {x.backend: (studio.prepare, workload, x) for x in workload.options}
+        calls: dict[str, tuple[Any, ...]]
+        calls = {x.backend: (studio.prepare, workload, x) for x in workload.options}
         peers = {LLAMA_CPP: portable.llama_cpp, ONNX_RUNTIME: portable.onnx_runtime}
-        calls = entered | {
-            name: (peers[name], workload) for name in workload.peers if name in peers
-        }
+        calls |= {name: (peers[name], workload) for name in workload.peers if name in peers}
         if workload.model != SMOLLM:
             calls[PYTORCH] = _pytorch, workload
         if isinstance(written, NoTimeError):

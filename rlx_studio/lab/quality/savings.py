@@ -7,9 +7,9 @@ from rlx_studio.compiler.passes.quantise import Matrix
 from rlx_studio.lab.class_switches import switched
 from rlx_studio.lab.context import Context, if_it_runs
 from rlx_studio.lab.quality.ladder import values_in
-from rlx_studio.lab.tuning.candidates import LOSSY_SETTINGS, Candidate, setting
+from rlx_studio.lab.tuning.candidates import Candidate, setting
 from rlx_studio.profile.compile_profile import CompileProfile
-from rlx_studio.profile.fields import WeightStorage
+from rlx_studio.profile.fields import LOSSY_SETTINGS, WeightStorage
 
 _INT8_CACHE = Candidate(
     "KvCacheQuant on", partial(switched, class_id="kv_cache_quant", on=True, phase=None)

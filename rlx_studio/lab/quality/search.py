@@ -19,7 +19,7 @@ from rlx_studio.lab.quality.scorer import MAX_TOKENS, ContextFor, Scorer, quicke
 from rlx_studio.lab.quality.sensitivity import Sensitivity
 from rlx_studio.lab.quality.text import Text, cut_windows, spread
 from rlx_studio.lab.studies.study import Progress, Steps
-from rlx_studio.lab.tuning.tuner import Tuning, check_budget, with_evidence
+from rlx_studio.lab.tuning.tuner import Tuning, check_budget, recorded, with_evidence
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import WeightStorage
 from rlx_studio.profile.text_evidence import FrontierPoint, TextEvidence
@@ -131,10 +131,10 @@ class _Search:
             window=WINDOW,
             unseen=tuple(unseen),
             tokens=judged.tokens,
-            kl=tuple(map(_rounded, judged.kl)),
-            top1=_rounded(judged.top1.mean),
-            perplexity=_rounded(judged.perplexity.mean),
-            reference_perplexity=_rounded(judged.reference_perplexity.mean),
+            kl=tuple(map(recorded, judged.kl)),
+            top1=recorded(judged.top1.mean),
+            perplexity=recorded(judged.perplexity.mean),
+            reference_perplexity=recorded(judged.reference_perplexity.mean),
             weight_bytes=judged.weight_bytes,
             frontier=tuple(self._point(x, x == rung) for x in sorted(self._confirmed)),
         )
@@ -227,15 +227,11 @@ class _Search:
         if chosen or self.spent < _TIMED:
             compilation = self._context.compile(self._ladder.profile(rung))
             step_ms = self._context.quick_time(compilation).step_ms
-        figures = map(_rounded, (found.kl.mean, found.top1.mean, step_ms))
-        return FrontierPoint(found.weight_bytes, *figures, chosen=chosen)
+        kl, top1, step_ms = map(recorded, (found.kl.mean, found.top1.mean, step_ms))
+        return FrontierPoint(found.weight_bytes, kl, top1, step_ms, chosen)
 
     def _moves(self, rung: int) -> tuple[str, ...]:
         mir = self._context.compile(self._ladder.profile(rung)).mir
         counts = Counter(str(x.weight.format) for x in matrices(mir)).most_common()
         formats = f"matrices: {', '.join(f'{count} in {format}' for format, count in counts)}"
         return (formats, *(x.name for x in self._ladder.settings(rung))) if rung else ()
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")

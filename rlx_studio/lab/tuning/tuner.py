@@ -182,16 +182,17 @@ def _evidence(
         seq=step.seq,
         past=step.past,
         launches=len(compilation.program.launches),
-        step_ms=_rounded(step_ms),
-        gain_ms=_rounded(0 - change.delta_ms),
-        low_ms=_rounded(0 - change.high_ms),
-        high_ms=_rounded(0 - change.low_ms),
-        error=_rounded(accuracy.error),
+        step_ms=recorded(step_ms),
+        gain_ms=recorded(0 - change.delta_ms),
+        low_ms=recorded(0 - change.high_ms),
+        high_ms=recorded(0 - change.low_ms),
+        error=recorded(accuracy.error),
         bound=accuracy.bound,
-        cost=_rounded(accuracy.cost or 0),
+        cost=recorded(accuracy.cost or 0),
         fired=dict(sorted(fired(compilation).items())),
     )
 
 
-def _rounded(value: float) -> float:
+def recorded(value: float) -> float:
+    """To the four digits that a profile's evidence keeps."""
     return float(f"{value:.4g}")

@@ -58,5 +58,7 @@ def _aligned(boxes: Sequence[Box], run: range) -> range:
         read = (edge.source for box in boxes[cut : cut + run.step] for edge in box.inputs)
         return len({source for source in read if places.get(source, cut) < cut})
 
-    first = min(run[0] + np.arange(run.step), key=lambda start: crossing(start + run.step))
+    first = min(
+        range(run.start, run.start + run.step), key=lambda start: crossing(start + run.step)
+    )
     return range(first, run.stop - run.step + 1, run.step)

@@ -57,7 +57,7 @@ def _matrices_of(box: Box, graph: Graph) -> list[Matrix]:
 
 def _patterns(own: list[Matrix], graph: Graph) -> Iterable[str]:
     """One for all the layers, where the box stands for them all."""
-    names, patterns = {x.name for x in own}, {}
+    names, patterns = {x.name for x in own}, dict[str, None]()
     for name in (x.name for x in own):
         wide = escape(name) if layer_of(name) is None else in_layer(escape(name), "*")
         if wide not in patterns:

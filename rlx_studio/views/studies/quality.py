@@ -96,7 +96,7 @@ def text_evidence_report(record: TextEvidence) -> RenderableType:
     )
 
 
-def frontier_cells(point: FrontierPoint) -> tuple[str, ...]:
+def frontier_cells(point: FrontierPoint) -> tuple[str, str, str, str]:
     step = milliseconds(point.step_ms) if point.step_ms else "-"
     return size(point.weight_bytes), step, percent(point.top1), nats(point.kl)
 

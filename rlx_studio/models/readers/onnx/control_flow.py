@@ -42,7 +42,7 @@ def loop(
     builder: Builder, body: Body, operands: Sequence[Any], attributes: Mapping[str, Any]
 ) -> list[Typed]:
     """Once a computed condition fails, the steps that are left change nothing."""
-    count, going, *carried = [*operands, None][: max(len(operands), 2)]
+    count, going, carried = operands[0], next(iter(operands[1:]), None), list(operands[2:])
     graph, scans = attributes["body"], list[list[Typed]]()
     true = Typed.of(np.array(True))
     counted = count is not None and isinstance(count.tensor, np.ndarray)

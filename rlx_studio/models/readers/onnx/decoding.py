@@ -71,7 +71,7 @@ class Cache:
 
 def tokenizer(model: OnnxFile) -> Tokenizer | None:
     file = model.repository.fetch_optional("tokenizer.json")
-    return file and build_tokenizer(parse_json(read_text(file), file), file)
+    return build_tokenizer(parse_json(read_text(file), file), file) if file else None
 
 
 def stop_tokens(model: OnnxFile) -> frozenset[int]:

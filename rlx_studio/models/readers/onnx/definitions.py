@@ -124,7 +124,9 @@ def inferred_types(
         }
         schema = onnx.defs.get_schema(op_name(node), opset)
         imports = [onnx.helper.make_opsetid("", opset)]
-        return onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports)
+        return dict(
+            onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, imports)
+        )
     except Exception:  # Each kind of C++ exception arrives as a kind of its own.
         return {}
 

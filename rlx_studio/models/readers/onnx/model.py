@@ -52,10 +52,10 @@ class OnnxModel(Model):
         require_names(given.all_shapes, (), self._ports)
         model = copy(self)
         model._given, model._pinned = given, dict(given.dims)
-        for symbol in given.dims.keys() - self._axes.keys():
+        for name in given.dims.keys() - self._axes.keys():
             if not self._axes:
-                raise StudioError(f"{self.name} has no symbolic axis, so {symbol} cannot be set")
-            raise unknown("axis", symbol, self._axes)
+                raise StudioError(f"{self.name} has no symbolic axis, so {name} cannot be set")
+            raise unknown("axis", name, self._axes)
         for name, shape in given.all_shapes.items():
             self._ports[name].check(shape)
             for symbol, length in zip(self._ports[name].symbols, shape, strict=False):

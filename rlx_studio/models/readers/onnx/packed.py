@@ -24,7 +24,7 @@ class BitFields(Weight):
 
     def load(self) -> Array:
         packed = self.source.load().astype(np.uint8).reshape(math.prod(self.shape[:-1]), -1, 1)
-        fields = packed >> np.arange(0, 8, self.bits, np.uint8) & (1 << self.bits) - 1
+        fields = packed >> np.arange(0, 8, self.bits, dtype=np.uint8) & (1 << self.bits) - 1
         fields = fields.reshape(len(packed), -1)[:, : self.shape[-1]].reshape(self.shape)
         sign = self.signed << self.bits - 1
         return np.asarray((fields.astype(np.int16) ^ sign) - sign)

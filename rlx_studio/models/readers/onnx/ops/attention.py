@@ -129,7 +129,13 @@ def _self_attention(
     if past is not None and 0 not in past.shape:
         pasts = [lift(builder, past).narrow(0, i, 1).reshape(*past.shape[1:]) for i in (0, 1)]
     y, *present = multi_head_attention(
-        *(q, k, v, None, mask, score_bias, *pasts),
+        q,
+        k,
+        v,
+        mask=mask,
+        score_bias=score_bias,
+        past_key=pasts[0],
+        past_value=pasts[1],
         num_heads=num_heads,
         mask_filter_value=mask_filter_value,
         scale=scale,

@@ -65,7 +65,7 @@ def grid_sample(
             )
             taps.append((cast(inside, DType.I32) * step, kept))
         axes.append(taps)
-    rows, terms = x.reshape(batch, channels, math.prod(lengths)), []
+    rows, terms = x.reshape(batch, channels, math.prod(lengths)), list[Value]()
     for corner in itertools.product(*axes):
         offsets, weights = zip(*corner, strict=True)
         ids = expanded(reduce(Value.__add__, offsets), batch, channels, points.shape[2])

@@ -95,9 +95,9 @@ def quantize(
     context: OpContext,
 ) -> Typed:
     default = numpy_type(output_dtype) if output_dtype else _BYTE
-    spread = (_spread(x.builder, y, x.shape, axis, block_size) for y in (scale, zero))
+    scales, zeros = (_spread(x.builder, y, x.shape, axis, block_size) for y in (scale, zero))
     dtype = default if zero is None else np.dtype(context.types[2])
-    return _quantised(cast(x, DType.F32), *spread, dtype)
+    return _quantised(cast(x, DType.F32), scales, zeros, dtype)
 
 
 @op("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -178,8 +178,8 @@ def dynamic_quantize_matmul(
 
 
 def _requantised(y: Value, scale: Tensor, zero: Tensor | None, context: OpContext) -> Typed:
-    spread = (_spread(y.builder, x, y.shape, 1) for x in (scale, zero))
-    return _quantised(y, *spread, np.dtype(context.types[0]))
+    scales, zeros = (_spread(y.builder, x, y.shape, 1) for x in (scale, zero))
+    return _quantised(y, scales, zeros, np.dtype(context.types[0]))
 
 
 def _float_op(name: str, context: OpContext, options: dict[str, Any], *operands: Value) -> Value:

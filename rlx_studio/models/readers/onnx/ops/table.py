@@ -10,7 +10,7 @@ A result is `Typed` if no schema of the standard gives its type, and None if it 
 import inspect
 import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Operator:
             _prepared(context, self._operands[min(i, last)], x) for i, x in enumerate(operands)
         ]
         results = self._function(*given, **options)
-        return results if isinstance(results, list) else [results]
+        return results if isinstance(results, list) else [cast(Result, results)]
 
 
 def _is_known(parameter: inspect.Parameter) -> bool:

@@ -123,8 +123,14 @@ def fused_conv(
 
 @op("com.microsoft.FusedGemm")
 def fused_gemm(
-    *operands: Value, activation: str, context: OpContext, **options: Any
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: str,
+    context: OpContext,
+    **options: Any,
 ) -> Sequence[Result]:
     values = [options.pop(x) for x in ("activation_alpha", "activation_beta") if x in options]
     flips = {f"trans_{x.lower()}": options.pop(f"trans{x}", 0) for x in "AB"}
-    return _activated(gemm(*operands, **flips, **options), activation, values, context)
+    return _activated(gemm(a, b, c, **flips, **options), activation, values, context)
