@@ -16,6 +16,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("RLX_STUDIO_")]:
     del os.environ[name]
 os.environ["RLX_STUDIO_BOUNDS_CHECKS"] = "1"
+# Lavapipe's optimiser takes a third of a test's time. The nightly run leaves it on.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
 
 
 def _variables():

@@ -17,5 +17,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: The tests that are too slow for every change
-        run: python3 studio.py test -m exhaustive
+      - name: The slow tests too, and with lavapipe's optimiser on
+        run: GALLIVM_PERF= python3 studio.py test -m "not (torch or ray or browser)"

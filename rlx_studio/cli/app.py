@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -70,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _with_command(list(sys.argv[1:] if argv is None else argv))
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int | None = _application()(arguments, "rlx-studio", standalone_mode=False)
+            status = _application()(arguments, "rlx-studio", standalone_mode=False)
     except StudioError as error:
         note(f"rlx-studio: {error}")
         return 1 if isinstance(error, CheckError) else 2
@@ -88,7 +89,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     note(f"rlx-studio: {' '.join(str(message).split())}")
 
 
-def _application() -> typer.Typer:
+@cache
+def _application() -> Callable[..., int | None]:
     app = typer.Typer(
         cls=CommandsOrModel,
         rich_markup_mode=None,
@@ -104,7 +106,7 @@ def _application() -> typer.Typer:
         for command in commands:
             group.command()(with_option_groups(command))
         app.add_typer(group, name=name)
-    return app
+    return typer.main.get_command(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -2,15 +2,29 @@
 
 import pytest
 
-from support.graphs import assert_close, profile
+from support.graphs import assert_close, few_of, profile
 from support.oracle import CASES, Case, session
 
 NAMES = sorted(path.name for path in CASES.iterdir())
+VARIANTS = {
+    *("deepseek_v2", "dinov2_resized", "granite", "llama_bf16_sharded", "llama_gguf_f16"),
+    *("llama_options", "mistral", "mixtral", "phi3_long", "qwen2", "resnet", "roberta"),
+    *("sam3_vision", "siglip_vision"),
+}
+"""Each has nearly the kernels of another."""
 
 
-@pytest.mark.parametrize("skip", [False, True], ids=["fused", "skip"])
-@pytest.mark.parametrize("name", NAMES)
-def test_outputs_and_greedy_tokens(name, skip):
+@pytest.mark.parametrize("name", few_of(NAMES, *(x for x in NAMES if x not in VARIANTS)))
+def test_fused(name):
+    check_outputs_and_greedy_tokens(name, skip=False)
+
+
+@pytest.mark.parametrize("name", few_of(NAMES, "llama", "qwen3_moe", "resnet_basic"))
+def test_unfused(name):
+    check_outputs_and_greedy_tokens(name, skip=True)
+
+
+def check_outputs_and_greedy_tokens(name, skip):
     case, opened = Case(name), session(name, profile(fusion__skip=skip))
     outputs = opened.run(case.inputs)
     for key, expected in case.expected.items():

@@ -132,7 +132,7 @@ def test_random_schedules(name, seed):
     checked(with_random_schedules(CHECKS[name], seed), device("dawn"))
 
 
-@pytest.mark.parametrize("name", few_of(FAMILIES, "dinov2"))
+@pytest.mark.parametrize("name", few_of(FAMILIES, "onnx_mlp"))
 @pytest.mark.parametrize("arithmetic", few_of(["f16", "int8"], "f16"))
 @pytest.mark.parametrize("backend", few_of(["dawn", "wgpu"], "dawn"))
 def test_a_family_is_near_what_its_own_library_computed(name, arithmetic, backend):

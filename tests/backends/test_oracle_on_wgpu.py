@@ -9,7 +9,7 @@ from rlx_studio.compiler.pipeline import compile_graph
 from rlx_studio.ir.program import BufferKind
 from rlx_studio.ir.target import Target
 from rlx_studio.models.open import open_model
-from support.graphs import SCHEDULES, assert_close, device, profile, target
+from support.graphs import SCHEDULES, assert_close, device, few_of, profile, target
 from support.oracle import Case, session
 
 DECODERS = ["llama", "llama_bf16_sharded"]
@@ -80,11 +80,11 @@ def check_cached_steps(name, using, on):
     assert_close(np.stack(logits, axis=1), expected[:, [end - 1 for *_, end in steps]])
 
 
-@pytest.mark.parametrize("using", PROFILES)
+@pytest.mark.parametrize("using", few_of(PROFILES, "default", "skip", "no row_write", "no rope"))
 def test_cached_steps_give_the_logits_of_the_full_pass(using):
     check_cached_steps("llama", PROFILES[using], device().adapter.target)
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", few_of(SCHEDULES, "subgroups"))
 def test_cached_steps_under_every_schedule(schedule):
     check_cached_steps("llama_bf16_sharded", profile(), target(schedule))

@@ -17,7 +17,7 @@ from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Literal
 from rlx_studio.lab.catalog import find_model
 from rlx_studio.models.open import open_model
-from support.graphs import profile
+from support.graphs import few_of, profile
 from support.oracle import CASES
 
 TARGET = Target(f16=True)
@@ -42,7 +42,7 @@ QUICK = "llama", "gemma2", "bert"
 
 
 def slow_unless_quick(names):
-    return [x if x in QUICK else pytest.param(x, marks=pytest.mark.exhaustive) for x in names]
+    return few_of(names, *QUICK)
 
 
 def deepened(case, layers, folder):

@@ -14,7 +14,7 @@ from rlx_studio.lab.trial import Trial
 from rlx_studio.models.open import open_model
 from rlx_studio.profile.registry import CLASSES
 from rlx_studio.runtime.worker_state import allocate_state
-from support.graphs import Sketch, assert_close, device, target
+from support.graphs import Sketch, assert_close, device, few_of, target
 from support.oracle import CASES, Case, session
 
 FAMILIES = sorted(path.name for path in CASES.iterdir())
@@ -62,7 +62,7 @@ def test_a_random_subset_of_classes_on_each_family(name):
     check_a_family(name, 0, "numpy")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", few_of(range(2), 0))
 @pytest.mark.parametrize("name", DECODERS)
 def test_a_random_subset_of_classes_on_a_cached_step(name, seed):
     check_a_cached_step(name, seed, "wgpu")

@@ -10,7 +10,7 @@ from rlx_studio.ir.backend import find_backend, reference
 from rlx_studio.ir.composites import Attention
 from rlx_studio.ir.primitives import DeltaScan, TopK
 from rlx_studio.schedule.fields import VALUES
-from support.graphs import Sketch, assert_close, target
+from support.graphs import Sketch, assert_close, few_of, target
 
 WGPU = find_backend("wgpu")
 
@@ -69,7 +69,7 @@ def offered(template, on, key=None, **schedule):
     return next(x for each in found for x in each if x[0].startswith(template))
 
 
-@pytest.mark.parametrize("on", ["software", "subgroups"])
+@pytest.mark.parametrize("on", few_of(["software", "subgroups"], "software"))
 @pytest.mark.parametrize("template", DRAWINGS)
 def test_each_candidate_is_other_code_with_the_same_answer(template, on):
     key, schedules = offered(template, on)
@@ -83,10 +83,8 @@ def test_each_candidate_is_other_code_with_the_same_answer(template, on):
     assert len(sources) == len(schedules) > 2
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(x, marks=pytest.mark.exhaustive) for x in range(1, 40))]
-)
-@pytest.mark.parametrize("template", DRAWINGS)
+@pytest.mark.parametrize("seed", few_of(range(40), 0))
+@pytest.mark.parametrize("template", few_of(DRAWINGS, *DRAWINGS.keys() - {"attention"}))
 def test_any_schedule_is_right_or_refused(template, seed):
     chance, ran = random.Random(f"{template}{seed}"), 0
     key, (own, *_) = offered(template, "subgroups")
