@@ -5,6 +5,7 @@ Nothing here starts outside `.ci/loopback`.
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -43,8 +44,10 @@ class RayCluster:
         hiding = 'mount -t tmpfs none "$0" && exec "$@"'
         command = ["unshare", "--mount", "sh", "-c", hiding, str(hidden)]
         command += [sys.executable, "-P", __file__]
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        (token := Path.home() / ".ray" / "auth_token").parent.mkdir(exist_ok=True)
+        token.write_text(secrets.token_hex())
+        pipe, guarded = subprocess.PIPE, os.environ | {"RAY_AUTH_MODE": "token"}
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=guarded)
 
     def add_node(self, gpus: int = 1, **variables: object) -> str:
         """Gives its id."""

@@ -229,7 +229,8 @@ def test_a_node_with_another_studio_is_named_and_left_out(cluster, tmp_path):
 
 def test_a_user_without_the_token_is_told_so(cluster):
     user = cluster.command("doctor", RAY_AUTH_TOKEN="not the token")
-    assert "wants its token" in user.communicate()[1] and user.returncode == 2
+    *_, message = user.communicate()[1].splitlines()  # Ray logs each refusal itself.
+    assert "wants its token" in message and user.returncode == 2
 
 
 def test_a_machine_with_no_node_is_told_how_to_join(cluster):

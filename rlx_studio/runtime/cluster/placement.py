@@ -24,10 +24,13 @@ from ray.util.scheduling_strategies import (
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.backend import Adapter, matching
+from rlx_studio.process.environment import variables
 from rlx_studio.runtime.cluster import node
 from rlx_studio.runtime.cluster.actor import DeviceActor
 from rlx_studio.runtime.cluster.remote_worker import Lease, give_back
 
+_BRIEFLY = {"RAY_gcs_server_port_wait_time_s": "2"}
+"""Ray would offer a wrong token again and again, for 20 s."""
 _CONNECT_S = 5
 _RELEASE_S = 3
 """How long a GPU that was just given back may still count as taken."""
@@ -139,12 +142,13 @@ def joined(host: str, port: int) -> Cluster:
         raise StudioError(f"Ray needs a node on this machine too: run `{remedy}`")
     ray_driver._worker_logs_enabled = False  # It would report a lost node on standard output.
     try:
-        with _keeping_our_handler():
+        with _keeping_our_handler(), variables(_BRIEFLY):
             ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
-    except AuthenticationError as error:
-        advice = "set RAY_AUTH_MODE=token, and copy its token to ~/.ray/auth_token"
-        raise StudioError(f"the cluster at {address} wants its token: {advice}") from error
     except (RayError, OSError, RuntimeError, ValueError) as error:
+        # Of a wrong token, Ray keeps only the text of the traceback.
+        if AuthenticationError.__name__ in f"{error!r} {error.__cause__}":
+            advice = "set RAY_AUTH_MODE=token, and copy its token to ~/.ray/auth_token"
+            raise StudioError(f"the cluster at {address} wants its token: {advice}") from error
         raise StudioError(f"cannot join the Ray cluster at {address}: {error}") from error
     return Cluster(address)
 
