@@ -93,8 +93,7 @@ def _cluster() -> Iterator[str]:
         cluster = RayCluster(hidden)
         try:
             cluster.add_node(WORKERS, PYTHONPATH=path, RLX_STUDIO_WEIGHTS=hidden)
-            with variables({"RAY_AUTH_MODE": "token"}):
-                yield cluster.address
+            yield cluster.address
         finally:
             import ray
 

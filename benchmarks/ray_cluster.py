@@ -46,8 +46,8 @@ class RayCluster:
         command += [sys.executable, "-P", __file__]
         (token := Path.home() / ".ray" / "auth_token").parent.mkdir(exist_ok=True)
         token.write_text(secrets.token_hex())
-        pipe, guarded = subprocess.PIPE, os.environ | {"RAY_AUTH_MODE": "token"}
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=guarded)
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
 
     def add_node(self, gpus: int = 1, **variables: object) -> str:
         """Gives its id."""

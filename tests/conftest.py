@@ -21,7 +21,8 @@ os.environ.setdefault("GALLIVM_PERF", "nopt")
 
 
 def _variables():
-    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    """Apart from those that pytest and torch set for themselves."""
+    return {x: y for x, y in os.environ.items() if not x.startswith(("PYTEST_", "TORCH"))}
 
 
 @pytest.fixture(autouse=True)

@@ -48,6 +48,7 @@ def follow(page, capfd):
     return "".join(printed)
 
 
+@pytest.mark.slow
 def test_the_experiments_work_as_their_page_says(hurried, capfd):
     printed = follow((ROOT / "docs" / "experiments.md").read_text("utf-8"), capfd)
     assert "✎ down_proj" in printed and printed.count("✓ within") == 3
@@ -60,6 +61,7 @@ def test_a_plug_in_is_added(hurried, capfd):
     assert re.search(r"act\+glu\+down_proj +×4 +GluDown", printed)
 
 
+@pytest.mark.slow
 def test_the_tutorial_s_commands_end_as_it_says(hurried, capfd, tmp_path):
     """On smaller LLaMAs."""
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")

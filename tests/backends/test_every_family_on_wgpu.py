@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.graphs import assert_close, few_of, profile
+from support.graphs import assert_close, profile
 from support.oracle import CASES, Case, session
 
 NAMES = sorted(path.name for path in CASES.iterdir())
@@ -14,12 +14,15 @@ VARIANTS = {
 """Each has nearly the kernels of another."""
 
 
-@pytest.mark.parametrize("name", few_of(NAMES, *(x for x in NAMES if x not in VARIANTS)))
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x in VARIANTS else x for x in NAMES]
+)
 def test_fused(name):
     check_outputs_and_greedy_tokens(name, skip=False)
 
 
-@pytest.mark.parametrize("name", few_of(NAMES, "llama", "qwen3_moe", "resnet_basic"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_unfused(name):
     check_outputs_and_greedy_tokens(name, skip=True)
 

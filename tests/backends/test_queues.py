@@ -168,6 +168,7 @@ def llama(gpu, monkeypatch):
     return Session(CASES / "llama", profile=profile, isolate=False)
 
 
+@pytest.mark.slow
 def test_on_metal_a_lost_upload_is_reported_and_the_next_run_starts_afresh(gpu, monkeypatch):
     session = llama(gpu, monkeypatch)
     gpu.kill("write")

@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 from benchmarks.ray_cluster import RayCluster
-from rlx_studio.process.environment import variables
 from support.oracle import CASES
 from tui.conftest import studio  # noqa: F401
 
@@ -64,9 +63,8 @@ def running_cluster(tmp_path_factory):
     try:
         from rlx_studio.runtime.cluster import join
 
-        with variables({"RAY_AUTH_MODE": "token"}):
-            join(cluster.address)
-            yield cluster
+        join(cluster.address)
+        yield cluster
     finally:
         import ray
 

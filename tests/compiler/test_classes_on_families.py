@@ -134,6 +134,7 @@ def test_the_table_leaves_out_no_upstream_class_that_fires_on_a_bundled_model():
 
 
 @pytest.mark.parametrize("class_id", WHERE)
+@pytest.mark.slow
 def test_it_fires(class_id):
     families, workloads, off, settings = (*WHERE[class_id], *((), {})[len(WHERE[class_id]) - 2 :])
     using, missed = profile(*off, **settings).with_class_and_needs(class_id), {}

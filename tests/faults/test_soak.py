@@ -3,11 +3,14 @@
 import gc
 from pathlib import Path
 
+import pytest
+
 from rlx_studio import CompileProfile, Session
 from rlx_studio.lab.profile_history import REMEMBERED, Configuration, ProfileHistory
 from rlx_studio.lab.timing.method import Budget
 
 
+@pytest.mark.slow
 async def test_rapid_toggles_end_on_the_right_result_and_leave_nothing_on_the_device(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
     import soak

@@ -50,6 +50,7 @@ class Terminal:
 
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL", "closed"])
+@pytest.mark.slow
 def test_the_edits_are_kept_the_terminal_restored_and_no_process_left(ending):
     terminal = Terminal(controlling=ending == "closed")
     try:

@@ -105,6 +105,7 @@ def run(installed, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_main_job_runs_outside_the_checkout_and_contacts_nothing(run, tmp_path):
     assert run("python", "-c", MAIN_JOB) == ("", set())
     exported = tomllib.loads((tmp_path / "out.rlx.toml").read_text())

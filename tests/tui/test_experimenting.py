@@ -81,6 +81,7 @@ async def test_a_kernel_is_edited_rightly_brokenly_wrongly_and_left_stale(studio
         assert not user.profile.experiments
 
 
+@pytest.mark.slow
 async def test_the_user_s_own_editor_is_run_and_its_file_watched(studio, monkeypatch):
     script = (
         "import sys; print('const unused = 1;', file=open(sys.argv[1], 'a'));"

@@ -88,6 +88,7 @@ async def test_the_mouse_reaches_tabs_boxes_wires_and_switches(studio):
         assert "v_proj+v_cache" in changed and "o_proj" not in changed and "╚new═" in user.screen
 
 
+@pytest.mark.slow
 async def test_every_field_has_a_control_and_undo_takes_back_the_last(studio):
     async with studio() as user:
         start = user.workbench.session.profile
@@ -145,6 +146,7 @@ async def test_nothing_is_overwritten_or_lost_unasked(studio, tmp_path):
 
 
 @pytest.mark.parametrize("opened_from_it", [False, True])
+@pytest.mark.slow
 async def test_a_profile_whose_file_was_overwritten_is_unexported(studio, tmp_path, opened_from_it):
     file = tmp_path / "a.rlx.toml"
     CompileProfile().with_class("add_norm", False).save(file)

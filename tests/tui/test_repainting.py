@@ -1,3 +1,4 @@
+import pytest
 from textual.app import App
 
 from rlx_studio.tui.widgets.line_view import Lines
@@ -11,6 +12,7 @@ def painted(user):
     return [list(strip.simplify()) for strip in user.app.screen._compositor.render_strips()]
 
 
+@pytest.mark.slow
 async def test_painting_only_the_changes_gives_what_painting_everything_does(studio):
     async with studio() as user:
         for key in TOUR.split():

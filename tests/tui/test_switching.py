@@ -1,3 +1,5 @@
+import pytest
+
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import OWN_FIELDS
 from rlx_studio.views.tables.timing import milliseconds
@@ -101,6 +103,7 @@ async def test_an_exemplar_opens_over_the_model_and_its_edits(studio):
         assert user.profile == edited and "llama32_decode*" in user.screen
 
 
+@pytest.mark.slow
 async def test_studios_own_fields_have_controls_that_keep_to_their_limits(studio):
     async with studio() as user:
         await user.press("1", "end", "left")

@@ -39,6 +39,7 @@ def passed(cases):
     return sum(outcome.verdict == "passed" for outcome in cases.values())
 
 
+@pytest.mark.slow
 def test_a_case_matches_or_is_refused_for_a_documented_reason(outcomes):
     refusal = re.compile(f"({'|'.join(REFUSALS)})(:|$)")
     faults = {
@@ -50,6 +51,7 @@ def test_a_case_matches_or_is_refused_for_a_documented_reason(outcomes):
     assert faults == {}
 
 
+@pytest.mark.slow
 def test_every_supported_op_passes_cases(outcomes):
     ending_in_sequences = {"SplitToSequence", *(x for x in SCRIPT["SUPPORTED"] if x[:3] == "Seq")}
     untried = {"ConcatFromSequence", *ending_in_sequences}
