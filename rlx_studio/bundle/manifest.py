@@ -40,8 +40,8 @@ class Manifest:
         self._kernel_records: list[Record] = []
         self._limits: dict[str, int] = {}
 
-    def add(self, name: str, program: RenderedProgram, ids: Mapping[str, int]) -> Record:
-        """A program's entry. `ids` has the length of the table that an input looks up."""
+    def add(self, name: str, program: RenderedProgram, ids: Mapping[str, range]) -> Record:
+        """A program's entry. `ids` has those that each input may look up."""
         numbers = [self._buffer(name, program, x) for x in range(len(program.buffers))]
         threads = program.target.workgroup_threads
         self._need(maxComputeInvocationsPerWorkgroup=threads, maxComputeWorkgroupSizeX=threads)
@@ -55,7 +55,7 @@ class Manifest:
             launches.append(place | {"kernel": kernel, "bindings": bindings})
         inputs = {
             x.name: {"dtype": x.type.format.numpy.name, "shape": x.type.shape, "buffer": number}
-            | ({"ids": ids[x.name]} if x.name in ids else {})
+            | (_id_range(ids[x.name]) if x.name in ids else {})
             for x, number in zip(program.buffers, numbers, strict=True)
             if x.kind is BufferKind.INPUT
         }
@@ -123,6 +123,10 @@ def format_manifest(value: object, indent: str = "") -> str:
         )
         return "{\n" + ",\n".join(members) + f"\n{indent}}}"
     return json.dumps(value)
+
+
+def _id_range(ids: range) -> Record:
+    return {"ids": ids.stop} | ({"least_id": ids.start} if ids.start else {})
 
 
 def _output(parts: list[Output]) -> Record:

@@ -221,6 +221,10 @@ class Setup:
     ] = ""
     ray: RayOption = None
 
+    def with_inputs(self, inputs: Path | None) -> "Setup":
+        """For a command that reads `--inputs` itself, so that shapes which clash are refused."""
+        return replace(self, inputs=inputs) if self.dims or self.shapes else self
+
     def open(
         self,
         model: str | None,
@@ -267,7 +271,8 @@ class Setup:
             for class_id in LOADED[-1].class_ids:
                 session.profile = session.profile.with_class(class_id, True)
         session.profile = self.edits.applied_to(session.profile)
-        session.misfits(self.edits.spelt_out(session.profile))
+        # Only the command knows which steps it runs, and so which kernel edits are stale.
+        session.misfits(replace(self.edits.spelt_out(session.profile), kernel_edits=()))
         return session
 
 

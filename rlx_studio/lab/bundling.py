@@ -28,9 +28,9 @@ from rlx_studio.lab.context import Context
 from rlx_studio.lab.numerics.sample import bound_of, expected_outputs
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.workload_request import Step
-from rlx_studio.models.inputs import id_limits
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
 from rlx_studio.models.readers import integers
+from rlx_studio.models.readers.onnx import empty_outputs
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.runtime.jobs import require_same_caches
@@ -72,7 +72,9 @@ def plan(step: Step, context_for: ContextFor, context: int | None, chunk: int | 
     model, workload, inputs = step
     if not model.generates:
         if context:
-            raise StudioError(f"{model.name} is not a decoder, so it has no context to set")
+            raise StudioError(
+                f"{model.name} is no decoder with a recipe, so it has no context to set"
+            )
         main = context_for(model.guarded(workload), inputs)
         return Plan({"main": main}, main)
     if inputs is not None or workload.batch > 1:
@@ -108,7 +110,8 @@ def write(plan: Plan, profile: CompileProfile, folder: Path, stop: Event) -> Ste
     require_same_caches(*programs.values())
     manifest = Manifest()
     records = {
-        name: _facts(context, profile) | manifest.add(name, programs[name], id_limits(context.hir))
+        name: _facts(context, profile)
+        | manifest.add(name, programs[name], model.id_ranges(context.workload))
         for name, context in plan.programs.items()
     }
 
@@ -173,6 +176,8 @@ def _write_sample(
     results, read = integers.checked(expected), program["inputs"]
     for name in expected.keys() - results.keys():
         program["outputs"][name]["guard"] = True
+    for name in empty_outputs.markers(results):
+        del results[name], program["outputs"][name]
     program["fixed_inputs"] = _fixed_inputs(sample, read)
     tensors = {f"input/{x}": sample.inputs[x].astype(read[x]["dtype"]) for x in read}
     for name, array in results.items():

@@ -15,8 +15,9 @@ from typing import Self, TypeVar
 from rlx_studio.compiler.compilation import Compilation
 from rlx_studio.compiler.pipeline import assert_clean, compile_graph
 from rlx_studio.errors import DeviceError, StudioError
-from rlx_studio.ir.backend import Adapter, find_backend, render_program
+from rlx_studio.ir.backend import Adapter, find_backend, reference, render_program
 from rlx_studio.ir.graph import Graph
+from rlx_studio.ir.leaves import Input
 from rlx_studio.ir.rendered import RenderedProgram
 from rlx_studio.ir.sampling import Sample, with_sampler
 from rlx_studio.ir.target import Target
@@ -34,7 +35,9 @@ from rlx_studio.lab.timing.intervals import corrected
 from rlx_studio.lab.timing.method import Round
 from rlx_studio.lab.trial import Prompt, Trial
 from rlx_studio.models.model import Model, Workload
+from rlx_studio.models.readers import integers
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.registry import find_class
 from rlx_studio.profile.targets import NamedTarget
 from rlx_studio.runtime.host import Job
@@ -107,6 +110,13 @@ class Context:
     def inputs(self) -> Mapping[str, Array]:
         return self.model.example_inputs(self.workload) if self._inputs is None else self._inputs
 
+    @property
+    def input_shapes(self) -> str:
+        """As a profile's evidence records them."""
+        inputs = (x.op for x in self.hir.nodes if isinstance(x.op, Input))
+        spelt = (f"{x.name}={','.join(map(str, x.type.shape))}" for x in inputs)
+        return "" if self.model.generates else " ".join(spelt)
+
     def graph(self, profile: CompileProfile, keep_logits: bool = True) -> Graph:
         """The model's graph, and the sampler after it if the profile puts that on the device."""
         wanted = profile.sampling
@@ -124,6 +134,13 @@ class Context:
 
     def render_unedited(self, compilation: Compilation) -> RenderedProgram:
         return render_program(self.backend, compilation.program)
+
+    def stale_edits(self, compilation: Compilation) -> list[KernelEdit]:
+        """Those of its profile whose kernels it does not have."""
+        if not (edits := compilation.profile.kernel_edits):
+            return []
+        digests = {x.digest for x in self.render_unedited(compilation).kernels.values()}
+        return [x for x in edits if x.replaces not in digests]
 
     def runnable(self, hir: Graph, profile: CompileProfile) -> RenderedProgram:
         """The program to run for its outputs. It must pass `fusion.assert_clean`."""
@@ -204,6 +221,15 @@ class Context:
             )
         _ = self.adapter
         self.model.check_weights(hir)
+        integers.checked(self._overflows)
+
+    @cached_property
+    def _overflows(self) -> Mapping[str, Array]:
+        """A step that is timed has no overflow flags, so the reference raises them."""
+        if self._inputs is None:
+            return {}
+        flags = integers.flags_alone(self._hir(self.model.guarded(self.workload)))
+        return reference().evaluate(flags, self._inputs, 0) if flags.outputs else {}
 
     @cached_property
     def _prompt(self) -> Prompt | None:

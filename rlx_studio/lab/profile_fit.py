@@ -1,7 +1,7 @@
 """Profile misfits: the signs that a profile was made for another model or adapter."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from rlx_studio.lab.context import Context
 from rlx_studio.lab.studies.checking import recorded_steps
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.switches import PHASES
 from rlx_studio.profile.targets import NamedTarget
 
@@ -76,11 +77,15 @@ class Fit:
         if profile.experiments:
             with suppress(StudioError):  # Whoever compiles it next reports why it cannot be.
                 found += _unapplied(self._context(workload), profile)
-        for message in found:
-            if message not in self._said:
-                self._said.add(message)
-                warnings.warn(message, stacklevel=3)
+        self._warn(found)
         return found
+
+    def warn_of_stale_edits(self, profile: CompileProfile, steps: Sequence[Workload]) -> None:
+        """An edit is stale if none of the steps has its kernel."""
+        stale = set(profile.kernel_edits)
+        for context in (self._context(step) for step in dict.fromkeys(steps) if stale):
+            stale &= set(context.stale_edits(context.compile(profile)))
+        self._warn([_stale(edit, "the steps that ran") for edit in sorted(stale)])
 
     def stale_switches(self, profile: CompileProfile, workload: Workload) -> list[str]:
         """One profile serves both phases, so a switch is stale only if neither has its site."""
@@ -103,6 +108,11 @@ class Fit:
         advice = "`inspect --stage fusion` lists them"
         return [f"{switch} names no site of {self._model.name}; {advice}" for switch in stale]
 
+    def _warn(self, messages: Sequence[str]) -> None:
+        for message in (x for x in messages if x not in self._said):
+            self._said.add(message)
+            warnings.warn(message, stacklevel=4)
+
     def _steps(self, profile: CompileProfile, workload: Workload) -> Iterator[Workload]:
         yield workload
         with suppress(StudioError):
@@ -117,13 +127,14 @@ class Fit:
         return {(x.decision.class_id, site) for x in decisions for site in x.sites}
 
 
+def _stale(edit: KernelEdit, where: str) -> str:
+    return f"{edit} is stale and is not applied: its kernel is not in {where}"
+
+
 def _unapplied(context: Context, profile: CompileProfile) -> Iterator[str]:
     """The edits, joins and cuts that have no effect on this step, or on some of its layers."""
     compilation, step = context.compile(profile), context.workload
-    if profile.kernel_edits:
-        digests = {x.digest for x in context.render_unedited(compilation).kernels.values()}
-        for edit in (x for x in profile.kernel_edits if x.replaces not in digests):
-            yield f"{edit} is stale and is not applied: its kernel is not in this step ({step})"
+    yield from (_stale(edit, f"this step ({step})") for edit in context.stale_edits(compilation))
     for request in (x for x in profile.regroupings if x.holds_in(step.phase)):
         wanted = request.kind, request.role
         own = [x for x in compilation.folded.decisions if (x.class_id, x.role) == wanted]

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -34,12 +36,13 @@ from rlx_studio.lab.quality.search import tune_on_text
 from rlx_studio.lab.quality.sensitivity import rank_weights
 from rlx_studio.lab.quality.text import Text, TextSource
 from rlx_studio.lab.studies import ablation, checking, comparison, roofline, verification
-from rlx_studio.lab.studies.study import Study
+from rlx_studio.lab.studies.study import Steps, Study
 from rlx_studio.lab.tuning import tuner
 from rlx_studio.lab.tuning.upstream import upstream_model, upstream_moves
 from rlx_studio.lab.workload_request import Step, WorkloadRequest
 from rlx_studio.models.model import Model, Workload
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.fields import OWN_FIELDS
 from rlx_studio.profile.kernel_edit import KernelEdit
 from rlx_studio.profile.targets import HERE, NamedTarget, find_target
 from rlx_studio.profile.upstream import CarryOver, carry_over, upstream_rules
@@ -90,7 +93,7 @@ class Session:
         inputs: Mapping[str, Array] | None = None,
         ray: "str | Session | None" = None,
     ) -> None:
-        self.source = model
+        self.source, self.ignore_keys = model, ignore_keys
         self.target = None if target is None else find_target(target)
         self._open_model = partial(find_model, model, random_weights, ignore_keys, example_inputs)
         request = self._first_request = WorkloadRequest(
@@ -269,9 +272,9 @@ class Session:
             inputs = self.request.inputs if self.model.generates else self._step.inputs
             inputs = inputs or self.model.example_inputs(self._uncached_workload())
         workload, arrays = self.model.bind(inputs)
-        context = self._context(workload)
-        program = context.runnable(context.hir, self.profile)
-        self.misfits()
+        with self._own_steps(self.profile) as context_for:
+            context = context_for(workload)
+            program = context.runnable(context.hir, self.profile)
         outputs = context.call(jobs.run, program, arrays)
         for name in (name for name, values in outputs.items() if np.isnan(values).any()):
             warnings.warn(f"the output {name!r} holds NaN", stacklevel=2)
@@ -289,8 +292,8 @@ class Session:
             raise StudioError(f"{self.model.name} is not a decoder, so it cannot generate")
         if self.workload.batch > 1:
             raise StudioError("generating continues one prompt, so its batch must be 1")
-        self.misfits()
-        return generate(self.model, self._context, self.profile, prompt, max_new, chat)
+        with self._own_steps(self.profile) as context_for:
+            return generate(self.model, context_for, self.profile, prompt, max_new, chat)
 
     def measure(
         self, baseline: CompileProfile | Compilation | None = None, *, verify: bool = True
@@ -352,7 +355,7 @@ class Session:
             context = self._context(self.workload)
         else:
             context = self._new_context(*self.model.bind_cached(inputs))
-        self.misfits()
+        self._fit.misfits(self.profile, context.workload, self._connection, self.target)
         return Study(partial(verification.verify, context, self.profile, max_error))
 
     def tune(
@@ -374,6 +377,9 @@ class Session:
         start, only = self.profile, None
         if upstream:
             model = upstream_model(contexts[0])
+            if start.experiments or any(start.get(x.key) != x.default for x in OWN_FIELDS):
+                message = "upstream RLX reads no experiment and no key of Studio's own"
+                warnings.warn(f"{message}, so the search starts without them", stacklevel=2)
             start = upstream_rules(start)
             only = partial(upstream_moves, model, max_error is not None)
         return Study(partial(tuner.tune, contexts, start, budget, max_error, only=only))
@@ -382,14 +388,19 @@ class Session:
         self, text: TextSource, *, window: int = scorer.WINDOW, max_tokens: int = scorer.MAX_TOKENS
     ) -> Study[Quality]:
         """How far the profile moves a decoder's predictions on the text in a file."""
-        self.misfits()
-        subject = self.model, self._context, self.profile, Text.read(text)
-        return Study(partial(scorer.measure_quality, *subject, window, max_tokens))
+        profile, passage = self.profile, Text.read(text)
+
+        def steps(stop: Event) -> Steps[Quality]:
+            with self._own_steps(profile) as context_for:
+                subject = self.model, context_for, profile, passage
+                return (yield from scorer.measure_quality(*subject, window, max_tokens, stop))
+
+        return Study(steps)
 
     def output_quality(self, inputs: Mapping[str, Array]) -> Study[OutputQuality]:
         """How far the profile moves each output of any model, on these inputs."""
-        self.misfits()
-        context = self._new_context(*self.model.bind(inputs))
+        context = self._new_context(*self.model.bind_cached(inputs))
+        self._fit.misfits(self.profile, context.workload, self._connection, self.target)
         return Study(partial(compare_outputs, context, self.profile))
 
     def sensitivity(self, text: TextSource, windows: int = 4) -> Study[dict[str, float]]:
@@ -410,7 +421,7 @@ class Session:
         """Whether the profile's evidence still holds. Times count only if given a tolerance, and
         the bound on KL only if given a text."""
         if text:
-            subject = self.model, self._context, self.profile, Text.read(text)
+            subject = self.model, self._context_here, self.profile, Text.read(text)
             return Study(partial(check_on_text, self.check(slower_by=slower_by), *subject))
         workloads = checking.recorded_steps(self.model, self.workload, self.profile)
         contexts = [self._context(workload) for workload in workloads]
@@ -483,6 +494,22 @@ class Session:
             inputs = self._step.inputs
         context = Context(self.model, workload, self._graph, self._connection, inputs)
         return context.for_target(self.target)
+
+    def _context_here(self, workload: Workload) -> Context:
+        return self._context(workload).for_target(None)
+
+    @contextmanager
+    def _own_steps(self, profile: CompileProfile) -> Iterator[Callable[[Workload], Context]]:
+        """For work that does not run the session's step. Edits are judged by those that it runs."""
+        steps = list[Workload]()
+
+        def context_for(step: Workload) -> Context:
+            steps.append(step)
+            return self._context(step)
+
+        self.misfits(replace(profile, kernel_edits=()))
+        yield context_for
+        self._fit.warn_of_stale_edits(profile, steps)
 
     def _uncached_workload(self) -> Workload:
         """For a decoder it is a prefill, of one token only if that length was asked for."""

@@ -81,6 +81,10 @@ class Trial:
         return fresh
 
 
+def empty_states(graph: Graph) -> dict[str, Array]:
+    return {x.name: np.zeros(x.type.shape, x.type.dtype.numpy) for x in states(graph)}
+
+
 def states(graph: Graph) -> tuple[State, ...]:
     return tuple(node.op for node in graph.nodes if isinstance(node.op, State))
 

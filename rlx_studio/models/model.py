@@ -154,11 +154,16 @@ class Model(ABC):
 
     def bind_cached(self, inputs: Mapping[str, Array]) -> tuple[Workload, dict[str, Array]]:
         """As `bind`, but through the caches that a deployed step would write and read."""
-        return self.bind(inputs)
+        workload, arrays = self.bind(inputs)
+        return self.guarded(workload, False), arrays
 
-    def guarded(self, workload: Workload) -> Workload:
+    def guarded(self, workload: Workload, on: bool = True) -> Workload:
         """The same step, with the checks that `bind` adds for inputs that Studio did not make."""
         return workload
+
+    def id_ranges(self, workload: Workload) -> dict[str, range]:
+        """For each input that holds ids, those that its tables have."""
+        return {x: range(rows) for x, rows in graph_inputs.id_limits(self.graph(workload)).items()}
 
     def profile(self, workload: Workload) -> CompileProfile:
         return CompileProfile.preset(self.preset(workload))

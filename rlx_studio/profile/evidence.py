@@ -29,6 +29,8 @@ class StepEvidence:
     """For each class, at how many sites."""
     cost: float = 0.0
     """Against the unrounded model, if the profile is lossy or was tuned under a bound."""
+    shapes: str = ""
+    """Those of the inputs, as `--shape` takes them. A decoder's follow from the step."""
 
     @property
     def max_error(self) -> float | None:
@@ -52,8 +54,9 @@ class Evidence:
         if self.target:
             table["target"] = target_table(self.target)
         for step in table["steps"].values():
-            if not step["cost"]:
-                del step["cost"]
+            for key in ("cost", "shapes"):
+                if not step[key]:
+                    del step[key]
         return table
 
     @classmethod

@@ -32,6 +32,7 @@ from support.bundles import (
     zero_half_of,
 )
 from support.graphs import assert_close
+from support.onnx_text import write
 from support.oracle import CASES, Case
 from support.readers import PROSE, blocky_llama, token_ids
 
@@ -179,9 +180,20 @@ def test_an_onnx_file_s_fixed_inputs_and_wide_integers_are_checked(tmp_path):
             model.run({"x": [3, 70_000, 5]})
 
 
+def test_negative_ids_are_held_to_their_table_and_an_empty_output_is_left_out(tmp_path):
+    stored = {"table": np.eye(5, dtype=np.float32), "zero": np.array([0])}
+    body = "y = Gather(table, ids) none = Slice(y, zero, zero)"
+    file = write(tmp_path / "m.onnx", body, "int64[2] ids", stored, "y, none")
+    with loaded(bundle_of_model(file, tmp_path / "b", inputs={"ids": [-1, 2]})) as model:
+        outputs = model.run({"ids": [-5, 4]})
+        assert list(outputs) == ["y"] and (outputs["y"] == stored["table"][[-5, 4]]).all()
+        for ids in [-6, 0], [0, 5]:
+            with pytest.raises(run.BundleError, match="must hold ids from -5 to 4"):
+                model.run({"ids": ids})
+
+
 @pytest.mark.torch
-def test_a_pytorch_module(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))  # Or the exporter would set it.
+def test_a_pytorch_module(tmp_path):
     import torch
 
     torch.manual_seed(0)

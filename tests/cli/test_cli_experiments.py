@@ -1,10 +1,13 @@
 """Kernel edits, joins, cuts and plug-ins, from a shell."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from rlx_studio.bundle.runners import run
+from rlx_studio.lab.context import Context
 from rlx_studio.lab.timing import measuring, method
 from rlx_studio.lab.timing.method import Budget, repeat
 from support.experiments import MERGE, REWRITE, WRONG_REWRITE, line_of, projection
@@ -61,6 +64,30 @@ def test_an_edit_is_marked_in_a_picture_and_goes_into_a_bundle(cli, llama, edit)
     assert "left out" in cli(*options, "--set", "precision.compute=f16").out
     assert "left out" not in cli(*options, "--target", "here").out
     assert text in [x.read_text("utf-8") for x in Path("b/kernels").iterdir()]
+
+
+def test_an_edit_is_stale_or_not_by_the_steps_that_a_command_runs(cli, llama, edit):
+    edit()
+    assert "is stale" in cli("run", llama, "--kernels", "k", "-o", "out.npz").err
+    assert cli("inspect", llama, "--seq", 3, "--phase=prefill", "--stage=wgsl", "--out=p").out
+    file = Path("p/down_proj.wgsl")
+    file.write_text(file.read_text("utf-8") + "const unused = 1;", "utf-8")
+    for tokens, stale in ("1,2,3", False), ("1,2,3,4,5", True):
+        result = cli("generate", llama, "--kernels", "p", "--tokens", tokens, "--max-new", 1)
+        assert result.status == 0 and ("is stale" in result.err) == stale
+
+
+def test_ablate_leaves_out_an_edit_that_only_one_side_has(cli, llama, edit, monkeypatch):
+    def compare(context, *sides, original=Context.compare):
+        edited.extend(any(x.edited for x in context.render(side).sources) for side in sides[:2])
+        return original(context, *sides)
+
+    edit()
+    monkeypatch.setattr(Context, "compare", compare)
+    for name, kept in ("ProjResidual", False), ("MergedQkv", True):
+        edited, options = [], ("--plugin", MERGE, "--off", "ProjResidual", "--kernels", "k")
+        assert cli("ablate", llama, "--class", name, *options).status == 0
+        assert edited == [kept, kept]
 
 
 def test_a_wrong_edit_has_no_time_and_verify_names_it(cli, llama, edit):
@@ -146,6 +173,14 @@ def test_verify_names_a_wrong_plug_in(cli, llama):
     Path("wrong.py").write_text(WRONG_REWRITE)
     result = cli("verify", llama, "--plugin", "wrong.py", *ON_NUMPY)
     assert result.status == 1 and "It takes only SiluByTanh to fail" in result.out
+
+
+def test_a_bundle_s_sample_shows_a_wrong_plug_in(cli, llama):
+    Path("wrong.py").write_text(WRONG_REWRITE)
+    options = "--target", "here", "--context", 4, "--seq", 2, "-o", "b"
+    assert cli("bundle", llama, "--plugin", "wrong.py", *options).status == 0
+    with closing(run.load("b")) as model:
+        assert model.check() > 10 * model.manifest["sample"]["bound"]
 
 
 @pytest.mark.parametrize(

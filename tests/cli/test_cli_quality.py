@@ -90,6 +90,13 @@ def test_an_int8_cache_shows_in_decode(quality):
     assert packed["decode_kl"] > 20 * exact["decode_kl"]
 
 
+def test_a_decoder_s_inputs_go_through_its_cache(cli, model):
+    np.savez("in.npz", input_ids=[[1, 5, 3, 2, 7, 4]])
+    command = "quality", model, "--inputs", "in.npz", "--json", *NUMPY
+    exact, packed = (cli(*command, *x).json["outputs"] for x in ((), ("--on", "KvCacheQuant")))
+    assert exact[0]["error"] < 1e-5 < packed[0]["error"]
+
+
 @pytest.mark.parametrize("case", ["gpt2", "qwen3_5_text"])
 def test_decode_carries_on_from_prefill_in_other_families(cli, model, case):
     folder = reading_case(case, model.parent)
@@ -185,6 +192,7 @@ def test_a_tuned_mix_spends_its_bits_where_they_matter_and_is_held_to_its_bound(
 
     check = "check", "mix.rlx.toml", model, "--text", "text.txt", *NUMPY
     assert f"the KL is {record.kl[0]:.3g} on the unseen part" in cli(*check).out
+    assert "on the unseen part" in cli(*check, "--target", "webgpu").out
     spoilt = cli(*check, "--set", "storage.weights@*=q4_0")
     assert (spoilt.status, "✗ text" in spoilt.out) == (1, True)
     Path("text.txt").write_text(PROSE)

@@ -87,3 +87,27 @@ def test_a_family_takes_a_shape_but_has_no_named_axes(cli, cases):
     shaped = cli("inspect", cases / "bert", "--stage", "hir", "--shape", "input_ids=3,7")
     assert "i32[3,7]" in shaped.out
     assert "no named axes" in cli("inspect", cases / "bert", "--dim", "seq=7").err
+
+
+@pytest.mark.parametrize("command", ["run -o out.npz", "verify", "quality"])
+def test_a_dim_that_the_inputs_contradict_is_refused(cli, pairs, command):
+    result = cli(*command.split(), pairs, "--inputs=in.npz", "--dim=values=15", "--backend=numpy")
+    assert result.status == 2 and "has 10 for the axis values" in result.err
+
+
+@pytest.mark.parametrize("command", ["bench", "verify", "quality"])
+def test_given_inputs_that_overflow_are_refused(cli, tmp_path, command):
+    path = write(tmp_path / "square.onnx", "y = Mul(x, x)", "int64[2] x")
+    for x, status in (300, 0), (100_000, 2):
+        np.savez("in.npz", x=[x, 3])
+        result = cli(command, path, "--inputs=in.npz", "--backend=numpy")
+        assert result.status == status and "overflow" not in result.out
+    assert "an integer there reaches 2^31" in result.err
+
+
+def test_check_wants_the_shapes_that_were_tuned(cli, pairs):
+    tuned = "--dim=values=10", "--backend=numpy"
+    assert cli("tune", pairs, "--budget=0.1", "-o", "p.toml", *tuned).status == 0
+    assert cli("check", "p.toml", pairs, *tuned).status == 0
+    result = cli("check", "p.toml", pairs, "--dim=values=20", "--backend=numpy")
+    assert result.status == 2 and "tuned with the inputs x=1,10" in result.err

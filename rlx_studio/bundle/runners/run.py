@@ -349,8 +349,9 @@ def _conform(name: str, record: Record, array: Array) -> Array:
         held = np.ascontiguousarray(array, record["dtype"])
     if held.dtype.kind != "f" and (held != array).any():
         raise BundleError(f"input {name!r} must hold whole numbers that fit {held.dtype}")
-    if "ids" in record and not 0 <= held.min() <= held.max() < record["ids"]:
-        raise BundleError(f"input {name!r} must hold ids from 0 to {record['ids'] - 1}")
+    least = record.get("least_id", 0)
+    if "ids" in record and not least <= held.min() <= held.max() < record["ids"]:
+        raise BundleError(f"input {name!r} must hold ids from {least} to {record['ids'] - 1}")
     return held
 
 

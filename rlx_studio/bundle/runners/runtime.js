@@ -293,7 +293,7 @@ function withoutFixed(inputs, fixed = {}) {
   return Object.fromEntries(Object.entries(inputs).filter(([name]) => !Object.hasOwn(fixed, name)));
 }
 
-function conform(name, { dtype, shape, ids }, values) {
+function conform(name, { dtype, shape, ids, least_id: least = 0 }, values) {
   if (values?.length !== product(shape)) {
     throw new Error(`input '${name}' has ${values?.length} values, but its shape [${shape}] takes ${product(shape)}`);
   }
@@ -301,7 +301,9 @@ function conform(name, { dtype, shape, ids }, values) {
   if (dtype !== "float32" && held.some((x, i) => x !== Number(values[i]))) {
     throw new Error(`input '${name}' must hold whole numbers that fit ${dtype}`);
   }
-  if (ids && held.some((x) => x < 0 || x >= ids)) throw new Error(`input '${name}' must hold ids from 0 to ${ids - 1}`);
+  if (ids && held.some((x) => x < least || x >= ids)) {
+    throw new Error(`input '${name}' must hold ids from ${least} to ${ids - 1}`);
+  }
   return held;
 }
 

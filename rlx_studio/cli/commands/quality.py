@@ -38,13 +38,14 @@ def quality(
     from rlx_studio.views.studies.quality import output_quality_report, quality_report
 
     check_max_kl(max_kl)
-    if setup.phase or setup.seq or setup.past is not None or setup.batch > 1:
+    sized = setup.seq or setup.past is not None or setup.batch > 1
+    if setup.phase or sized or (text and (setup.dims or setup.shapes)):
         raise StudioError("quality takes its shapes from the text or the inputs; see --window")
     if inputs and not text:
         if max_kl:
             raise StudioError("--max-kl needs --text; `verify --max-error` bounds other outputs")
         arrays = read_arrays(inputs)
-        with setup.open(model) as session:
+        with setup.with_inputs(inputs).open(model) as session:
             compared = follow(session.output_quality(arrays))
         if as_json:
             print_json(output_quality_record(compared))

@@ -31,7 +31,7 @@ def run(
             f"run makes one pass with no cache, so it takes no {option}; see generate"
         )
     arrays = read_arrays(inputs) if inputs else None
-    with setup.open(model) as session:
+    with setup.with_inputs(inputs).open(model) as session:
         outputs = session.run(arrays)
     write_arrays(out, outputs)
     note_random_weights(session.model)

@@ -31,7 +31,7 @@ def verify(
     if inputs and (setup.phase == "decode" or setup.past):
         raise StudioError("--inputs starts from an empty cache, so it takes no decode or --past")
     arrays = read_arrays(inputs) if inputs else None
-    with setup.open(model) as session:
+    with setup.with_inputs(inputs).open(model) as session:
         result = follow(session.verify(arrays, max_error=max_error))
     record = verification_record(result)
     if as_json:

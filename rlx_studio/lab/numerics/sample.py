@@ -14,11 +14,13 @@ from rlx_studio.ir.leaves import Param
 from rlx_studio.ir.program import Buffer, Program
 from rlx_studio.ir.types import Array
 from rlx_studio.ir.weights import Weight
+from rlx_studio.lab.class_switches import switched
 from rlx_studio.lab.context import Context
 from rlx_studio.lab.numerics.error_metric import EXACT
 from rlx_studio.lab.numerics.rounding import as_held, rounds
-from rlx_studio.lab.trial import states
+from rlx_studio.lab.trial import empty_states
 from rlx_studio.profile.compile_profile import CompileProfile
+from rlx_studio.profile.registry import CLASSES
 
 T = TypeVar("T")
 
@@ -46,8 +48,7 @@ def expected_outputs(
     The reference loads one weight at a time.
     """
     graph = _rounded_graph(context, profile)
-    empty = {x.name: np.zeros(x.type.shape, x.type.dtype.numpy) for x in states(graph)}
-    steps = reference().evaluating(graph, {**context.inputs, **empty}, 0)
+    steps = reference().evaluating(graph, {**context.inputs, **empty_states(graph)}, 0)
     for done in count():
         yield progress(done / len(graph.nodes))
         try:
@@ -66,7 +67,10 @@ def bound_of(programs: Iterable[Program]) -> float:
 
 
 def _rounded_graph(context: Context, profile: CompileProfile) -> Graph:
-    """With no limit on a binding, no weight or output is cut into parts."""
+    """With no limit on a binding, no weight or output is cut into parts. A plug-in's class that
+    claims to be exact is left out, so that the sample puts it to the test."""
+    for entry in (x for x in CLASSES if x.origin == "plugin" and not x.lossy):
+        profile = switched(profile, entry.id, False, None)
     unlimited = replace(context.target, binding_bytes=_NO_LIMIT)
     compilation = compile_graph(context.hir, profile, context.workload.phase, unlimited)
     held = {

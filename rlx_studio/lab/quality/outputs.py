@@ -13,6 +13,7 @@ from rlx_studio.lab.numerics.error_metric import array_error
 from rlx_studio.lab.quality.scorer import weight_bytes
 from rlx_studio.lab.quality.text import require_own_weights
 from rlx_studio.lab.studies.study import Progress, Steps
+from rlx_studio.lab.trial import empty_states
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.runtime import jobs
 
@@ -39,7 +40,7 @@ def compare_outputs(context: Context, profile: CompileProfile, _: Event) -> Step
     program = context.runnable(context.hir, profile)
     got = context.call(jobs.run, program, context.inputs)
     yield Progress(0.5, "computing the reference")
-    expected = reference().evaluate(context.hir, context.inputs, 0)
+    expected = reference().evaluate(context.hir, {**context.inputs, **empty_states(context.hir)}, 0)
     outputs = tuple(
         OutputSimilarity(name, array_error(got[name], values), _cosine(got[name], values))
         for name, values in expected.items()

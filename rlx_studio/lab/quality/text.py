@@ -52,7 +52,9 @@ def cut_windows(model: Model, text: Text, longest: int, fewest: int = 1) -> Arra
     """The text as `[windows, tokens]`: as few equal windows as fit `longest` and the model's
     context. Each starts with the start token, if the tokenizer writes one."""
     if not model.generates:
-        raise StudioError(f"{model.name} is not a decoder, so it reads no text; give it --inputs")
+        raise StudioError(
+            f"{model.name} is no decoder with a recipe, so give it --inputs, not a text"
+        )
     require_own_weights(model)
     if (tokenizer := model.tokenizer()) is None:
         raise StudioError(f"{model.name} has no tokenizer, so it cannot read {text.path}")

@@ -174,7 +174,17 @@ def _weigh(
     if wrong := [name for name, x in (("on", with_it), ("off", without)) if not x.passed]:
         yield replace(row, failure=f"the error is over its bound with it {' and '.join(wrong)}")
     else:
-        yield replace(row, change=context.compare(on, off, among)[1])
+        yield replace(row, change=context.compare(*_edited_alike(context, on, off), among)[1])
+
+
+def _edited_alike(
+    context: Context, on: Compilation, off: Compilation
+) -> tuple[Compilation, Compilation]:
+    """Without the edits that only one side has a kernel for, whose effect is not the class's."""
+    stale = [set(context.stale_edits(x)) for x in (on, off)]
+    kept = tuple(x for x in on.profile.kernel_edits if x not in stale[0] ^ stale[1])
+    on, off = (context.compile(replace(x.profile, kernel_edits=kept)) for x in (on, off))
+    return on, off
 
 
 def _ranked(rows: Sequence[ClassGain]) -> tuple[ClassGain, ...]:

@@ -79,6 +79,11 @@ def check(
         yield Progress(done / len(contexts), f"checking {context.workload}")
         phase, compilation = context.workload.phase, context.compile(profile)
         record = profile.evidence.steps.get(phase) if profile.evidence else None
+        if record and record.shapes not in ("", context.input_shapes):
+            raise StudioError(
+                f"the profile was tuned with the inputs {record.shapes}, and these are"
+                f" {context.input_shapes}; give the same --dim, --shape or --inputs"
+            )
         where = f" for {aimed.elsewhere.name}" if aimed.elsewhere else ""
         hint = f", compiled{where}" if where else _elsewhere(context, profile)
         missing = [x + hint for x in _missing(aimed.compile(profile), phase, record)]

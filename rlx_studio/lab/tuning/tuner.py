@@ -189,6 +189,7 @@ def _evidence(
         error=recorded(accuracy.error),
         bound=accuracy.bound,
         cost=recorded(accuracy.cost or 0),
+        shapes=context.input_shapes,
         fired=dict(sorted(fired(compilation).items())),
     )
 

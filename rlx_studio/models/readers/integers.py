@@ -7,10 +7,11 @@ import numpy as np
 
 from rlx_studio.errors import StudioError
 from rlx_studio.ir.builder import Builder, Value
-from rlx_studio.ir.graph import Node, Op
+from rlx_studio.ir.graph import Graph, Node, Op
 from rlx_studio.ir.leaves import Iota, Param
 from rlx_studio.ir.primitives import Pointwise, Reduce
 from rlx_studio.ir.quantised import Whole
+from rlx_studio.ir.rewrite import keep_only
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.ir.weights import Literal
 
@@ -76,6 +77,12 @@ def overflow_flags(builder: Builder, wide: Mapping[int, WideInteger]) -> dict[st
             name = f"{_FLAG_PREFIX}{place}: an integer there reaches 2^{bits}"
             found[name] = found[name].map("max", flag) if name in found else flag
     return found
+
+
+def flags_alone(graph: Graph) -> Graph:
+    named = zip(graph.output_names, graph.outputs, strict=True)
+    flags = {name: node for name, node in named if name.startswith(_FLAG_PREFIX)}
+    return keep_only(Graph(graph.name, graph.nodes, tuple(flags.values()), tuple(flags)), ())
 
 
 def checked(outputs: Mapping[str, Array]) -> dict[str, Array]:

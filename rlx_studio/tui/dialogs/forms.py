@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.text import Text
 
@@ -27,6 +27,7 @@ from rlx_studio.tui.dialogs.saving import file_stem
 _N = TypeVar("_N", int, float)
 
 _SECONDS = "30"
+_AS_GIVEN = "(as given)"
 
 
 def tune_form(session: Session) -> FormDialog[Study[Tuning]]:
@@ -66,7 +67,9 @@ def step_form(session: Session) -> FormDialog[WorkloadRequest]:
         rows = _number(int, "batch", batch)
         lengths = _number(int, "seq", seq), _number(int, "past", past)
         given = parse_dims(_settings(dims)), parse_shapes(_settings(shapes))
-        arrays = read_arrays(Path(inputs).expanduser()) if inputs else None
+        arrays = asked.inputs if inputs == _AS_GIVEN else None
+        if inputs and not arrays:
+            arrays = read_arrays(Path(inputs).expanduser())
         request = WorkloadRequest(
             phase or None, 1 if rows is None else rows, *lengths, *given, arrays
         )
@@ -79,7 +82,7 @@ def step_form(session: Session) -> FormDialog[WorkloadRequest]:
     entries["dims"] = " ".join(f"{x}={n}" for x, n in (asked.dims or {}).items())
     shapes = (asked.shapes or {}).items()
     entries["shapes"] = " ".join(f"{x}={','.join(map(str, shape))}" for x, shape in shapes)
-    entries["inputs"] = ""
+    entries["inputs"] = _AS_GIVEN if asked.inputs else ""
     note = (
         f"Now {now}. The phase is prefill or decode. An empty entry takes the model's default."
         " Dims are NAME=N, shapes are INPUT=1,80,3000, and inputs is a .npz file."
@@ -119,7 +122,8 @@ def open_beside(
     random_weights: bool = False,
 ) -> Session:
     """On the same adapter, unless another is named, or a backend."""
-    opened = partial(Session, model, random_weights=random_weights)
+    kept: dict[str, Any] = {"ignore_keys": old.ignore_keys, "target": old.target}
+    opened = partial(Session, model, random_weights=random_weights, **kept)
     if adapter in backend_names():
         return opened(backend=adapter, ray=None if adapter == "numpy" else old.ray)
     if old.ray and adapter:

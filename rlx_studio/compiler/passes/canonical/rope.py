@@ -39,9 +39,13 @@ def _first_half(table: Value, width: int) -> Value | None:
 
 
 def _is_doubled(table: Value) -> bool:
-    operands = table.operands
-    if isinstance(table.op, Reshape):
-        return operands[0].shape[-1:] == table.shape[-1:] and _is_doubled(operands[0])
-    if isinstance(table.op, Pointwise):
-        return all(_is_doubled(x) for x in operands if x.shape[-1:] == table.shape[-1:])
-    return table.op == Concat(len(table.shape) - 1) and operands == (operands[0],) * 2
+    pending = {table.id: table}
+    while pending:  # The latest first, so that each is met once.
+        value = pending.pop(max(pending))
+        operands = value.operands
+        as_wide = {x.id: x for x in operands if x.shape[-1:] == table.shape[-1:]}
+        if isinstance(value.op, Pointwise) or (isinstance(value.op, Reshape) and as_wide):
+            pending |= as_wide
+        elif value.op != Concat(len(value.shape) - 1) or operands != (operands[0],) * 2:
+            return False
+    return True

@@ -15,6 +15,10 @@ def marker(builder: Builder, name: str, shape: Dims) -> dict[str, Value]:
     return {_PREFIX + name: lift(builder, np.array(shape), "shape")}
 
 
+def markers(outputs: Mapping[str, Array]) -> list[str]:
+    return [name for name in outputs if name.startswith(_PREFIX)]
+
+
 def restored(outputs: Mapping[str, Array]) -> dict[str, Array]:
     return {
         name.removeprefix(_PREFIX): np.empty(x.tolist()) if name.startswith(_PREFIX) else x

@@ -139,9 +139,16 @@ class OnnxModel(Model):
             arrays[name] = array
         return arrays
 
-    def guarded(self, workload: Workload) -> Workload:
+    def guarded(self, workload: Workload, on: bool = True) -> Workload:
         assert isinstance(workload, OnnxWorkload)
-        return replace(workload, guarded=True)
+        return replace(workload, guarded=on)
+
+    def id_ranges(self, workload: Workload) -> dict[str, range]:
+        assert isinstance(workload, OnnxWorkload)
+        ranges = super().id_ranges(replace(workload, negative_ids=False))
+        return {
+            x: range(-y.stop if workload.negative_ids else 0, y.stop) for x, y in ranges.items()
+        }
 
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """In the types that the file declares."""
@@ -275,9 +282,8 @@ class OnnxModel(Model):
 
 
 def _require_range(port: Port, array: Array) -> None:
-    if (span := NARROW.get(port.dtype.name)) and not span[0] <= array.min() <= array.max() <= span[
-        -1
-    ]:
+    span = NARROW.get(port.dtype.name)
+    if span and not span[0] <= array.min() <= array.max() <= span[-1]:
         raise StudioError(f"input {port.name!r} must hold values of type {port.dtype}")
 
 

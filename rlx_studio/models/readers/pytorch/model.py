@@ -80,6 +80,9 @@ class ExportedCheckpoint(Model):
     def example_inputs(self, workload: Workload) -> dict[str, Array]:
         return self._export_for(workload).example_inputs(workload)
 
+    def guarded(self, workload: Workload, on: bool = True) -> Workload:
+        return self._export_for(workload).guarded(workload, on)
+
     def host_cache(self, tokens: int) -> NoReturn:
         raise StudioError(f"{self.name} is exported without a cache, so it cannot generate")
 

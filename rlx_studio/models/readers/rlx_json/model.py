@@ -78,8 +78,8 @@ class RlxModel(Model):
         workload = self.guarded(self.workload(None, batch, seq, lengths.get(Symbol.PAST)))
         return workload, conform(self.graph(workload), inputs)
 
-    def guarded(self, workload: Workload) -> Workload:
-        return _Guarded(**vars(workload))
+    def guarded(self, workload: Workload, on: bool = True) -> Workload:
+        return (_Guarded if on else Workload)(**vars(workload))
 
     def present(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return integers.checked(outputs)
