@@ -66,3 +66,14 @@ def test_a_module_s_ops_share_a_box_though_another_reads_between_them():
     ]
     assert boxes[-1].reads(boxes[2])
     assert boxes[0].holds == ("weight f32[4,4]", "weight f32[4]")
+
+
+@pytest.mark.parametrize(("steps", "boxes"), [(20, 20), (40, 1)])
+def test_a_module_of_very_many_launches_is_one_box_in_a_layer_too(steps, boxes):
+    s = Sketch()
+    x, w = s.random(4, 4)[0], s.weight(4, 4)[0]
+    with s.scope("layer0"):
+        for _ in range(steps):
+            x = x.matmul(w, name="rnn")
+    picture = gathered(stage_picture(s.compile(x, on=Target()), "fusion"))
+    assert sum(box.scope == "layer0" for box in picture.boxes) == boxes

@@ -7,8 +7,8 @@ from rlx_studio.ir.regions import layer_of
 from rlx_studio.views.graph.boxes import Box, BoxKind, Picture
 from rlx_studio.views.text import distinct, tallied
 
-_MIN_LAUNCHES = 8
-"""Fewer launches of a module than this, and any in a layer, are worth seeing one by one."""
+_MIN_LAUNCHES, _MIN_IN_A_LAYER = 8, 32
+"""Fewer launches of a module than this are worth seeing one by one."""
 
 
 def gathered(picture: Picture) -> Picture:
@@ -58,7 +58,7 @@ def _belongs(box: Box, last: Box) -> bool:
 def _drawn(group: Sequence[Box]) -> Sequence[Box]:
     last, inside = group[-1], {box.id for box in group}
     are_launches = last.kind is BoxKind.LAUNCH
-    few = len(group) < _MIN_LAUNCHES or layer_of(last.scope) is not None
+    few = len(group) < (_MIN_LAUNCHES if layer_of(last.scope) is None else _MIN_IN_A_LAYER)
     if len(group) == 1 or (are_launches and few):
         return group
     ops = tallied(box.op for box in group)
