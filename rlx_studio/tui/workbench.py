@@ -36,6 +36,7 @@ from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.file_watch import Watch
 from rlx_studio.tui.state.toggles import Flip, remedied
+from rlx_studio.tui.widgets.compositor import SparingCompositor
 from rlx_studio.tui.widgets.fading import GRACE_S, Fade
 from rlx_studio.tui.widgets.frames import frame_painted
 from rlx_studio.tui.widgets.key_bar import KeyBar
@@ -62,6 +63,7 @@ class Workbench(Screen[None]):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
+        self._compositor = SparingCompositor()
         self.session = session
         self.controller = Controller(session, self)
         self.experiments = Experiments(self, self.controller)
