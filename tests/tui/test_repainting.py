@@ -1,10 +1,16 @@
-import pytest
-from textual.app import App
+import re
 
+import pytest
+from textual._compositor import Compositor
+from textual.app import App
+from textual.geometry import Region
+
+from rlx_studio.tui.widgets.compositor import SparingCompositor
 from rlx_studio.tui.widgets.line_view import Lines
 from rlx_studio.tui.widgets.row_list import STRETCH, Row, RowList
 from rlx_studio.views.text import line
 
+IDLE_MOVE = re.compile(r"\x1b\[\d+;\d+H(?=\n|$)")
 TOUR = "down down space 2 2 2 down down ] 3 down o g 4 down f end 4 4 pagedown d 1 u z"
 
 
@@ -24,6 +30,21 @@ async def test_painting_only_the_changes_gives_what_painting_everything_does(stu
                 widget.refresh(layout=True)
             await user.drain()
             assert painted(user) == patched, key
+
+
+async def test_a_partial_update_is_the_one_that_textual_would_make(studio):
+    async with studio() as user:
+        ours, console = user.workbench._compositor, user.app.console
+        for dirty in (
+            [Region(0, 0, 160, 1), Region(0, 44, 160, 1)],
+            [Region(1, 5, 36, 2), Region(39, 6, 58, 20)],
+            [Region(30, 10, 90, 3), Region(150, 40, 10, 5)],
+        ):
+            updates = []
+            for render in SparingCompositor.render_partial_update, Compositor.render_partial_update:
+                ours._dirty_regions.update(dirty)
+                updates.append(IDLE_MOVE.sub("", render(ours).render_segments(console)))
+            assert updates[0] == updates[1] != ""
 
 
 async def test_the_cursor_passes_over_headings_and_stays_in_sight():

@@ -6,6 +6,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
+from textual.geometry import Region
 from textual.message import Message
 from textual.widget import Widget
 
@@ -81,10 +82,13 @@ class Pane(Vertical):
         self._subtitle()
 
     def _subtitle(self) -> None:
+        """Setting `border_subtitle` would repaint the whole pane, and not just its last line."""
         parts = Content(self._state), Content.from_markup(self._signposts)
         subtitle = Content(" · ").join(filter(None, parts))
         if subtitle.markup != self.border_subtitle:
-            self.border_subtitle = subtitle
+            self._border_subtitle = subtitle
+            width, height = self.outer_size
+            self.refresh(Region(0, height - 1, width, 1).translate(-self.content_offset))
 
     def enter(self) -> None:
         candidates = self.shown.walk_children(Widget, with_self=True)
