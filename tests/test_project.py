@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,8 @@ def test_every_link_in_the_manual_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_the_tui_starts_without_the_libraries_of_file_formats():
+    probe = "import sys, rlx_studio.tui.main; print({'onnx', 'gguf', 'torch'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

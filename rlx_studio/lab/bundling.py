@@ -29,8 +29,7 @@ from rlx_studio.lab.numerics.sample import bound_of, expected_outputs
 from rlx_studio.lab.studies.study import Progress, Steps
 from rlx_studio.lab.workload_request import Step
 from rlx_studio.models.model import DEFAULT_TOKENS, Model, Workload
-from rlx_studio.models.readers import integers
-from rlx_studio.models.readers.onnx import empty_outputs
+from rlx_studio.models.readers import empty_outputs, integers
 from rlx_studio.profile.adapter_sets import ANY_ADAPTER
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.runtime.jobs import require_same_caches

@@ -17,8 +17,8 @@ from rlx_studio.models.files.chat import ChatTemplate
 from rlx_studio.models.files.tokenizer import Tokenizer
 from rlx_studio.models.inputs import conform, require_names
 from rlx_studio.models.model import DEFAULT_TOKENS, Given, HostCache, Model, Phase, Workload
-from rlx_studio.models.readers import integers
-from rlx_studio.models.readers.onnx import decoding, empty_outputs
+from rlx_studio.models.readers import empty_outputs, integers
+from rlx_studio.models.readers.onnx import decoding
 from rlx_studio.models.readers.onnx.axis_inference import Lengths, infer_lengths
 from rlx_studio.models.readers.onnx.shaping import Shaping
 from rlx_studio.models.readers.onnx.signature import Argument, OnnxWorkload, Port, symbolic_axes

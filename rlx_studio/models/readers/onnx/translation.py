@@ -17,8 +17,7 @@ from rlx_studio.ir.regions import layer_of
 from rlx_studio.ir.rewrite import live_nodes, rewrite
 from rlx_studio.ir.types import Array, Dims, DType, Type
 from rlx_studio.limits import NODES
-from rlx_studio.models.readers import integers
-from rlx_studio.models.readers.onnx import empty_outputs
+from rlx_studio.models.readers import empty_outputs, integers
 from rlx_studio.models.readers.onnx.calling import called, folded
 from rlx_studio.models.readers.onnx.control_flow import CONTROL_FLOW, UnrollingError
 from rlx_studio.models.readers.onnx.definitions import (

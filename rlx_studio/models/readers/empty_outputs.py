@@ -6,13 +6,13 @@ import numpy as np
 
 from rlx_studio.ir.builder import Builder, Value
 from rlx_studio.ir.types import Array, Dims
-from rlx_studio.models.readers.onnx.tensors import lift
+from rlx_studio.models.readers.integers import literal
 
 _PREFIX = "shape of the empty "
 
 
 def marker(builder: Builder, name: str, shape: Dims) -> dict[str, Value]:
-    return {_PREFIX + name: lift(builder, np.array(shape), "shape")}
+    return {_PREFIX + name: literal(builder, np.array(shape), "shape")}
 
 
 def markers(outputs: Mapping[str, Array]) -> list[str]:
