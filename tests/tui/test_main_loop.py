@@ -59,7 +59,8 @@ async def test_the_newest_edit_wins_and_old_figures_are_marked(studio, monkeypat
         await user.find_class("MergedQkv")
         await user.press("space")
         assert "[ ] MergedQkv" in user.screen and "compiling" in user.screen
-        assert user.workbench.controller.loop.measurement_is_stale and user.workbench.kernels.stale
+        assert user.workbench.controller.loop.measurement_is_stale
+        await user.until(lambda: user.workbench.kernels.stale)  # Only after a grace period.
         await user.until(lambda: user.workbench.dumps.styles.opacity < 1)
         gate.set()
         await user.settle()
