@@ -16,7 +16,7 @@ from rlx_studio.ir.regions import top_scope
 from rlx_studio.ir.rewrite import lower
 from rlx_studio.ir.types import Array, DType
 from rlx_studio.lab.numerics.expert_flips import Routing
-from rlx_studio.lab.trial import Prompt, Trial, states
+from rlx_studio.lab.trial import Prompt, Trial, empty_states, states
 from rlx_studio.runtime.worker_state import Pausing
 
 
@@ -59,7 +59,7 @@ def expect(trial: Trial) -> Pausing[Expectation]:
 
 def _filled(step: Graph, prompt: Prompt) -> Pausing[dict[str, Array]]:
     """The state that a prefill leaves. A cache repeats the prompt's rows up to its capacity."""
-    caches = {x.name: np.zeros(x.type.shape, x.type.dtype.numpy) for x in states(step)}
+    caches = empty_states(step)
     if not prompt.tokens:
         return caches
     hir, inputs = prompt.open()
