@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import IO, Any, cast
 from unittest.mock import patch
 
@@ -21,6 +22,7 @@ from textual.widget import Widget
 from rlx_studio.cli import program
 from rlx_studio.tui.app import StudioApp
 from rlx_studio.tui.state.compile_loop import Compiled
+from rlx_studio.tui.widgets.line_view import Lines
 from rlx_studio.tui.workbench import Workbench
 
 
@@ -61,7 +63,7 @@ def _number(workbench: Workbench, compiled: Compiled | None) -> int | None:
 
 def run(pipe: IO[str]) -> int:
     shown: dict[str, object] = {}
-    render_lines, run_action, actions = Widget.render_lines, StudioApp.run_action, 0
+    run_action, actions = StudioApp.run_action, 0
 
     async def act(*arguments: Any, **options: Any) -> bool:
         nonlocal actions
@@ -69,15 +71,21 @@ def run(pipe: IO[str]) -> int:
         actions += handled
         return handled
 
-    def paint(widget: Widget, crop: Region) -> list[Strip]:
-        shown.update(facts(widget, actions))
-        return render_lines(widget, crop)
+    def watching(kind: type[Widget]) -> AbstractContextManager[object]:
+        render_lines = kind.render_lines
+
+        def paint(widget: Widget, crop: Region) -> list[Strip]:
+            shown.update(facts(widget, actions))
+            return render_lines(widget, crop)
+
+        return patch.object(kind, "render_lines", paint)
 
     def report(app: StudioApp) -> None:
         print(json.dumps({**shown, "time": time.monotonic()}), file=pipe, flush=True)
 
     with (
-        patch.object(Widget, "render_lines", paint),
+        watching(Widget),
+        watching(Lines),
         patch.object(StudioApp, "run_action", act),
         patch.object(StudioApp, "post_display_hook", report),
     ):

@@ -25,11 +25,15 @@ class Recovery:
         )
         self._draft = Draft.new(self._model)
         self._kept: CompileProfile | None = None
+        self._behind = False
         self._warned = False
         self._disk = ThreadPoolExecutor(1, thread_name_prefix="draft")
 
     async def keep_up(self) -> None:
-        if (unexported := self._unexported) is not self._kept:
+        """An edit is stored at the second look, so as not to slow the frame with its result."""
+        waited, self._behind = self._behind, self._unexported is not self._kept
+        if waited and (unexported := self._unexported) is not self._kept:
+            self._behind = False
             self._kept = unexported
             try:
                 await asyncio.wrap_future(self._disk.submit(self._store, unexported))

@@ -1,21 +1,24 @@
-import re
-
 import pytest
-from textual._compositor import Compositor
 from textual.app import App
 from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
 
-from rlx_studio.tui.widgets.compositor import SparingCompositor
 from rlx_studio.tui.widgets.line_view import Lines
+from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.row_list import STRETCH, Row, RowList
+from rlx_studio.tui.widgets.scroll_bar import QuickScrollBar
 from rlx_studio.views.text import line
 
-IDLE_MOVE = re.compile(r"\x1b\[\d+;\d+H(?=\n|$)")
 TOUR = "down down space 2 2 2 down down ] 3 down o g 4 down f end 4 4 pagedown d 1 u z"
 
 
 def painted(user):
     return [list(strip.simplify()) for strip in user.app.screen._compositor.render_strips()]
+
+
+def cells(strip):
+    return [(char, str(style.clear_meta_and_links())) for text, style, _ in strip for char in text]
 
 
 @pytest.mark.slow
@@ -32,19 +35,60 @@ async def test_painting_only_the_changes_gives_what_painting_everything_does(stu
             assert painted(user) == patched, key
 
 
-async def test_a_partial_update_is_the_one_that_textual_would_make(studio):
+@pytest.mark.parametrize("keys", ["2", "?", "down enter"])
+async def test_a_patch_paints_the_dirty_regions_as_textual_would(studio, keys):
     async with studio() as user:
-        ours, console = user.workbench._compositor, user.app.console
+        await user.press(*keys.split())
+        await user.settle()
+        compositor, behind = user.app.screen._compositor, user.app._background_screens
+        whole = compositor.render_update(full=True, screen_stack=behind).strips
+        expected = {
+            (x, y): cell
+            for y, strips in enumerate(whole)
+            for x, cell in enumerate(cells(Strip.join(strips)))
+        }
         for dirty in (
             [Region(0, 0, 160, 1), Region(0, 44, 160, 1)],
             [Region(1, 5, 36, 2), Region(39, 6, 58, 20)],
             [Region(30, 10, 90, 3), Region(150, 40, 10, 5)],
+            [Region(0, 0, 160, 45)],
         ):
-            updates = []
-            for render in SparingCompositor.render_partial_update, Compositor.render_partial_update:
-                ours._dirty_regions.update(dirty)
-                updates.append(IDLE_MOVE.sub("", render(ours).render_segments(console)))
-            assert updates[0] == updates[1] != ""
+            compositor._dirty_regions.update(dirty)
+            patch = compositor.render_update(screen_stack=behind)
+            patched = {
+                (x, y): cell
+                for (left, y), strip in patch.strips.items()
+                for x, cell in enumerate(cells(strip), left)
+            }
+            assert patched.items() <= expected.items()
+            assert {xy for xy in expected if any(x.contains(*xy) for x in dirty)} <= patched.keys()
+            assert {y for _, y in patched} == {y for x in dirty for y in x.line_range}
+
+
+async def test_the_quick_ways_to_paint_give_what_textuals_own_does(studio):
+    async with studio() as user:
+        await user.press("down", "2", "down")
+        await user.settle()
+        shown = user.workbench._compositor.visible_widgets
+        for kind in (Lines, Pane, QuickScrollBar):
+            widgets = [x for x in shown if isinstance(x, kind)]
+            assert widgets
+            for widget in widgets:
+                crop = widget.outer_size.region.shrink((0, widget.scrollbar_size_vertical, 0, 0))
+                widget._styles_cache.clear()
+                own, textuals = widget.render_lines(crop), Widget.render_lines(widget, crop)
+                assert list(map(cells, own)) == list(map(cells, textuals)), widget
+
+
+async def test_help_scrolls_to_its_last_line(studio):
+    async with studio() as user:
+        await user.press("?")
+        await user.settle()
+        assert "Anywhere" in user.screen and "the same in 30 layers" not in user.screen
+        await user.press("end")
+        await user.app.animator.wait_until_complete()
+        await user.settle()
+        assert "Anywhere" not in user.screen and "the same in 30 layers" in user.screen
 
 
 async def test_the_cursor_passes_over_headings_and_stays_in_sight():

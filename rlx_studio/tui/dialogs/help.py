@@ -6,9 +6,12 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.strip import Strip
 
-from rlx_studio.tui.dialogs.base import Details
+from rlx_studio.tui.dialogs.base import Dialog
 from rlx_studio.tui.keys import COMMANDS
+from rlx_studio.tui.widgets.line_view import Lines
 
 _KEYS_WIDTH, _MEANING_WIDTH = 15, 58
 
@@ -60,15 +63,32 @@ _SECTIONS = {
 }
 
 
-class Help(Details):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
+class Help(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,enter,q", "dismiss(None)")]
+    BLANK = True
 
     def __init__(self) -> None:
-        super().__init__("Help", Text("\n").join(_lines()))
+        super().__init__("Help", "esc close", HelpText())
+
+
+class HelpText(Lines[int]):
+    """A `Static` would wrap all of it three times, and paint the lines that are out of sight."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines = list(_lines())
+        self.set_content_size(Size(0, len(self.lines)))
+
+    def look(self, y: int) -> int:
+        return y
+
+    def paint(self, look: int, width: int) -> Strip:
+        text = self.lines[look] if look < len(self.lines) else Text()
+        return self.strip_of(text, self.visual_style.rich_style, width)
 
 
 def _lines() -> Iterator[Text]:
-    """Wrapped here to fit 80 columns, since Rich takes longer over a table than a key may."""
+    """They fit a screen of 80 columns."""
     for section, entries in _SECTIONS.items():
         yield Text(section, "bold blue")
         for keys, meaning in entries.items():

@@ -25,7 +25,7 @@ from rlx_studio.tui.panes.site_list import SitesDialog
 from rlx_studio.tui.state.compile_loop import explain
 from rlx_studio.tui.state.executor import SerialExecutor
 from rlx_studio.tui.widgets.fading import GRACE_S, Fade
-from rlx_studio.tui.widgets.frames import hold_the_frame
+from rlx_studio.tui.widgets.frames import frame_painted, hold_the_frame
 from rlx_studio.tui.widgets.note import Note
 from rlx_studio.tui.widgets.pane import Pane
 from rlx_studio.tui.widgets.search_bar import SearchBar
@@ -277,6 +277,7 @@ class GraphPane(Pane):
                 self.notify(explain(error), markup=False)
                 self._draw(frozenset(), None)
         else:
+            await frame_painted(self.screen)  # A key that came meanwhile is answered first.
             self.workers.cancel_group(self, "window")
             self._shut, self._centre, self._drawn, self._window = closed, centre, launches, window
             self.view.show(atlas, drawing)

@@ -1,5 +1,6 @@
 """A drawing that scrolls, with a cursor on one of its boxes."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 from typing import ClassVar, NamedTuple
@@ -38,9 +39,20 @@ class _Piece(NamedTuple):
     """As a fraction of the hottest box's."""
 
 
+class _BoxState(NamedTuple):
+    mark: str = ""
+    new: bool = False
+    share: float | None = None
+    heat: float = 0
+    under_cursor: bool = False
+    linked: bool = False
+
+
 class _Look(NamedTuple):
     scrolled_by: int
-    pieces: tuple[_Piece, ...]
+    strokes: tuple[Stroke, ...]
+    states: tuple[tuple[int, _BoxState], ...]
+    """Of the boxes that the strokes belong to."""
 
 
 class GraphView(Lines[_Look]):
@@ -197,11 +209,16 @@ class GraphView(Lines[_Look]):
         self._reveal_cursor()
 
     def look(self, y: int) -> _Look:
-        pieces = (piece for stroke in self._strokes(y) for piece in self._annotated(stroke))
-        return _Look(self.scroll_offset.x, tuple(pieces))
+        strokes = self._strokes(y)
+        boxes = {stroke.box for stroke in strokes if stroke.box is not None}
+        return _Look(
+            round(self.scroll_x), tuple(strokes), tuple((x, self._state(x)) for x in boxes)
+        )
 
     def paint(self, look: _Look, width: int) -> Strip:
-        strip = Strip(Segment(piece.text, self._style(piece)) for piece in look.pieces)
+        states = defaultdict[int | None, _BoxState](_BoxState, look.states)
+        pieces = (piece for x in look.strokes for piece in _pieces(x, states[x.box]))
+        strip = Strip(Segment(piece.text, self._style(piece)) for piece in pieces)
         ground = self.style_of("graph--blank")
         return strip.crop_extend(look.scrolled_by, look.scrolled_by + width, ground)
 
@@ -226,40 +243,16 @@ class GraphView(Lines[_Look]):
         rows = self.drawing.rows if self.drawing else []
         return [Stroke(" " * self._indent, Ink.BLANK), *(rows[y] if 0 <= y < len(rows) else ())]
 
-    def _note(self, stroke: Stroke) -> Annotation:
-        return self.annotations.get(-1 if stroke.box is None else stroke.box, _NOTHING)
-
-    def _annotated(self, stroke: Stroke) -> Iterator[_Piece]:
-        """A box's lower edge has its mark on the left, and its share of the time on the right."""
-        text, note = stroke.text, self._note(stroke)
-        if not (stroke.ink is Ink.BORDER and text[0] + text[-1] == "╰╯"):
-            yield self._piece(stroke)
-            return
-        share = "" if note.share is None else f"{note.share:.0%}"
-        left, _, right = text[1:-1].partition("┬")
-        mark = (f"●{note.mark}" if stroke.box in self.marked else note.mark)[: len(left)]
-        share = share if len(share) <= len(right or left[len(mark) :]) else ""
-        heat = "hot" if (note.share or 0) >= _HOT_SHARE else "fact"
-        yield self._piece(stroke._replace(text=text[0]))
-        yield _Piece(mark, "mark")
-        yield self._piece(stroke._replace(text=text[1 + len(mark) : -1 - len(share)]))
-        yield _Piece(share, heat)
-        yield self._piece(stroke._replace(text=text[-1]))
-
-    def _piece(self, stroke: Stroke) -> _Piece:
-        text, part = stroke.text, stroke.ink.name.lower()
-        note = self._note(stroke)
-        under_cursor = self.cursor and stroke.box == self.cursor.id and self.has_focus
-        if under_cursor and stroke.ink is Ink.BORDER:
-            text, part = text.translate(_HEAVY), "cursor"
-        elif under_cursor and stroke.ink in (Ink.WIRE, Ink.ARROW):
-            part = "cursor"
-        elif stroke.ink is Ink.BORDER and stroke.box in self.linked:
-            text, part = text.translate(_DOUBLE), "linked"
-        elif stroke.ink is Ink.BORDER and note.new:
-            part = "new"
-        tinted = stroke.ink in _INSIDE
-        return _Piece(text, part, note.share / self._hottest if note.share and tinted else 0)
+    def _state(self, box: int) -> _BoxState:
+        note = self.annotations.get(box, _NOTHING)
+        return _BoxState(
+            "●" * (box in self.marked) + note.mark,
+            note.new,
+            note.share,
+            note.share / self._hottest if note.share else 0,
+            bool(self.cursor and box == self.cursor.id and self.has_focus),
+            box in self.linked,
+        )
 
     def _style(self, piece: _Piece) -> Style:
         style = self.style_of(f"graph--{piece.part}")
@@ -284,6 +277,35 @@ class GraphView(Lines[_Look]):
             above, beside = window.height // 6, max(0, window.width - box.width) // 2
             region = box.grow((above, beside, above, beside))
             self.scroll_to_region(region, animate=False, immediate=True)
+
+
+def _pieces(stroke: Stroke, state: _BoxState) -> Iterator[_Piece]:
+    """A box's lower edge has its mark on the left, and its share of the time on the right."""
+    text = stroke.text
+    if not (stroke.ink is Ink.BORDER and text[0] + text[-1] == "╰╯"):
+        yield _piece(text, stroke.ink, state)
+        return
+    share = "" if state.share is None else f"{state.share:.0%}"
+    left, _, right = text[1:-1].partition("┬")
+    mark = state.mark[: len(left)]
+    share = share if len(share) <= len(right or left[len(mark) :]) else ""
+    yield _piece(text[0], Ink.BORDER, state)
+    yield _Piece(mark, "mark")
+    yield _piece(text[1 + len(mark) : -1 - len(share)], Ink.BORDER, state)
+    yield _Piece(share, "hot" if (state.share or 0) >= _HOT_SHARE else "fact")
+    yield _piece(text[-1], Ink.BORDER, state)
+
+
+def _piece(text: str, ink: Ink, state: _BoxState) -> _Piece:
+    if state.under_cursor and ink is Ink.BORDER:
+        return _Piece(text.translate(_HEAVY), "cursor")
+    if state.under_cursor and ink in (Ink.WIRE, Ink.ARROW):
+        return _Piece(text, "cursor")
+    if state.linked and ink is Ink.BORDER:
+        return _Piece(text.translate(_DOUBLE), "linked")
+    if state.new and ink is Ink.BORDER:
+        return _Piece(text, "new")
+    return _Piece(text, ink.name.lower(), state.heat if ink in _INSIDE else 0)
 
 
 def _touching(boxes: Iterable[Box], subject: Subject | None) -> Iterator[Box]:

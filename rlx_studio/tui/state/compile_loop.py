@@ -25,7 +25,7 @@ _QUIET_S = 0.05
 another request follows at once."""
 _COMPILE_CACHE_SIZE = 16
 """So that neither an undo nor a baseline compiles again."""
-_DWELL_S = 0.25
+_DWELL_S = 0.15
 """A cursor that stays on a switch this long is not just passing over it."""
 _PREFETCH_LIMIT_S = 0.5
 """A compile cannot be stopped, so one that is only a guess must not hold up the next for long."""

@@ -5,7 +5,9 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from rich.segment import Segment
 from rich.style import Style
+from rich.text import Text
 from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
@@ -64,6 +66,13 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
             style = self._part_styles[part, self._setting] = self.get_component_rich_style(part)
         return style
 
+    def strip_of(self, text: Text, ground: Style, width: int) -> Strip:
+        segments = Segment.apply_style(text.render(self.app.console), ground)
+        return Strip(segments).adjust_cell_length(width, ground)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        """No style depends on the focus, and Textual would work them all out again."""
+
     def repaint_changes(self) -> None:
         """The lines are compared once, after all the changes that a message makes."""
         self._may_have_changed = True
@@ -81,8 +90,15 @@ class Lines(ScrollView, Generic[Look], can_focus=True):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self.width_in_sight = self.scrollable_content_region.width
-        self._setting = self.width_in_sight, self.app.theme, self.rich_style
-        return super().render_lines(crop)
+        self._setting = self.width_in_sight, self.app.theme, (ground := self.rich_style)
+        if self.opacity < 1:
+            return super().render_lines(crop)
+        # It has no border or padding. Textual would copy each strip, and lose its escape codes.
+        strips = [self.render_line(y) for y in crop.line_range]
+        background = self.background_colors[1]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, background) for strip in strips]
+        return [strip.crop_extend(*crop.column_span, ground) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
         look = self._on_screen[y] = self.look(self.scroll_offset.y + y)

@@ -1,6 +1,7 @@
 """A pane: a framed part of the screen, whose title lists its tabs."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -8,6 +9,7 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
+from textual.strip import Strip
 from textual.widget import Widget
 
 
@@ -89,6 +91,12 @@ class Pane(Vertical):
             self._border_subtitle = subtitle
             width, height = self.outer_size
             self.refresh(Region(0, height - 1, width, 1).translate(-self.content_offset))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """The lines between the first and the last are all alike."""
+        render, last = cache(super().render_lines), self.outer_size.height - 1
+        ys = (y if y in (0, last) else 1 for y in crop.line_range)
+        return [render(Region(crop.x, y, crop.width, 1))[0] for y in ys]
 
     def enter(self) -> None:
         candidates = self.shown.walk_children(Widget, with_self=True)

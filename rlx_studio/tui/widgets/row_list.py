@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import ClassVar, Literal, NamedTuple
 
-from rich.segment import Segment
 from rich.text import Text
 from textual import events, on
 from textual.binding import Binding, BindingType
@@ -232,8 +231,7 @@ class RowList(Lines[_Look]):
         if look.marked:
             mark = self.get_component_rich_style("rows--mark", partial=True)
             text = Text.assemble(("▸", mark), text[1:])
-        segments = Segment.apply_style(text.render(self.app.console), ground)
-        return Strip(segments).adjust_cell_length(width, ground)
+        return self.strip_of(text, ground, width)
 
     def _row_at(self, y: int) -> int:
         return bisect_right(self._tops, y) - 1

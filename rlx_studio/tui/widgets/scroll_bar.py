@@ -1,8 +1,12 @@
 """A vertical scroll bar that is quick to paint."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 
 from rich.segment import Segment
+from rich.style import Style
+from textual.color import Color
+from textual.filter import LineFilter
 from textual.geometry import Region
 from textual.scrollbar import ScrollBar
 from textual.strip import Strip
@@ -12,13 +16,14 @@ class QuickScrollBar(ScrollBar):
     """Textual would style each line on its own, which is a fifth of the time of most frames."""
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        @cache
-        def line(cell: Segment) -> Strip:
-            strip = Strip([cell])
-            for line_filter in self.get_line_filters():
-                strip = strip.apply_filter(line_filter, self.background_colors[1])
-            return strip
-
         options = self.app.console_options.update_dimensions(*self.size)
         cells = [x for x in self.app.console.render(self.render(), options) if x.text != "\n"]
+        line = cache(partial(_line, self.get_line_filters(), self.background_colors[1]))
         return [line(cell) for cell in cells[crop.y : crop.bottom]]
+
+
+def _line(filters: Sequence[LineFilter], background: Color, cell: Segment) -> Strip:
+    cells = list(Segment.apply_style([cell], Style(bgcolor=background.rich_color)))
+    for line_filter in filters:
+        cells = line_filter.apply(cells, background)
+    return Strip(cells)
