@@ -14,6 +14,8 @@ from typing import Any, Self
 
 import psutil
 
+from rlx_studio.cli.commands.tui import FRAME_RATE
+from rlx_studio.process.environment import unless_set
 from rlx_studio.tui.state import autosave_store
 
 ROWS, COLUMNS = 45, 160
@@ -37,6 +39,8 @@ class Terminal:
         self._reports, reporting = os.pipe()
         module = ["benchmarks.probe", str(reporting)] if probed else ["rlx_studio"]
         settings = {"TERM": "xterm-256color", "LINES": str(ROWS), "COLUMNS": str(COLUMNS)}
+        if probed:  # The probe imports Textual before the command can set this.
+            settings |= unless_set(*FRAME_RATE)
         self._drafts = TemporaryDirectory()  # It is killed, and must leave no edits to recover.
         self.started = time.monotonic()
         self._process = psutil.Popen(

@@ -13,6 +13,10 @@ from rlx_studio.process.environment import unless_set, variables
 _NICENESS = 19
 """The worker's. A software adapter fills every core, and would leave the screen a part of one."""
 
+FRAME_RATE = "TEXTUAL_FPS", "240"
+"""Textual may wait two periods before a frame, and paints none unless something has changed. It
+reads this variable as it is imported."""
+
 
 def tui(
     model: Annotated[
@@ -34,8 +38,7 @@ def tui(
         from rlx_studio.views.graph.layout import prepare_layout
 
         prepare_layout()
-        # Textual may wait two periods before a frame, and paints none unless something has changed.
-        with variables(unless_set("TEXTUAL_FPS", "240")):
+        with variables(unless_set(*FRAME_RATE)):
             from rlx_studio.tui import run_tui
 
         run_tui(session, passage)
