@@ -18,7 +18,12 @@ def painted(user):
 
 
 def cells(strip):
-    return [(char, str(style.clear_meta_and_links())) for text, style, _ in strip for char in text]
+    """A blank shows only the colour behind it."""
+    return [
+        (char, str(style) if char != " " else style.color if style.reverse else style.bgcolor)
+        for text, style, _ in strip
+        for char in text
+    ]
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from rich.segment import Segment
-from rich.style import Style
 from textual.color import Color
 from textual.filter import LineFilter
 from textual.geometry import Region
@@ -23,7 +22,7 @@ class QuickScrollBar(ScrollBar):
 
 
 def _line(filters: Sequence[LineFilter], background: Color, cell: Segment) -> Strip:
-    cells = list(Segment.apply_style([cell], Style(bgcolor=background.rich_color)))
+    cells = [cell]
     for line_filter in filters:
         cells = line_filter.apply(cells, background)
     return Strip(cells)
