@@ -4,6 +4,7 @@ A block of 34 or 210 bytes would leave most blocks between words, so each field 
 into a plane of its own: that field of every block, end to end. The buffer grows no larger.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -54,20 +55,36 @@ class WeightLayout(NamedTuple):
     def chunks(self) -> Iterator[tuple[int, Array]]:
         """The bytes a little at a time, with their offsets, so that the weight is never converted
         whole. One that is already in this format is not decoded on the host."""
-        for offset, plane, element in self._planes():
-            row_bytes = plane[:1].size * element.itemsize
-            rows = 2 * max(1, CHUNK_BYTES // (2 * row_bytes))  # Two rows always end on a word.
-            for row in range(0, len(plane), rows):
-                chunk = np.ascontiguousarray(plane[row : row + rows], element)
-                yield offset + row * row_bytes, chunk.ravel().view(np.uint8)
+        written = Counter[int]()
+        for part in self._parts():
+            for start, plane, element in self._planes(part):
+                rows = _rows_in_a_chunk(plane[:1].size * element.itemsize)
+                for row in range(0, len(plane), rows):
+                    chunk = np.ascontiguousarray(plane[row : row + rows], element)
+                    yield start + written[start], chunk.ravel().view(np.uint8)
+                    written[start] += chunk.nbytes
 
-    def _planes(self) -> Iterator[tuple[int, Array, np.dtype[np.generic]]]:
+    def _parts(self) -> list[Weight]:
+        """A matrix in a file is never read whole either."""
+        weight = self.weight
+        if not weight.seeks_rows or len(weight.shape) < 2 or self.nbytes <= CHUNK_BYTES:
+            return [weight]
+        height = weight.shape[0]
+        rows = _rows_in_a_chunk(self.type.nbytes // height)
+        return [weight.rows(row, min(rows, height - row)) for row in range(0, height, rows)]
+
+    def _planes(self, part: Weight) -> Iterator[tuple[int, Array, np.dtype[np.generic]]]:
         format = self.type.format
-        if format is not self.weight.format or format not in BLOCK_FIELDS:
-            yield 0, np.atleast_1d(self.weight.load()), format.numpy
+        if format is not part.format or format not in BLOCK_FIELDS:
+            yield 0, np.atleast_1d(part.load()), format.numpy
             return
         fields, offsets = BLOCK_FIELDS[format], plane_offsets(self.type)
-        blocks = self.weight.encoded().reshape(-1, format.block.nbytes)
+        blocks = part.encoded().reshape(-1, format.block.nbytes)
         columns = np.split(blocks, np.cumsum(list(fields.values()))[:-1], axis=1)
         for field, plane in zip(fields, columns, strict=True):
             yield offsets[field], plane, plane.dtype
+
+
+def _rows_in_a_chunk(row_bytes: int) -> int:
+    """An even number, because two rows always end on a word."""
+    return 2 * max(1, CHUNK_BYTES // (2 * row_bytes))

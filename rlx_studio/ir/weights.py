@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Weight(ABC):
 
     name: str
     shape: Dims
+    seeks_rows: ClassVar[bool] = False
+    """Whether a span of its `rows` is loaded without the others."""
 
     @abstractmethod
     def load(self) -> Array:

@@ -4,10 +4,13 @@ import pickle
 import re
 import subprocess
 import sys
+import tracemalloc
+from unittest.mock import Mock
 
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from rlx_studio import ModelFlow, Session, Shape
 from rlx_studio.compiler.pipeline import compile_graph
@@ -18,6 +21,9 @@ from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import BufferType, Format
 from rlx_studio.ir.weight_layout import WeightLayout
 from rlx_studio.lab import connection
+from rlx_studio.models.files.repository import Folder
+from rlx_studio.models.files.safetensors import WHOLE, Checkpoint
+from rlx_studio.models.readers.gguf import tensor
 from rlx_studio.models.readers.gguf.tensor import GgufTensor
 from rlx_studio.runtime import worker_state
 from rlx_studio_numpy import NumpyBackend
@@ -117,7 +123,10 @@ def test_what_a_kernel_says_of_itself_is_what_its_text_declares(on):
     assert any(x.source.workgroup_bytes for x in kernels)
 
 
-def test_a_packed_weight_s_bytes_need_no_adapter(tmp_path):
+@pytest.mark.parametrize(("chunk_bytes", "reads"), [(1 << 20, [204]), (16, [136, 68])])
+def test_a_packed_weight_s_bytes_need_no_adapter(tmp_path, monkeypatch, chunk_bytes, reads):
+    monkeypatch.setattr("rlx_studio.ir.weight_layout.CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(tensor, "read_array", read := Mock(wraps=tensor.read_array))
     kind = gguf.GGMLQuantizationType.Q8_0
     values = np.random.default_rng(0).standard_normal((3, 64), np.float32)
     (blocks := gguf.quantize(values, kind)).tofile(tmp_path / "w")
@@ -129,6 +138,23 @@ def test_a_packed_weight_s_bytes_need_no_adapter(tmp_path):
     quants, scales = held[:192].view(np.int8).reshape(6, 32), held[192:204].view(np.float16)
     decoded = quants * scales.astype(np.float32)[:, None]
     assert np.array_equal(decoded.reshape(3, 64), gguf.dequantize(blocks, kind))
+    assert [np.prod(call.args[-1]) for call in read.call_args_list] == reads
+
+
+def test_a_checkpoint_s_matrix_is_converted_without_being_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlx_studio.ir.weight_layout.CHUNK_BYTES", 1 << 16)
+    values = np.random.default_rng(0).standard_normal((4099, 257)).astype(np.float16)
+    save_file({"w": values}, tmp_path / WHOLE)
+    whole = Checkpoint.open(Folder(tmp_path), (), WHOLE).weight("w", values.shape)
+    for weight, expected in ((whole, values), (whole.rows(5, 4001), values[5:4006])):
+        layout = WeightLayout(weight, BufferType(weight.shape, Format.F32))
+        held = np.zeros(expected.shape, np.float32)
+        tracemalloc.start()
+        for offset, chunk in layout.chunks():
+            held.reshape(-1).view(np.uint8)[offset : offset + chunk.size] = chunk
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert np.array_equal(held, expected) and peak < expected.nbytes / 2
 
 
 def test_a_buffer_that_is_read_by_vectors_and_then_by_elements_is_declared_once():

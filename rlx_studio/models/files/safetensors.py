@@ -105,6 +105,7 @@ class Checkpoint(WeightSource):
 @dataclass(frozen=True)
 class StoredTensor(Weight):
     checkpoint: Checkpoint
+    seeks_rows = True
 
     def locate(self) -> TensorEntry:
         """Where the values are, once the header shows them to be what the model needs."""
@@ -135,9 +136,13 @@ class StoredRows(Rows):
     """Reads no more of the file than its own rows."""
 
     whole: StoredTensor
+    seeks_rows = True
 
     def load(self) -> Array:
         return self.whole.span(self.start, self.shape)
+
+    def rows(self, start: int, count: int) -> Weight:
+        return self.whole.rows(self.start + start, count)
 
 
 @lru_cache(maxsize=16)

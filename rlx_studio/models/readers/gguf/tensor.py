@@ -21,6 +21,7 @@ class GgufTensor(Weight):
     kind: GGMLQuantizationType
     file: FileVersion
     offset: int
+    seeks_rows = True
 
     @property
     def format(self) -> Format:

@@ -45,6 +45,7 @@ class External(Weight):
     file: DataFile
     offset: int
     dtype: np.dtype[Any]
+    seeks_rows = True
 
     def locate(self) -> FileVersion:
         file, size = self.file.locate(), math.prod(self.shape) * self.dtype.itemsize
