@@ -32,6 +32,10 @@ class Queue:
     def __init__(self, device: Any, target: Target) -> None:
         self.device = device
         self._spin_seconds = 0 if target.software else SPIN_SECONDS
+        self._foothold = HostBuffer(device, _WORD, readback=False)
+        """wgpu stages each write in a block of host memory, and frees a block that falls empty.
+        Without this, a large input's staging buffer could take the whole of the first block, and
+        every step of every program would then allocate another, which takes 3 ms."""
 
     def record_pass(self, encoder: Any, dispatches: Sequence[Dispatch], **options: Any) -> None:
         native.record_pass(encoder, dispatches, **options)
