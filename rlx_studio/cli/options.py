@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, is_dataclass, replace
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,6 +15,7 @@ from rlx_studio.cli.output import note
 from rlx_studio.errors import StudioError
 
 if TYPE_CHECKING:
+    from rlx_studio.ir.types import Array
     from rlx_studio.lab.session import Session
     from rlx_studio.profile import CompileProfile
     from rlx_studio.profile.switches import Switch
@@ -200,7 +201,7 @@ class Setup:
         Option("--shape", metavar="INPUT=N,N,...", help="The shape of an input. Repeatable."),
     ] = None
     inputs: Annotated[
-        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
+        Path | None, Option(metavar="IN.npz", help="The model's inputs, as arrays by name.")
     ] = None
     backend: Annotated[
         str,
@@ -221,9 +222,17 @@ class Setup:
     ] = ""
     ray: RayOption = None
 
-    def with_inputs(self, inputs: Path | None) -> "Setup":
-        """For a command that reads `--inputs` itself, so that shapes which clash are refused."""
-        return replace(self, inputs=inputs) if self.dims or self.shapes else self
+    @cached_property
+    def arrays(self) -> "dict[str, Array] | None":
+        from rlx_studio.lab.npz import read_arrays
+
+        return read_arrays(self.inputs) if self.inputs else None
+
+    def note_ignored_lengths(self, source: str) -> None:
+        """For a command that takes its shapes from elsewhere."""
+        given = {"--batch": self.batch > 1, "--seq": self.seq, "--past": self.past}
+        if ignored := [option for option, value in given.items() if value]:
+            note(f"The shapes follow {source}, and not {' or '.join(ignored)}.")
 
     def open(
         self,
@@ -231,8 +240,9 @@ class Setup:
         niceness: int = 0,
         target: str | None = None,
         measured: Path | None = None,
+        binds_arrays: bool = False,
     ) -> "Session":
-        from rlx_studio.lab.npz import read_arrays
+        """If the command `binds_arrays` itself, they are only checked against the given shapes."""
         from rlx_studio.lab.session import Session
         from rlx_studio.lab.workload_request import parse_dims, parse_shapes
         from rlx_studio.profile import CompileProfile, load_profile
@@ -243,6 +253,7 @@ class Setup:
         # A mistake in the options should be reported before a model is downloaded.
         profile = None if self.profile is None else load_profile(self.profile)
         self.edits.applied_to(CompileProfile(), quietly=True)
+        arrays = self.arrays
         session = Session(
             model,
             profile=profile,
@@ -257,10 +268,12 @@ class Setup:
             niceness=niceness,
             dims=parse_dims(self.dims or ()),
             shapes=parse_shapes(self.shapes or ()),
-            inputs=read_arrays(self.inputs) if self.inputs else None,
+            inputs=arrays if self.dims or self.shapes or not binds_arrays else None,
             target=target,
             ray=self.ray,
         )
+        if binds_arrays and self.inputs:
+            self.note_ignored_lengths("--inputs")
         if measured:
             session.use_measured(measured)
         elif profile is None and session.profile_name.endswith(".toml"):
@@ -302,22 +315,19 @@ def _plugins(files: list[Path]) -> AbstractContextManager[object]:
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
-    """A command's own parameter takes the place of a group's that has its name."""
-    own, parameters = inspect.signature(function).parameters, []
-    for parameter in own.values():
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
         if is_dataclass(parameter.annotation):
-            parameters += [x for x in _parameters(parameter.annotation) if x.name not in own]
+            parameters += _parameters(parameter.annotation)
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
     return parameters
 
 
 def _call(function: Any, values: dict[str, Any]) -> Any:
-    own = inspect.signature(function).parameters
-    others = {name: value for name, value in values.items() if name not in own}
     arguments = {
-        name: _call(each.annotation, others) if is_dataclass(each.annotation) else values[name]
-        for name, each in own.items()
+        name: _call(each.annotation, values) if is_dataclass(each.annotation) else values[name]
+        for name, each in inspect.signature(function).parameters.items()
         if name in values or is_dataclass(each.annotation)
     }
     return function(**arguments)

@@ -46,6 +46,22 @@ def test_given_inputs_are_what_runs(cli, pairs):
     np.testing.assert_allclose(np.load("out.npz")["y"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        ("run -o out.npz --inputs=in.npz", "--inputs"),
+        ("verify --inputs=in.npz", "--inputs"),
+        ("generate --tokens=1,2 --max-new=1", "the prompt"),
+    ],
+)
+def test_a_length_that_has_no_effect_is_pointed_out(cli, cases, command, source):
+    np.savez("in.npz", input_ids=[[1, 2, 3]])
+    for option, said in ([], False), (["--seq=5"], True):
+        result = cli(*command.split(), cases / "llama", *option, "--backend=numpy")
+        assert result.status == 0
+        assert (f"The shapes follow {source}, and not --seq." in result.err) == said
+
+
 def test_quality_takes_inputs_that_no_guess_fits(cli, pairs):
     assert cli("quality", pairs, "--inputs", "in.npz", "--backend", "numpy", "--json").json
 

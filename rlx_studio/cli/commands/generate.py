@@ -39,6 +39,7 @@ def generate(
         if keys and temperature is None and not session.profile.sampling.temperature:
             note("The temperature is 0, so decoding is greedy; --temperature makes it draw.")
         generation = session.generate(start, max_new, chat=chat)
+    setup.note_ignored_lengths("the prompt")
     note_random_weights(session.model)
     new_tokens, text = generation.tokens, generation.text
     if as_json:

@@ -1,6 +1,5 @@
 """`quality`: compare a profile with the unquantised model, on a text or on given inputs."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,10 +12,6 @@ from rlx_studio.errors import CheckError, StudioError
 def quality(
     model: ModelArgument,
     text: TextOption = None,
-    inputs: Annotated[
-        Path | None,
-        Option(metavar="IN.npz", help="Arrays by name, for a model that reads no text."),
-    ] = None,
     max_kl: MaxKlOption = None,
     window: Annotated[int, Option(metavar="N", help="The most tokens in a window.")] = 512,
     tokens: Annotated[
@@ -32,7 +27,6 @@ def quality(
     """
     from rlx_studio.cli.json_output.quality import output_quality_record, quality_record
     from rlx_studio.cli.progress import follow
-    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.lab.quality.search import check_max_kl
     from rlx_studio.lab.quality.text import Text
     from rlx_studio.views.studies.quality import output_quality_report, quality_report
@@ -41,18 +35,17 @@ def quality(
     sized = setup.seq or setup.past is not None or setup.batch > 1
     if setup.phase or sized or (text and (setup.dims or setup.shapes)):
         raise StudioError("quality takes its shapes from the text or the inputs; see --window")
-    if inputs and not text:
+    if not text and (arrays := setup.arrays) is not None:
         if max_kl:
             raise StudioError("--max-kl needs --text; `verify --max-error` bounds other outputs")
-        arrays = read_arrays(inputs)
-        with setup.with_inputs(inputs).open(model) as session:
+        with setup.open(model, binds_arrays=True) as session:
             compared = follow(session.output_quality(arrays))
         if as_json:
             print_json(output_quality_record(compared))
         else:
             display(output_quality_report(session.model.name, compared))
         return
-    if inputs or not text:
+    if setup.inputs or not text:
         raise StudioError("give either --text FILE for a decoder, or --inputs IN.npz")
     passage = Text.read(text)
     with setup.open(model) as session:

@@ -14,25 +14,21 @@ from rlx_studio.sanitise import plain
 def run(
     model: ModelArgument,
     out: Annotated[Path, Option("-o", "--out", metavar="OUT.npz", help="Where the outputs go.")],
-    inputs: Annotated[
-        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
-    ] = None,
     *,
     setup: Setup,
     as_json: JsonOption = False,
 ) -> None:
     """Run one forward pass. Its shapes follow the inputs."""
     from rlx_studio.cli.json_output.results import outputs_record
-    from rlx_studio.lab.npz import read_arrays, write_arrays
+    from rlx_studio.lab.npz import write_arrays
 
     if setup.phase == "decode" or setup.past:
         option = "--past" if setup.past else "--phase decode"
         raise StudioError(
             f"run makes one pass with no cache, so it takes no {option}; see generate"
         )
-    arrays = read_arrays(inputs) if inputs else None
-    with setup.with_inputs(inputs).open(model) as session:
-        outputs = session.run(arrays)
+    with setup.open(model, binds_arrays=True) as session:
+        outputs = session.run(setup.arrays)
     write_arrays(out, outputs)
     note_random_weights(session.model)
     if as_json:

@@ -1,10 +1,5 @@
 """`verify`: compare with the float64 reference, and on failure find the class and the kernel."""
 
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
-
 from rlx_studio.cli.options import CsvOption, JsonOption, MaxErrorOption, ModelArgument, Setup
 from rlx_studio.cli.output import display, print_json, require_writable, write_csv
 from rlx_studio.errors import CheckError, StudioError
@@ -12,9 +7,6 @@ from rlx_studio.errors import CheckError, StudioError
 
 def verify(
     model: ModelArgument,
-    inputs: Annotated[
-        Path | None, Option(metavar="IN.npz", help="Arrays by name. Default: seeded random ones.")
-    ] = None,
     max_error: MaxErrorOption = None,
     csv: CsvOption = None,
     *,
@@ -24,15 +16,13 @@ def verify(
     """Compare with the float64 reference, and on failure find the class and the kernel."""
     from rlx_studio.cli.json_output.studies import verification_record
     from rlx_studio.cli.progress import follow
-    from rlx_studio.lab.npz import read_arrays
     from rlx_studio.views.studies.reports import verification_report
 
     require_writable(csv)
-    if inputs and (setup.phase == "decode" or setup.past):
+    if setup.inputs and (setup.phase == "decode" or setup.past):
         raise StudioError("--inputs starts from an empty cache, so it takes no decode or --past")
-    arrays = read_arrays(inputs) if inputs else None
-    with setup.with_inputs(inputs).open(model) as session:
-        result = follow(session.verify(arrays, max_error=max_error))
+    with setup.open(model, binds_arrays=True) as session:
+        result = follow(session.verify(setup.arrays, max_error=max_error))
     record = verification_record(result)
     if as_json:
         print_json(record)
