@@ -1,1 +1,6 @@
-"""Measurements of speed. They need a real GPU, and are no part of the tests."""
+"""Measurements of speed. They are no part of the tests, and most need a real GPU."""
+
+import os
+
+# An installed package has its bytecode cached, so the processes that are timed must have it too.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
