@@ -1,11 +1,14 @@
 """Frames: waiting until every widget has taken its messages, so that a change is painted once."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from textual.app import App
 from textual.screen import Screen
+from textual.widget import Widget
 
 _FRAME_TIMEOUT_S = 0.05
 
@@ -14,9 +17,15 @@ async def messages_delivered(app: App[Any]) -> None:
     """Returns once no message is waiting anywhere, not even one that another has set off."""
     while True:
         await asyncio.sleep(0)
-        widgets = (x for screen in app.screen_stack for x in screen.walk_children(with_self=True))
-        if not (app.message_queue_size or any(x.message_queue_size for x in widgets)):
+        if not any(x.message_queue_size for x in chain([app], *map(_tree, app.screen_stack))):
             return
+
+
+def _tree(widget: Widget) -> Iterator[Widget]:
+    """`walk_children` would list them all, though the first often settles it."""
+    yield widget
+    for child in widget.children:
+        yield from _tree(child)
 
 
 async def frame_painted(screen: Screen[Any]) -> None:
