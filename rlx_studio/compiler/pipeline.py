@@ -15,7 +15,7 @@ from rlx_studio.compiler.fusion.near_misses import near_misses
 from rlx_studio.compiler.fusion.rule import Move, Rule
 from rlx_studio.compiler.fusion.sites import find_sites
 from rlx_studio.compiler.fusion.switches import Switches
-from rlx_studio.compiler.layers.cuts import Cut, IrregularError, find_cuts, shortened
+from rlx_studio.compiler.layers.cuts import MARGINS, Cut, IrregularError, find_cuts, shortened
 from rlx_studio.compiler.layers.folded import FoldedForm
 from rlx_studio.compiler.layers.regularity import check_regular
 from rlx_studio.compiler.passes.canonical import canonicalise
@@ -36,10 +36,6 @@ from rlx_studio.ir.verify import verify
 from rlx_studio.profile.compile_profile import CompileProfile
 from rlx_studio.profile.fields import WeightStorage
 
-_MARGINS = 1, 8
-"""How many layers back a fusion may reach and its layer still be folded, in the order tried.
-The second is for a residual stream that is all pointwise: a site on it is several layers long."""
-
 _opened = lru_cache(GRAPH_CACHE_SIZE)(expand)
 
 
@@ -49,7 +45,7 @@ def compile_graph(
     """Repeated layers are compiled once, unless a log must count what each pass did to them."""
     settings, lowered = Switches(profile, phase, target), _with_formats(hir, profile)
     rules = rules or active_registry().rules
-    for margin in () if profile.passes.verbose else _MARGINS:
+    for margin in () if profile.passes.verbose else MARGINS:
         if cuts := find_cuts(hir, lowered, profile.switches, margin):
             with suppress(IrregularError):
                 compilation = _compile(hir, shortened(cuts), cuts, settings, rules)

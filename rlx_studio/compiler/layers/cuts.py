@@ -21,6 +21,10 @@ from rlx_studio.ir.leaves import Param, State
 from rlx_studio.ir.regions import Region, in_layer, layer_of
 from rlx_studio.profile.switches import Switch
 
+MARGINS = 1, 8
+"""How many layers back a fusion may reach and its layer still be folded, in the order tried.
+The second is for a residual stream that is all pointwise: a site on it is several layers long."""
+
 _MAX_PERIOD = 16
 
 
