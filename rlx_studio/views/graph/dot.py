@@ -1,4 +1,7 @@
-"""A picture in Graphviz's language: scopes are clusters, and edges carry shapes."""
+"""A picture in Graphviz's language, with the colours and shapes that its SVG has.
+
+Scopes are clusters, and each edge is labelled with its tensor's shape.
+"""
 
 import html
 import textwrap
