@@ -17,11 +17,12 @@ from rlx_studio.ir.kernel import (
 )
 from rlx_studio.ir.target import Target
 from rlx_studio.schedule.attention import AttentionSchedule
-from rlx_studio.schedule.fields import StageSchedule, key_of, rescheduled
+from rlx_studio.schedule.fields import MatrixSchedule, StageSchedule, key_of, rescheduled
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
-from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule, MatrixSchedule
+from rlx_studio.schedule.matrix_attention import MatrixAttentionSchedule
+from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 
 MAX_GEMV_ROWS = 4

@@ -11,10 +11,12 @@ from rlx_studio.schedule.attention import AttentionSchedule
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import THREAD_COLUMNS, GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
-from rlx_studio.schedule.matrices import MatrixSchedule
+from rlx_studio.schedule.matrix_attention import MatrixAttentionSchedule
+from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 from rlx_studio.schedule.sizes import ROLLED
 
+MatrixSchedule = MatrixGemmSchedule | MatrixAttentionSchedule
 StageSchedule = (
     MapSchedule
     | RowSchedule

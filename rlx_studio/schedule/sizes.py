@@ -5,6 +5,10 @@ LANES = 4
 
 VECTOR_BYTES = 4 * LANES
 
+CHUNK = 8
+"""Operands of subgroup matrices are staged in workgroup memory in chunks of this many f16 values. A
+line of chunks is padded by one, which keeps the matrix loads free of bank conflicts."""
+
 ROLLED = 0
 """An unroll factor that hides the loop's length from the driver. Lavapipe would otherwise unroll a
 short loop itself, and take seconds to compile the result."""

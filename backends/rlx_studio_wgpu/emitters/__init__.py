@@ -12,7 +12,8 @@ from rlx_studio.schedule.fields import StageSchedule
 from rlx_studio.schedule.flat import MapSchedule, SortSchedule
 from rlx_studio.schedule.gemm import GemmSchedule
 from rlx_studio.schedule.gemv import GemvSchedule
-from rlx_studio.schedule.matrices import MatrixAttentionSchedule, MatrixGemmSchedule
+from rlx_studio.schedule.matrix_attention import MatrixAttentionSchedule
+from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
 from rlx_studio.schedule.rows import RowSchedule, ScanSchedule, TopKSchedule
 from rlx_studio_wgpu.emitters import (
     attention,

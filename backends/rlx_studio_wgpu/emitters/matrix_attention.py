@@ -10,8 +10,8 @@ from collections.abc import Callable
 from itertools import product
 
 from rlx_studio.ir.index import Variable
-from rlx_studio.schedule.matrices import CHUNK, MatrixAttentionSchedule
-from rlx_studio.schedule.sizes import LANES, ceil_div
+from rlx_studio.schedule.matrix_attention import MatrixAttentionSchedule
+from rlx_studio.schedule.sizes import CHUNK, LANES, ceil_div
 from rlx_studio_wgpu.emitters.staging import Panel, helper, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices

@@ -8,7 +8,7 @@ from itertools import product
 
 from rlx_studio.ir.kernel import Load, MatMulStage, loads
 from rlx_studio.ir.types import DType
-from rlx_studio.schedule.matrices import MatrixGemmSchedule
+from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
 from rlx_studio.schedule.sizes import LANES, ceil_div
 from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.functions import call

@@ -5,8 +5,8 @@ from functools import partial
 from itertools import product
 
 from rlx_studio.ir.index import Variable
-from rlx_studio.schedule.matrices import CHUNK, MatrixGemmSchedule
-from rlx_studio.schedule.sizes import LANES, ceil_div
+from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
+from rlx_studio.schedule.sizes import CHUNK, LANES, ceil_div
 from rlx_studio_wgpu.emitters.matrix_epilogue import SQUARES, stores
 from rlx_studio_wgpu.emitters.staging import Panel, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel

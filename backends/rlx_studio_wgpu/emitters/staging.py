@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from rlx_studio.ir.index import Variable
 from rlx_studio.ir.kernel import Expression, unrounded
-from rlx_studio.schedule.matrices import CHUNK
-from rlx_studio.schedule.sizes import LANES, ceil_div
+from rlx_studio.schedule.sizes import CHUNK, LANES, ceil_div
 from rlx_studio_wgpu.emitters.matmul import scatter
 from rlx_studio_wgpu.wgsl.matrices import STAGED
 from rlx_studio_wgpu.wgsl.shader import Shader

@@ -52,7 +52,7 @@ class Groups:
         stop = bisect_left(self._spanned_until, last, first, last)  # It never falls.
         self._spanned_until[first:stop] = array("i", [last]) * (stop - first)
 
-    def detour(self, members: tuple[int, ...]) -> int | None:
+    def cycle_through(self, members: tuple[int, ...]) -> int | None:
         """A node outside `members` that would have to run both after and before them."""
         horizon = members[-1]
         while self._spanned_until[horizon] > horizon:

@@ -134,7 +134,7 @@ class Merger:
         flow, most = self._groups.flow, site.rule.max_nodes
         if most and len(merged.members) > most:
             return Outcome(Status.DECLINED, f"the kernel would pass the limit of {most} ops")
-        if (between := self._groups.detour(merged.members)) is not None:
+        if (between := self._groups.cycle_through(merged.members)) is not None:
             reason = f"{flow.graph[between].title} runs between {self._listed(site)}"
             return Outcome(Status.DECLINED, reason)
         try:
