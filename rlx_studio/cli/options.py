@@ -231,6 +231,8 @@ class Setup:
     def note_ignored_lengths(self, source: str) -> None:
         """For a command that takes its shapes from elsewhere."""
         given = {"--batch": self.batch > 1, "--seq": self.seq, "--past": self.past}
+        if source != "--inputs":
+            given |= {"--inputs": bool(self.inputs), "--shape": bool(self.shapes)}
         if ignored := [option for option, value in given.items() if value]:
             note(f"The shapes follow {source}, and not {' or '.join(ignored)}.")
 
@@ -253,7 +255,7 @@ class Setup:
         # A mistake in the options should be reported before a model is downloaded.
         profile = None if self.profile is None else load_profile(self.profile)
         self.edits.applied_to(CompileProfile(), quietly=True)
-        arrays = self.arrays
+        arrays, sets_the_step = self.arrays, not binds_arrays or self.dims or self.shapes
         session = Session(
             model,
             profile=profile,
@@ -268,7 +270,7 @@ class Setup:
             niceness=niceness,
             dims=parse_dims(self.dims or ()),
             shapes=parse_shapes(self.shapes or ()),
-            inputs=arrays if self.dims or self.shapes or not binds_arrays else None,
+            inputs=arrays if sets_the_step else None,
             target=target,
             ray=self.ray,
         )
@@ -328,7 +330,6 @@ def _call(function: Any, values: dict[str, Any]) -> Any:
     arguments = {
         name: _call(each.annotation, values) if is_dataclass(each.annotation) else values[name]
         for name, each in inspect.signature(function).parameters.items()
-        if name in values or is_dataclass(each.annotation)
     }
     return function(**arguments)
 

@@ -65,7 +65,7 @@ class WeightLayout(NamedTuple):
                     written[start] += chunk.nbytes
 
     def _parts(self) -> list[Weight]:
-        """A matrix in a file is never read whole either."""
+        """Spans of rows, so that a large matrix in a file is never read whole."""
         weight = self.weight
         if not weight.seeks_rows or len(weight.shape) < 2 or self.nbytes <= CHUNK_BYTES:
             return [weight]

@@ -43,10 +43,10 @@ class AttentionSchedule:
         groups = {rows: spans * ceil_div(stage.query.extent, rows) for rows in (1, 2, 4)}
         enough = THREAD_GROUPS_PER_CORE * target.cores
         rows = max(x for x in groups if x == 1 or (x <= unroll and groups[x] >= enough))
-        rows = min(rows, stage.query.extent)
         keys = stage.key.extent // stage.split.extent
         streaming = stage.split.extent > 1  # More threads hide the wait for a long cache.
-        threads = target.resident_threads // rows if streaming else THREADS_PER_CORE * target.cores
+        resident = target.resident_threads // min(rows, stage.query.extent)
+        threads = resident if streaming else THREADS_PER_CORE * target.cores
         filling = ceil_div(threads, groups[rows] * across)
         least = min(4 if streaming else 8, keys // 32)
         key_partitions = min(max(filling, least), ceil_div(keys, unroll))

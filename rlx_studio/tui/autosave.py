@@ -25,16 +25,16 @@ class Recovery:
         )
         self._draft = Draft.new(self._model)
         self._kept: CompileProfile | None = None
-        self._behind = False
+        self._looks = 0
         self._warned = False
         self._disk = ThreadPoolExecutor(1, thread_name_prefix="draft")
 
     async def keep_up(self) -> None:
         """An edit is stored at the second look, so as not to slow the frame with its result."""
-        waited, self._behind = self._behind, self._unexported is not self._kept
-        if waited and (unexported := self._unexported) is not self._kept:
-            self._behind = False
-            self._kept = unexported
+        unexported = self._unexported
+        self._looks = 0 if unexported is self._kept else self._looks + 1
+        if self._looks > 1:
+            self._kept, self._looks = unexported, 0
             try:
                 await asyncio.wrap_future(self._disk.submit(self._store, unexported))
             except StudioError as error:

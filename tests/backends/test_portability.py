@@ -84,3 +84,10 @@ def test_a_checkpoint(name, kind):
     outputs = model.present(on.load(program, allocate_state(on, [program])).run(arrays))
     for key, expected in case.expected.items():
         assert_close(outputs[key], expected, 3e-4 if name == "flux2" else 1e-4)
+
+
+@pytest.mark.parametrize("seq", [1, 2, 3, 5])
+def test_a_wide_gpu_takes_many_short_sequences(seq):
+    with Session("minilm-l6", batch=64, seq=seq, target="nvidia", isolate=False) as session:
+        templates = {source.template for source in session.sources(session.compile())}
+    assert "attention" in templates

@@ -62,6 +62,12 @@ def test_a_length_that_has_no_effect_is_pointed_out(cli, cases, command, source)
         assert (f"The shapes follow {source}, and not --seq." in result.err) == said
 
 
+def test_generate_points_out_inputs_that_it_does_not_use(cli, cases):
+    np.savez("in.npz", input_ids=[[1, 2, 3]])
+    options = "--tokens=1,2", "--max-new=1", "--inputs=in.npz", "--backend=numpy"
+    assert "the prompt, and not --inputs." in cli("generate", cases / "llama", *options).err
+
+
 def test_quality_takes_inputs_that_no_guess_fits(cli, pairs):
     assert cli("quality", pairs, "--inputs", "in.npz", "--backend", "numpy", "--json").json
 

@@ -133,12 +133,12 @@ class ThreadGroups:
         def take(other: str) -> str:
             return f"total = {join('total', f'{partials}[first + {other}]')};"
 
-        across = f"""for (var other = subgroup; other < {lanes}u; other += subgroup) {{
+        gather = f"""for (var other = subgroup; other < {lanes}u; other += subgroup) {{
                 {take("other")}
             }}"""
         if others := [take(f"{x}u") for x in range(USUAL_SUBGROUP, lanes, USUAL_SUBGROUP)]:
             usual = f"if (subgroup == {USUAL_SUBGROUP}u) {{"
-            across = "\n".join([usual, *others, "} else {", across, "}"])
+            gather = "\n".join([usual, *others, "} else {", gather, "}"])
         return f"""fn {name}(value: {dtype}, thread: u32, subgroup: u32) -> {dtype} {{
             var total = value;
             {shuffles}
@@ -147,7 +147,7 @@ class ThreadGroups:
                 workgroupBarrier();
                 let first = thread - thread % {lanes}u{place};
                 total = {partials}[first];
-                {across}
+                {gather}
                 workgroupBarrier();
             }}
             return total;

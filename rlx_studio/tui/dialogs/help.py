@@ -66,6 +66,7 @@ _SECTIONS = {
 class Help(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,enter,q", "dismiss(None)")]
     BLANK = True
+    """It hides the screen behind it, so its own lines need no styling."""
 
     def __init__(self) -> None:
         super().__init__("Help", "esc close", HelpText())
