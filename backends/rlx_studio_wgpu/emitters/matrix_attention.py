@@ -12,7 +12,7 @@ from itertools import product
 from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.matrix_attention import MatrixAttentionSchedule
 from rlx_studio.schedule.sizes import CHUNK, LANES, ceil_div
-from rlx_studio_wgpu.emitters.staging import Panel, helper, widened
+from rlx_studio_wgpu.emitters.matrix_staging import Panel, helper, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.functions import call

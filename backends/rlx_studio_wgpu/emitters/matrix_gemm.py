@@ -8,7 +8,7 @@ from rlx_studio.ir.index import Variable
 from rlx_studio.schedule.matrix_gemm import MatrixGemmSchedule
 from rlx_studio.schedule.sizes import CHUNK, LANES, ceil_div
 from rlx_studio_wgpu.emitters.matrix_epilogue import SQUARES, stores
-from rlx_studio_wgpu.emitters.staging import Panel, widened
+from rlx_studio_wgpu.emitters.matrix_staging import Panel, widened
 from rlx_studio_wgpu.emitters.thread_groups import unravel
 from rlx_studio_wgpu.wgsl import matrices
 from rlx_studio_wgpu.wgsl.shader import Shader
