@@ -12,6 +12,7 @@ from rlx_studio.compiler.fusion import driver
 from rlx_studio.compiler.program import assemble
 from rlx_studio.ir.builder import Builder
 from rlx_studio.ir.leaves import Param
+from rlx_studio.ir.regions import layer_of
 from rlx_studio.ir.target import Target
 from rlx_studio.ir.types import Type
 from rlx_studio.ir.weights import Literal
@@ -24,6 +25,8 @@ TARGET = Target(f16=True)
 DECODERS = [
     "llama",
     "mistral",
+    "mixtral",
+    "granite",
     "qwen2",
     "qwen3",
     "gemma2",
@@ -37,7 +40,16 @@ DECODERS = [
     "deepseek_v3",
 ]
 ENCODERS = ["bert", "roberta", "mpnet", "nomic_bert", "vit", "dinov2", "siglip_vision"]
-SAMPLES = ["flux2-dev", "llada2-mini", "resnet-50", "sam3-vit", "sam2-hiera-tiny", "sam-vit-base"]
+SAMPLES = [
+    "flux2-dev",
+    "llada2-mini",
+    "resnet-50",
+    "sam-vit-base",
+    "sam2-hiera-tiny",
+    "sam2-memory-attention",
+    "sam3-vit",
+    str(CASES / "sam3_vision"),
+]
 QUICK = "llama", "gemma2", "bert"
 
 
@@ -106,6 +118,19 @@ def test_a_site_switch_and_an_output_in_middle_layers(case, tmp_path):
         assert compilation.folded.cuts
         off = {x.site for x in compilation.decisions if x.status == "off"}
         assert site.site in off
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_same_in_families_whose_depth_is_not_one_number(sample):
+    for hir, phase in steps(find_model(sample, False)):
+        layers = [x.layer for x in hir.regions if x.layer is not None]
+        middle = layers[len(layers) // 2]
+        decisions = pipeline.compile_graph(hir, profile(), phase, TARGET).decisions
+        site = next(x for x in decisions if layer_of(x.scope) == middle and x.status == "fired")
+        switched = profile().with_class(site.class_id, False, site=site.site)
+        compilation = agreeing(tapped(hir, middle), switched, phase)
+        assert site.site in {x.site for x in compilation.decisions if x.status == "off"}
 
 
 @pytest.mark.exhaustive
