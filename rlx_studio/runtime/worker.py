@@ -16,6 +16,7 @@ from rlx_studio.process.gc_settings import tune_interpreter
 from rlx_studio.process.lifeline import end_with
 
 NICENESS_VARIABLE = "RLX_STUDIO_NICENESS"
+_NICEST = 19
 
 Requests = SimpleQueue[tuple[int, bytes]]
 
@@ -77,8 +78,10 @@ def _volunteer_for_the_oom_killer() -> None:
 
 def _give_way(niceness: int) -> None:
     """Before the driver starts its threads, which inherit the priority."""
-    with suppress(AttributeError, OSError, ValueError):  # Windows has no `nice`.
-        os.nice(int(os.environ.get(NICENESS_VARIABLE) or niceness))
+    with suppress(AttributeError, OSError, ValueError):  # Only Linux has both calls.
+        if os.nice(int(os.environ.get(NICENESS_VARIABLE) or niceness)) >= _NICEST:
+            # Even the nicest thread finishes its time slice, while one that has woken waits.
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.reactive import Reactive
-from textual.screen import Screen
 from textual.widget import Widget
 
 from rlx_studio.compiler.compilation import Compilation
@@ -36,7 +35,7 @@ from rlx_studio.tui.state.compile_loop import Compiled
 from rlx_studio.tui.state.controller import Controller
 from rlx_studio.tui.state.file_watch import Watch
 from rlx_studio.tui.state.toggles import Flip, remedied
-from rlx_studio.tui.widgets.compositor import SparingCompositor
+from rlx_studio.tui.widgets.compositor import SparingScreen
 from rlx_studio.tui.widgets.fading import GRACE_S, Fade
 from rlx_studio.tui.widgets.frames import frame_painted
 from rlx_studio.tui.widgets.key_bar import KeyBar
@@ -48,7 +47,7 @@ from rlx_studio.views.tables.decisions import class_title
 _WATCH_EVERY_S = 0.25
 
 
-class Workbench(Screen[None]):
+class Workbench(SparingScreen[None]):
     AUTO_FOCUS = "RowList"
     BINDINGS: ClassVar[list[BindingType]] = [
         *COMMANDS,
@@ -63,7 +62,6 @@ class Workbench(Screen[None]):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._compositor = SparingCompositor()
         self.session = session
         self.controller = Controller(session, self)
         self.experiments = Experiments(self, self.controller)

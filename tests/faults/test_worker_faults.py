@@ -48,6 +48,7 @@ def test_a_worker_gives_way_only_when_asked(worker, monkeypatch):
     assert psutil.Process(pid(worker)).nice() == psutil.Process().nice()
     with closing(Worker("numpy", None, niceness=19)) as meek:
         assert psutil.Process(pid(meek)).nice() == 19
+        assert sys.platform != "linux" or os.sched_getscheduler(pid(meek)) == os.SCHED_IDLE
     monkeypatch.setenv("RLX_STUDIO_NICENESS", "0")
     with closing(Worker("numpy", None, niceness=19)) as overruled:
         assert psutil.Process(pid(overruled)).nice() == psutil.Process().nice()

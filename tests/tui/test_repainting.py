@@ -85,6 +85,16 @@ async def test_the_quick_ways_to_paint_give_what_textuals_own_does(studio):
                 assert list(map(cells, own)) == list(map(cells, textuals)), widget
 
 
+async def test_the_widget_that_took_a_key_is_painted_before_the_rest(studio, monkeypatch):
+    async with studio() as user:
+        shown = []
+        monkeypatch.setattr(user.app, "_display", lambda _, patch: shown.append(patch))
+        await user.press("down")
+        first, *rest = (patch.strips for patch in shown if patch)
+        is_inside = user.app.focused.region.contains_point
+        assert all(map(is_inside, first)) and not all(is_inside(x) for y in rest for x in y)
+
+
 async def test_help_scrolls_to_its_last_line(studio):
     async with studio() as user:
         await user.press("?")

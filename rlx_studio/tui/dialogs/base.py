@@ -19,18 +19,17 @@ from textual.widgets import Input, Label, OptionList, Static
 
 from rlx_studio.errors import StudioError
 from rlx_studio.tui.state.compile_loop import explain
-from rlx_studio.tui.widgets.compositor import SparingCompositor
+from rlx_studio.tui.widgets.compositor import SparingScreen
 from rlx_studio.views.text import line
 
 _T = TypeVar("_T")
 
 
-class Dialog(ModalScreen[_T | None]):
+class Dialog(ModalScreen[_T | None], SparingScreen[_T | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
 
     def __init__(self, title: str, keys: str, *contents: Widget) -> None:
         super().__init__()
-        self._compositor = SparingCompositor()
         self._frame = VerticalScroll(*contents)
         self._frame.can_focus = all(isinstance(widget, Static) for widget in contents)
         self._frame.border_title, self._frame.border_subtitle = line(title), keys

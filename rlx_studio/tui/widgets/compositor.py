@@ -9,15 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from textual._compositor import Compositor, CompositorUpdate
 from textual._context import visible_screen_stack
 from textual.geometry import Offset, Region
 from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
+
+_T = TypeVar("_T")
 
 Columns = int
 """A set of the screen's columns, with a bit for each."""
@@ -44,13 +46,16 @@ class SparingCompositor(Compositor):
         if full:
             return super().render_update(full, screen_stack, simplify)
         visible_screen_stack.set(screen_stack or [])
-        return self._patch()
+        patch = self.patch(self.size.region)
+        self._dirty_regions.clear()
+        return patch
 
-    def _patch(self) -> Patch | None:
+    def patch(self, within: Region) -> Patch | None:
         """A widget's line is painted whole, so that no wide character is cut in two."""
         dirty, covered = defaultdict[int, Columns](int), defaultdict[int, Columns](int)
-        while self._dirty_regions:
-            region = self._dirty_regions.pop().intersection(self.size.region)
+        regions = [x.intersection(within) for x in self._dirty_regions]
+        self._dirty_regions -= set(regions)
+        for region in regions:
             for y in region.line_range:
                 dirty[y] |= _columns(region)
         strips = dict[Offset, Strip]()
@@ -64,6 +69,27 @@ class SparingCompositor(Compositor):
             if showing:
                 strips.update(_painted(widget, region, showing))
         return Patch(strips) if strips else None
+
+
+class SparingScreen(Screen[_T]):
+    """After a key it paints the focused widget first, since a result may share the frame."""
+
+    _compositor: SparingCompositor
+    _key_waits = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._compositor = SparingCompositor()
+
+    def on_key(self) -> None:
+        self._key_waits = True
+
+    def _compositor_refresh(self) -> None:
+        if self._key_waits and self.focused and self is self.app.screen:
+            patch = self._compositor.patch(self.focused.region)
+            self.app._display(self, cast(RenderableType, patch))
+        self._key_waits = False
+        super()._compositor_refresh()
 
 
 def _painted(
