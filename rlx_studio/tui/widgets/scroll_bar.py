@@ -6,13 +6,17 @@ from functools import cache, partial
 from rich.segment import Segment
 from textual.color import Color
 from textual.filter import LineFilter
-from textual.geometry import Region
+from textual.geometry import Region, Size
+from textual.reactive import Reactive
 from textual.scrollbar import ScrollBar
 from textual.strip import Strip
 
 
 class QuickScrollBar(ScrollBar):
     """Textual would style each line on its own, which is a fifth of the time of most frames."""
+
+    virtual_size = Reactive(Size())
+    """Textual's would lay the screen out a second time whenever the bar's length changes."""
 
     def render_lines(self, crop: Region) -> list[Strip]:
         options = self.app.console_options.update_dimensions(*self.size)

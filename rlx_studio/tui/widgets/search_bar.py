@@ -3,6 +3,8 @@
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.reactive import Reactive
 from textual.widget import Widget
 from textual.widgets import Input
 
@@ -11,6 +13,9 @@ class SearchBar(Input):
     """In sight while it has the focus or holds text."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("down", "submit", show=False)]
+
+    virtual_size = Reactive(Size())
+    """Textual's would lay the screen out for each character."""
 
     def __init__(self, placeholder: str, searched: Widget) -> None:
         super().__init__(placeholder=placeholder, compact=True)
